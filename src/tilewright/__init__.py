@@ -1,0 +1,1 @@
+"""Provably best mappings of neural networks onto accelerators."""

@@ -1,0 +1,5 @@
+"""The analytical model: energy, cycles and the reasons for them."""
+
+from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
+
+__all__ = ["Accesses", "Cost", "LevelCost", "PortLoad"]

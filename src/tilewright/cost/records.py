@@ -1,0 +1,51 @@
+"""What a mapping costs. Every figure covers all instances of a memory and all repeats of the layer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Accesses(NamedTuple):
+    """Elements moved across a memory's edge, in the order of `Flow`."""
+
+    read_down: int = 0
+    write_from_below: int = 0
+    read_up: int = 0
+    write_from_above: int = 0
+
+
+class LevelCost(NamedTuple):
+    """One operand in one memory."""
+
+    operand: str
+    memory: str
+    accesses: Accesses
+    energy_pj: float
+    held_bits: int  # in one instance, with all its buffers
+    exposed_cycles: float  # spent waiting for this tile to come from, or go to, the level above
+
+
+class PortLoad(NamedTuple):
+    memory: str
+    port: str
+    busy_cycles: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`cycles` is the sum of the compute cycles and the two kinds of stall."""
+
+    macs: int
+    energy_pj: float
+    mac_energy_pj: float
+    hop_energy_pj: float
+    fused_energy_pj: float
+    levels: tuple[LevelCost, ...]
+    hops: dict[str, int]  # elements passed between neighbours, per operand
+    cycles: int
+    compute_cycles: int  # with every unit busy
+    spatial_stall_cycles: int  # idle units, and the systolic fill and drain
+    temporal_stall_cycles: int  # waiting for data
+    fill_cycles: int  # the systolic part of the spatial stalls
+    ports: tuple[PortLoad, ...]
+    utilisation: float  # the share of unit-cycles that do work
+    bottleneck: str  # "compute", "idle units", "<memory> bandwidth" or "<memory> refill"

@@ -1,0 +1,140 @@
+"""An accelerator as a frozen value."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+from tilewright.precision import Precision
+
+
+class Flow(IntEnum):
+    """The four ways in which data crosses a memory's edge. The MACs are below; inputs only travel down."""
+
+    READ_DOWN = 0
+    WRITE_FROM_BELOW = 1
+    READ_UP = 2
+    WRITE_FROM_ABOVE = 3
+
+    @property
+    def reads(self) -> bool:
+        return self in (Flow.READ_DOWN, Flow.READ_UP)
+
+
+class Port(NamedTuple):
+    """A port makes `rate` accesses of `width_bits` a cycle. Energy is paid in whole words of `word_bits`."""
+
+    name: str
+    width_bits: int
+    word_bits: int
+    carries: frozenset[tuple[str, Flow]]
+    rate: float = 1.0
+
+
+class Unroll(NamedTuple):
+    """Leave to unroll a loop, given by name or by kind, on an axis: by at most `size`, or by exactly that."""
+
+    loop: str
+    size: int | None = None
+    exact: bool = False
+
+
+class Axis(NamedTuple):
+    """One side of the array. Several arrays are one more axis.
+
+    A `dataflow` lists all that a product may unroll here; None leaves the axis free.
+    """
+
+    name: str
+    size: int
+    systolic: bool = False
+    dataflow: tuple[Unroll, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """One level. An instance feeds all units along the axes that it `serves`; size and area are an instance's."""
+
+    name: str
+    size_bits: int | None  # None is unlimited
+    operands: tuple[str, ...]
+    serves: tuple[str, ...]
+    ports: tuple[Port, ...]
+    read_pj: float  # per access of a port's full width
+    write_pj: float
+    area_mm2: float = 0.0
+    bypass: tuple[str, ...] = ()  # the operands that may skip this level
+    buffers: int | None = None  # tiles held of each operand; None lets the mapper choose one or two
+    window: Literal["none", "time", "neighbours"] = "none"  # where the overlap of a sliding window comes from
+    whole_tiles: bool = False  # every fill covers the whole systolic array, padded with zeros
+    folds: bool = False  # the systolic array fills and drains for each tile held here, not once a layer
+
+    def port(self, operand: str, flow: Flow) -> Port | None:
+        return next((port for port in self.ports if (operand, flow) in port.carries), None)
+
+
+class Counting(NamedTuple):
+    """The points on which the field's tools count differently. docs/cost-model.md explains each."""
+
+    holds_inputs: Literal["never", "one access", "always"] = "one access"
+    skips_first_read: bool = True
+    packs_sums: bool = False
+    moves_padding: bool = False
+
+
+COUNTINGS = {
+    "tilewright": Counting(),
+    "zigzag": Counting(holds_inputs="always", skips_first_read=False, packs_sums=True, moves_padding=True),
+    "timeloop": Counting(holds_inputs="never"),
+}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A MAC array and its memories, innermost first. An operand starts and ends in the last one that holds it."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    memories: tuple[Memory, ...]
+    mac_pj: float
+    mac_area_mm2: float = 0.0
+    bits: Precision = Precision(W=8, I=8, O=8, partial=16)
+    number_format: Literal["int", "bfloat16", "float16"] = "int"
+    hop_pj_per_bit: float = 0.0  # between neighbours on a systolic axis
+    clock_hz: float | None = None
+    counting: Counting = Counting()
+
+    @property
+    def units(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def area_mm2(self) -> float:
+        return self.units * self.mac_area_mm2 + sum(self.instances(m) * m.area_mm2 for m in self.memories)
+
+    def memory(self, name: str) -> Memory:
+        return next(memory for memory in self.memories if memory.name == name)
+
+    def levels(self, operand: str) -> tuple[Memory, ...]:
+        return tuple(memory for memory in self.memories if operand in memory.operands)
+
+    def served(self, memory: Memory, operand: str) -> frozenset[str]:
+        """The axes that a memory serves for an operand: its own, and those served by any level below it."""
+        levels = self.levels(operand)
+        names = [level.name for level in levels]
+        return frozenset(axis for level in levels[: names.index(memory.name) + 1] for axis in level.serves)
+
+    def instances(self, memory: Memory) -> int:
+        served = frozenset[str]().union(*(self.served(memory, operand) for operand in memory.operands))
+        return math.prod(axis.size for axis in self.axes if axis.name not in served)
+
+    def tiers(self) -> dict[str, int]:
+        """Each memory's height above the MACs, from 0. An even mapping cuts a tier's memories at one place."""
+        tiers: dict[str, int] = {}
+        reached: dict[str, int] = {}
+        for memory in self.memories:
+            tiers[memory.name] = max(reached.get(operand, -1) for operand in memory.operands) + 1
+            reached |= dict.fromkeys(memory.operands, tiers[memory.name])
+        return tiers

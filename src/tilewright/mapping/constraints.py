@@ -1,0 +1,43 @@
+"""What users pin about a mapping."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.hardware import Unroll
+from tilewright.mapping.schedule import Mapping
+from tilewright.workload import Layer
+
+
+class Ordered(NamedTuple):
+    """A temporal loop at a pinned place. Without a size it takes all that is left of its dimension."""
+
+    loop: str
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Limits on one layer's mapping.
+
+    A listed axis unrolls only what is listed for it. `order` gives the innermost temporal loops,
+    innermost first; whatever it leaves out goes above them. A `mapping` pins everything.
+    With `lenient`, as for a rule that covers many layers, loops that the layer lacks are passed over.
+    """
+
+    spatial: tuple[tuple[str, tuple[Unroll, ...]], ...] = ()
+    order: tuple[Ordered, ...] = ()
+    mapping: Mapping | None = field(default=None, hash=False)
+    lenient: bool = False
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A network's constraints, keyed by a layer's name, by its operator or by `default`. The closest key wins."""
+
+    entries: dict[str, Constraints] = field(default_factory=dict)
+
+    def for_layer(self, layer: Layer) -> Constraints:
+        keys = (layer.name, layer.op, "default")
+        return next((self.entries[key] for key in keys if key in self.entries), Constraints())

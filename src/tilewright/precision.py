@@ -1,0 +1,19 @@
+"""Bit widths of a layer's operands."""
+
+from typing import NamedTuple
+
+
+class Precision(NamedTuple):
+    """Bits per element of each operand and of a partial sum. Zero leaves a width to someone else."""
+
+    W: int = 0
+    I: int = 0  # noqa: E741
+    O: int = 0  # noqa: E741
+    partial: int = 0
+
+    def over(self, default: "Precision") -> "Precision":
+        """These widths, with the open ones taken from `default`."""
+        return Precision(*(own or other for own, other in zip(self, default, strict=True)))
+
+    def of(self, operand: str) -> int:
+        return self[self._fields.index(operand)]

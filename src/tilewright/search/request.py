@@ -1,0 +1,77 @@
+"""The question that every strategy answers, and the form of its answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from tilewright.cost import Cost
+from tilewright.hardware import Hardware
+from tilewright.mapping import Constraints, Mapping, Residence
+from tilewright.workload import Layer, Network
+
+
+class Objective(StrEnum):
+    EDP = "edp"
+    ENERGY = "energy"
+    LATENCY = "latency"
+
+    def rank(self, energy_pj: float, cycles: float) -> tuple[float, float]:
+        """The figure to minimise, and the one that breaks its ties."""
+        if self is Objective.ENERGY:
+            return energy_pj, cycles
+        return (cycles if self is Objective.LATENCY else energy_pj * cycles), energy_pj
+
+
+@dataclass(frozen=True)
+class Request:
+    """One layer to map."""
+
+    layer: Layer
+    hardware: Hardware
+    objective: Objective = Objective.EDP
+    constraints: Constraints = Constraints()
+    even: bool = False
+    residence: Residence = Residence()
+
+
+class Found(NamedTuple):
+    """`gap` is the proven distance from the optimum, as a fraction; None from a strategy that proves nothing."""
+
+    mapping: Mapping
+    gap: float | None
+    priced: int
+
+
+# A strategy answers a request within a number of seconds, or raises a UserError.
+Strategy = Callable[[Request, float], Found]
+
+
+class LayerPlan(NamedTuple):
+    layer: Layer
+    mapping: Mapping
+    cost: Cost
+    gap: float | None = None
+    priced: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A network mapped onto an accelerator, one layer after another."""
+
+    network: Network
+    hardware: Hardware
+    layers: tuple[LayerPlan, ...]
+    search_seconds: float = 0.0
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.cost.macs for layer in self.layers)
+
+    @property
+    def energy_pj(self) -> float:
+        return sum(layer.cost.energy_pj for layer in self.layers)
+
+    @property
+    def cycles(self) -> int:
+        return sum(layer.cost.cycles for layer in self.layers)

@@ -1,0 +1,80 @@
+"""Layers written as text: `O[k,p] += W[c,k,r] * I[c,2*p+r]`."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from tilewright.errors import UserError
+from tilewright.workload.layer import Index, Layer, Operand
+
+_TENSOR = r"(\w+)((?:\[[^\[\]]*\])+)"
+_EINSUM = re.compile(rf"{_TENSOR}(\+=|max=|=){_TENSOR}(?:([*+]){_TENSOR})?")
+_TERM = re.compile(
+    r"(?P<sign>[+-]?)(?:(?:(?P<before>\d+)\*?)?(?P<loop>[^\W\d]\w*)(?:\*(?P<after>\d+))?|(?P<shift>\d+))"
+)
+_COMBINE: dict[str | None, Literal["mac", "add", "copy"]] = {"*": "mac", "+": "add", None: "copy"}
+
+
+def parse_einsum(text: str, sizes: Mapping[str, int], name: str = "einsum") -> Layer:
+    """Read an einsum whose loops have the given sizes. Loop names are folded to upper case.
+
+    Inputs called W and I keep their parts; otherwise the first is I and the second W.
+    A negative constant in an index, as in `p + r - 1`, pads both ends by that much.
+    """
+    match = _EINSUM.fullmatch("".join(text.split()))
+    if not match:
+        raise UserError(f'Cannot read the einsum "{text}". Write it like "O[m,k] += I[m,c] * W[c,k]".')
+    output, output_indices, assign, first, first_indices, operator, second, second_indices = match.groups()
+    bound = {loop.upper(): size for loop, size in sizes.items()}
+    swapped = second is not None and (first.upper() == "W" or second.upper() == "I")
+    written = [("O", output, output_indices), ("W" if swapped else "I", first, first_indices)]
+    if second:
+        written.append(("I" if swapped else "W", second, second_indices))
+    parsed = [[_terms(index) for index in re.findall(r"[^\[\],]+", indices)] for _, _, indices in written]
+    loops = list(dict.fromkeys(loop for indices in parsed for terms, _ in indices for loop in terms))
+    _check_sizes(loops, bound)
+    operands = [
+        Operand(part, tuple(_index(terms, offset, bound) for terms, offset in indices), tensor)
+        for (part, tensor, _), indices in zip(written, parsed, strict=True)
+    ]
+    return Layer(
+        name,
+        tuple((loop, bound[loop]) for loop in loops),
+        tuple(operands[1:]),
+        operands[0],
+        combine=_COMBINE[operator],
+        reduce="max" if assign == "max=" else "sum",
+    )
+
+
+def _terms(index: str) -> tuple[dict[str, int], int]:
+    """The factor of each loop in an index, and its constant."""
+    factors: dict[str, int] = {}
+    offset = 0
+    for text in re.split(r"(?<=.)(?=[+-])", index):
+        term = _TERM.fullmatch(text)
+        if not term:
+            raise UserError(f'Cannot read the index "{index}". Write a sum of loops and numbers, like "2*p + r - 1".')
+        sign = -1 if term["sign"] == "-" else 1
+        if term["shift"]:
+            offset += sign * int(term["shift"])
+        else:
+            loop = term["loop"].upper()
+            factors[loop] = factors.get(loop, 0) + sign * int(term["before"] or 1) * int(term["after"] or 1)
+    return factors, offset
+
+
+def _check_sizes(loops: list[str], sizes: dict[str, int]) -> None:
+    if missing := [loop.lower() for loop in loops if loop not in sizes]:
+        example = ",".join(f"{loop}=64" for loop in missing)
+        raise UserError(f"The einsum has no size for {', '.join(missing)}. Give each one, like --size {example}.")
+    if unknown := [loop.lower() for loop in sizes if loop not in loops]:
+        raise UserError(f"The einsum has no loop {', '.join(unknown)}. Its loops are {', '.join(loops).lower()}.")
+
+
+def _index(factors: dict[str, int], offset: int, sizes: dict[str, int]) -> Index:
+    span = 1 + sum(factor * (sizes[loop] - 1) for loop, factor in factors.items())
+    index = Index(tuple(factors.items()), span + offset + min(offset, 0), offset)
+    if offset < 0 and index.extent < 1:
+        raise UserError(f"The index {index} reaches only padding. Make its loops longer or its constant smaller.")
+    return index

@@ -1,0 +1,206 @@
+"""A layer: one einsum with affine indices."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from tilewright.errors import UserError
+from tilewright.precision import Precision
+
+MAX_LOOPS = 16
+MAX_LOOP_SIZE = 2**32
+MAX_KERNEL_SIZE = 2**16
+MAX_ITERATIONS = 2**80
+
+
+class Relevance(StrEnum):
+    """What a step of a loop does to an operand: new data, the same data, or an overlapping window."""
+
+    RELEVANT = "r"
+    IRRELEVANT = "ir"
+    PARTLY = "pr"
+
+
+class LoopKind(StrEnum):
+    """A loop's part in its layer, whatever its name, so that hardware can fix a dataflow for any einsum."""
+
+    REDUCTION = "reduction"  # C, FY, FX
+    FILTERS = "filters"  # K
+    POSITIONS = "positions"  # B, M, OY, OX
+    GROUPS = "groups"  # G
+
+
+class Index(NamedTuple):
+    """One tensor dimension: `sum(stride * loop) + offset`. Values outside `range(extent)` are padding."""
+
+    terms: tuple[tuple[str, int], ...]
+    extent: int
+    offset: int = 0
+
+    @staticmethod
+    def plain(loop: str, size: int) -> Index:
+        return Index(((loop, 1),), size)
+
+    @property
+    def loops(self) -> tuple[str, ...]:
+        return tuple(loop for loop, _ in self.terms)
+
+    def touched(self, sizes: dict[str, int]) -> int:
+        """How many distinct real elements the loops reach."""
+        ranges = sorted(((sizes[loop], stride) for loop, stride in self.terms), reverse=True)
+        (count, stride), (taps, spacing) = [*ranges, (1, 1), (1, 1)][:2]
+        # Each tap reaches a run of one residue class; within a class, later taps start and end later.
+        total, covered_to = 0, dict[int, int]()
+        for tap in range(taps):
+            first, residue = divmod(tap * spacing + self.offset, stride)
+            end = min(first + count, -((residue - self.extent) // stride))
+            total += max(0, end - max(first, covered_to.get(residue, 0)))
+            covered_to[residue] = max(end, 0)
+        return total
+
+    def __str__(self) -> str:
+        terms = " + ".join(loop.lower() if stride == 1 else f"{stride}*{loop.lower()}" for loop, stride in self.terms)
+        if not terms or not self.offset:
+            return terms or str(self.offset)
+        return f"{terms} {'+' if self.offset > 0 else '-'} {abs(self.offset)}"
+
+
+class Operand(NamedTuple):
+    """A tensor as one layer sees it. `name` is W, I or O; `tensor` is its edge in the network."""
+
+    name: str
+    indices: tuple[Index, ...]
+    tensor: str = ""
+
+    @property
+    def loops(self) -> tuple[str, ...]:
+        return tuple(loop for index in self.indices for loop in index.loops)
+
+    def __str__(self) -> str:
+        return f"{self.name}[{', '.join(map(str, self.indices))}]"
+
+
+class Fused(NamedTuple):
+    """An operator applied to finished outputs on their way out. It adds only the reading of its parameters."""
+
+    name: str
+    op: str
+    parameters: int = 0
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`output = reduce(combine(inputs))` over all loops, run `repeats` times in sequence.
+
+    The inputs are I, or W and I. An index has at most two loops, a loop appears at most once in
+    an operand, and only one operand has windows: indices with two loops, or with padding.
+    """
+
+    name: str
+    loops: tuple[tuple[str, int], ...]
+    inputs: tuple[Operand, ...]
+    output: Operand
+    op: str = "Einsum"
+    combine: Literal["mac", "add", "mul", "copy"] = "mac"
+    reduce: Literal["sum", "max"] = "sum"
+    bits: Precision = Precision()
+    repeats: int = 1
+    fused: tuple[Fused, ...] = ()
+
+    def __post_init__(self) -> None:
+        if problem := self._size_problem() or self._index_problem():
+            raise UserError(f"Layer {self.name}: {problem}")
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return dict(self.loops)
+
+    @cached_property
+    def operands(self) -> dict[str, Operand]:
+        """The operands by name, in the order W, I, O."""
+        return {x.name: x for x in sorted((*self.inputs, self.output), key=lambda x: "WIO".index(x.name))}
+
+    @property
+    def iterations(self) -> int:
+        """The points of the loop nest in one repeat."""
+        return math.prod(self.sizes.values())
+
+    @property
+    def macs(self) -> int:
+        return self.iterations * self.repeats if self.combine == "mac" else 0
+
+    def elements(self, operand: str) -> int:
+        """The distinct real elements of an operand that one repeat touches."""
+        return math.prod(index.touched(self.sizes) for index in self.operands[operand].indices)
+
+    def windows(self, operand: str) -> tuple[Index, ...]:
+        """The indices along which tiles can overlap or reach into padding."""
+        return tuple(index for index in self.operands[operand].indices if self._is_window(index))
+
+    @cached_property
+    def windowed(self) -> str:
+        """The operand that has the windows; I when none has."""
+        return next((name for name in self.operands if self.windows(name)), "I")
+
+    def relevance(self, operand: str, loop: str) -> Relevance:
+        for index in self.operands[operand].indices:
+            if loop in index.loops:
+                return Relevance.PARTLY if len(self._moving(index)) > 1 else Relevance.RELEVANT
+        return Relevance.IRRELEVANT
+
+    def kind(self, loop: str) -> LoopKind:
+        users = {name for name, operand in self.operands.items() if loop in operand.loops}
+        if "O" not in users:
+            return LoopKind.REDUCTION
+        if "I" not in users:
+            return LoopKind.FILTERS
+        return LoopKind.GROUPS if "W" in users else LoopKind.POSITIONS
+
+    def anonymous(self) -> Layer:
+        """The layer without its names: layers that are equal in this form have the same best mapping."""
+        return replace(
+            self,
+            name="",
+            op="",
+            inputs=tuple(operand._replace(tensor="") for operand in self.inputs),
+            output=self.output._replace(tensor=""),
+            fused=(Fused("", "", sum(fused.parameters for fused in self.fused)),),
+        )
+
+    def __str__(self) -> str:
+        assign = "max=" if self.reduce == "max" else "+="
+        return f"{self.output} {assign} {(' + ' if self.combine == 'add' else ' * ').join(map(str, self.inputs))}"
+
+    def _moving(self, index: Index) -> list[str]:
+        return [loop for loop in index.loops if self.sizes[loop] > 1]
+
+    def _is_window(self, index: Index) -> bool:
+        last = index.offset + sum(stride * (self.sizes[loop] - 1) for loop, stride in index.terms)
+        return len(self._moving(index)) > 1 or index.offset < 0 or last >= index.extent
+
+    def _size_problem(self) -> str | None:
+        if len(self.loops) > MAX_LOOPS:
+            return f"it has {len(self.loops)} loops and the limit is {MAX_LOOPS}. Merge loops that index alike."
+        for loop, size in (*self.loops, ("the repeat count", self.repeats)):
+            if not 1 <= size <= MAX_LOOP_SIZE:
+                return f"{loop} is {size:,}. Give a size from 1 to {MAX_LOOP_SIZE:,}."
+        if self.iterations > MAX_ITERATIONS:
+            return f"its loops run {self.iterations:.3g} times and the limit is 2^80. Split it into smaller layers."
+        return None
+
+    def _index_problem(self) -> str | None:
+        for operand in self.operands.values():
+            if len(set(operand.loops)) < len(operand.loops):
+                return f"{operand} uses a loop twice. Give each of its dimensions loops of its own."
+            for index in operand.indices:
+                if len(index.terms) > 2 or any(stride < 1 for _, stride in index.terms):
+                    return f"the index {index} is not supported. Use at most two loops, with positive factors."
+                if len(index.terms) == 2 and min(self.sizes[loop] for loop in index.loops) > MAX_KERNEL_SIZE:
+                    return f"both loops of {index} are longer than {MAX_KERNEL_SIZE:,}. Shorten the kernel."
+        if len(windowed := [name for name in self.operands if self.windows(name)]) > 1:
+            return f"{' and '.join(windowed)} both have sliding or padded indices. Only one operand may."
+        return None

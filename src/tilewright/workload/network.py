@@ -1,0 +1,56 @@
+"""A network: layers joined by named tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tilewright.precision import Precision
+from tilewright.workload.layer import Layer
+
+
+class Quantization(NamedTuple):
+    """How a quantized model stores a tensor."""
+
+    bits: int
+    signed: bool
+
+
+class Tensor(NamedTuple):
+    """An edge of the graph. A reshaped or transposed view has the name of the tensor that it views."""
+
+    shape: tuple[int, ...]
+    constant: bool = False
+    quantization: Quantization | None = None
+
+
+class Skipped(NamedTuple):
+    """An operator without multiply-accumulates that no layer prices."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Network:
+    """Layers with distinct names, in an order in which they can run. `notes` say what the reader assumed."""
+
+    name: str
+    layers: tuple[Layer, ...]
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    not_modelled: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(layer: Layer) -> Network:
+        """The network that is one layer."""
+        tensors = {x.tensor: Tensor(tuple(index.extent for index in x.indices)) for x in layer.operands.values()}
+        return Network(layer.name, (layer,), tensors, tuple(x.tensor for x in layer.inputs), (layer.output.tensor,))
+
+    def with_bits(self, bits: Precision) -> Network:
+        """The network with the given widths in place of its own."""
+        return replace(self, layers=tuple(replace(layer, bits=bits.over(layer.bits)) for layer in self.layers))
