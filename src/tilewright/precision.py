@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+MAX_BITS = 128
+
 
 class Precision(NamedTuple):
     """Bits per element of each operand and of a partial sum. Zero leaves a width to someone else."""

@@ -1,0 +1,57 @@
+"""The command line. It only parses arguments; each command imports what it needs when it runs."""
+
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import commands
+from tilewright.errors import UserError
+
+_FIRST = ("map", "evaluate", "explore", "simulate", "kernel")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command and exit: with 0 on success, and with 2 and a short message for a user's mistake."""
+    try:
+        build_app()(arguments, prog_name="tilewright")
+    except UserError as error:
+        from tilewright.report.tables import note
+
+        note(f"Error: {error}")
+        sys.exit(2)
+
+
+def build_app() -> typer.Typer:
+    """Every module in `cli/commands` is a command, run by its function `command`."""
+    # Help in Rich's style takes longer to import than all the rest of `--help`.
+    app = typer.Typer(
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_root)
+    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in sorted(found, key=lambda name: (*_FIRST, name).index(name)):
+        app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tilewright {version('tilewright')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Provably best mappings of neural networks onto accelerators."""

@@ -1,0 +1,29 @@
+"""Arguments and options that several commands share. Their values are text; `commands.arguments` reads them."""
+
+from typing import Annotated
+
+import typer
+
+Workload = Annotated[
+    str,
+    typer.Argument(
+        metavar="WORKLOAD", help='A file, a built-in network, or an einsum like "O[m,k] += I[m,c] * W[c,k]".'
+    ),
+]
+Arch = Annotated[str, typer.Option("--arch", metavar="ARCH", help="A hardware file or a built-in accelerator.")]
+Size = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="NAME=N,...", help="Sizes of an einsum's loops or a model's symbolic dimensions."),
+]
+Bits = Annotated[
+    str | None,
+    typer.Option("--bits", metavar="BITS", help="Bit widths: 8 for all operands, or some of W=4,I=8,O=8,partial=32."),
+]
+Layer = Annotated[
+    str | None,
+    typer.Option("--layer", metavar="NAME", help="Show one layer in full, by its name or its number in the table."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+Threads = Annotated[
+    int | None, typer.Option("--threads", min=1, metavar="N", help="Threads to use; all cores if left out.")
+]

@@ -1,0 +1,28 @@
+"""`show`: a built-in as a file to copy and edit."""
+
+from dataclasses import asdict, dataclass
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import parse_yaml, suggestion
+from tilewright.formats.presets import presets
+
+
+@dataclass(frozen=True)
+class Shown:
+    name: str
+    kind: str
+    yaml: str
+
+    def to_dict(self) -> dict[str, object]:
+        return {"format": 1, **asdict(self), "content": parse_yaml(self.yaml, self.name)}
+
+    def __str__(self) -> str:
+        return self.yaml
+
+
+def show(name: str) -> Shown:
+    """The YAML of a built-in. Saved as a file, it means the same as the name."""
+    known = presets()
+    if not (preset := known.get(name.lower())):
+        raise UserError(f"Nothing built in is called {name}. {suggestion(name, known)}")
+    return Shown(preset.name, preset.kind, preset.text)
