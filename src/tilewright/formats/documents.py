@@ -163,7 +163,10 @@ def validate(model: type[ModelT], data: object, source: Source) -> ModelT:
         return model.model_validate(data)
     except ValidationError as error:
         # A newer format explains all other faults, and a misspelt key explains a missing one.
-        fault = min(error.errors(), key=lambda x: (x["loc"] != ("format",), x["type"] != "extra_forbidden"))
+        # Of a union's alternatives, the one that got deepest is the one that was meant.
+        fault = min(
+            error.errors(), key=lambda x: (x["loc"] != ("format",), x["type"] != "extra_forbidden", -len(x["loc"]))
+        )
         of_key = fault["type"] in ("extra_forbidden", "missing")
         place = _place(data, fault["loc"][:-1] if of_key else fault["loc"])
         raise UserError(f"{source}{place and f', at {place}'}: {_explain(fault, model)}") from error

@@ -1,0 +1,176 @@
+"""Hardware files: ours, read and written, and the way in for other tools'."""
+
+from tilewright.errors import UserError
+from tilewright.formats import presets, zigzag_hardware
+from tilewright.formats.documents import FORMAT, Source, load_yaml, located, validate
+from tilewright.formats.hardware_schema import HardwareFile, MemoryEntry, PortEntry
+from tilewright.formats.notation import format_loop
+from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
+from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port
+from tilewright.hardware.validity import check_hardware
+from tilewright.precision import Precision
+from tilewright.units import format_area, format_energy, format_frequency, format_size
+
+Arch = Source | Hardware | dict[str, object]
+
+
+def load_hardware(arch: Arch) -> Hardware:
+    """An accelerator from a built-in's name, a file, a file's content as a dict, or the value itself."""
+    if isinstance(arch, Hardware):
+        with located(arch.name):
+            check_hardware(arch)
+        return arch
+    if isinstance(arch, dict):
+        return hardware_from_dict(arch)
+    path = presets.find(arch, "accelerators")
+    # ZigZag's own files repeat keys, and it takes the last.
+    return hardware_from_dict(load_yaml(path, may_repeat_keys=zigzag_hardware.recognises), path, path.stem)
+
+
+def hardware_from_dict(data: object, source: Source = "the hardware", name: str = "accelerator") -> Hardware:
+    """`name` is for a description that gives none."""
+    if zigzag_hardware.recognises(data):
+        hardware = zigzag_hardware.read(data, source)
+    else:
+        file = validate(HardwareFile, data, source)
+        with located(source):
+            hardware = _hardware(file, name)
+    with located(source):
+        check_hardware(hardware)
+    return hardware
+
+
+def _hardware(file: HardwareFile, name: str) -> Hardware:
+    bits, memories = file.bits, []
+    for entry in file.memories:
+        with located(f"memory {entry.name}"):
+            memories.append(_memory(entry, file))
+    return Hardware(
+        name=file.name or name,
+        axes=tuple(
+            Axis(x.name, x.size, x.systolic, None if x.dataflow is None else tuple(x.dataflow)) for x in file.array
+        ),
+        memories=tuple(memories),
+        mac_pj=file.mac.energy,
+        mac_area_mm2=file.mac.area,
+        bits=Precision(bits.W, bits.I, bits.O, bits.partial or max(bits.W + bits.I, bits.O)),
+        number_format=file.number_format,
+        hop_pj_per_bit=file.hop_energy_per_bit,
+        clock_hz=file.clock,
+        counting=COUNTINGS[file.counting] if isinstance(file.counting, str) else Counting(**dict(file.counting)),
+    )
+
+
+def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
+    axes = [axis.name for axis in file.array]
+    ports = tuple(_port(port, entry, file.clock) for port in _port_entries(entry))
+    read_pj, write_pj, area_mm2 = _costs(entry, ports, entry.node or file.node)
+    return Memory(
+        name=entry.name,
+        size_bits=entry.size,
+        operands=tuple(entry.operands),
+        serves=tuple(axes if entry.serves == ["all"] and "all" not in axes else entry.serves),
+        ports=ports,
+        read_pj=read_pj,
+        write_pj=write_pj,
+        area_mm2=area_mm2,
+        bypass=tuple(entry.bypass),
+        buffers=entry.buffers,
+        window=entry.window,
+        whole_tiles=entry.whole_tiles,
+        folds=entry.folds,
+    )
+
+
+def _costs(entry: MemoryEntry, ports: tuple[Port, ...], node_nm: float | None) -> tuple[float, float, float]:
+    read_pj, write_pj = (entry.energy if own is None else own for own in (entry.read_energy, entry.write_energy))
+    if read_pj is None or write_pj is None:
+        raise UserError("its energy is missing. Give `energy: 6 pJ`, or read_energy and write_energy.")
+    return read_pj, write_pj, entry.area or 0.0
+
+
+def _port_entries(entry: MemoryEntry) -> list[PortEntry]:
+    if isinstance(entry.ports, list):
+        return entry.ports
+    # A stated bandwidth is the memory's in all, which two ports would double.
+    layout = entry.ports or ("shared" if entry.bandwidth else "separate")
+    return [PortEntry(name=name, carries=[carried]) for name, carried in LAYOUTS[layout].items()]
+
+
+def _port(port: PortEntry, memory: MemoryEntry, clock_hz: float | None) -> Port:
+    """What a port leaves out, it takes from its memory."""
+    width = port.width or memory.width
+    if width is None:
+        raise UserError("its width is missing. Give the size of one access, like `width: 64 bit`.")
+    speed = port if port.bandwidth or port.rate else memory
+    if speed.bandwidth and speed.rate:
+        raise UserError("bandwidth and rate both give a port's speed. Keep one.")
+    rate = speed.bandwidth.bits_per_cycle(clock_hz) / width if speed.bandwidth else speed.rate or 1.0
+    carried = frozenset(way for text in port.carries for way in parse_carried(text, tuple(memory.operands)))
+    return Port(port.name, width, port.word or memory.word or width, carried, rate)
+
+
+def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
+    """The content of a file that loads as exactly this accelerator. Defaults are left out."""
+    counting = next((name for name, x in COUNTINGS.items() if x == hardware.counting), hardware.counting._asdict())
+    return _without_none(
+        format=FORMAT,
+        name=hardware.name,
+        clock=hardware.clock_hz and format_frequency(hardware.clock_hz, exact=True),
+        bits=hardware.bits._asdict(),
+        number_format=None if hardware.number_format == "int" else hardware.number_format,
+        counting=None if hardware.counting == Counting() else counting,
+        mac=_without_none(energy=format_energy(hardware.mac_pj, exact=True), area=_area(hardware.mac_area_mm2)),
+        hop_energy_per_bit=format_energy(hardware.hop_pj_per_bit, exact=True) if hardware.hop_pj_per_bit else None,
+        array=[_axis_to_dict(axis) for axis in hardware.axes],
+        memories=[_memory_to_dict(memory) for memory in hardware.memories],
+    )
+
+
+def _axis_to_dict(axis: Axis) -> dict[str, object]:
+    dataflow = None if axis.dataflow is None else [format_loop(unroll) for unroll in axis.dataflow]
+    return _without_none(name=axis.name, size=axis.size, systolic=axis.systolic or None, dataflow=dataflow)
+
+
+def _memory_to_dict(memory: Memory) -> dict[str, object]:
+    return _without_none(
+        name=memory.name,
+        size="unlimited" if memory.size_bits is None else format_size(memory.size_bits, exact=True),
+        operands=list(memory.operands),
+        serves=list(memory.serves),
+        read_energy=format_energy(memory.read_pj, exact=True),
+        write_energy=format_energy(memory.write_pj, exact=True),
+        area=_area(memory.area_mm2),
+        **_ports_to_dict(memory),
+        bypass=list(memory.bypass) or None,
+        buffers=memory.buffers,
+        window=None if memory.window == "none" else memory.window,
+        whole_tiles=memory.whole_tiles or None,
+        folds=memory.folds or None,
+    )
+
+
+def _ports_to_dict(memory: Memory) -> dict[str, object]:
+    speeds = [
+        _without_none(
+            width=f"{port.width_bits} bit",
+            word=None if port.word_bits == port.width_bits else f"{port.word_bits} bit",
+            rate=None if port.rate == 1 else port.rate,
+        )
+        for port in memory.ports
+    ]
+    carried = [(port.name, format_carried(port.carries, memory.operands)) for port in memory.ports]
+    for name, layout in LAYOUTS.items():
+        if carried == [(port, [way]) for port, way in layout.items()] and speeds[0] == speeds[-1]:
+            return speeds[0] | _without_none(ports=None if name == "separate" else name)
+    return {
+        "ports": [{"name": name, "carries": ways, **speed} for (name, ways), speed in zip(carried, speeds, strict=True)]
+    }
+
+
+def _area(mm2: float) -> str | None:
+    return format_area(mm2, exact=True) if mm2 else None
+
+
+def _without_none(**entries: object) -> dict[str, object]:
+    return {key: value for key, value in entries.items() if value is not None}

@@ -1,0 +1,93 @@
+"""The keys of our hardware file. docs/hardware.md explains each."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tilewright.formats.documents import Area, Bandwidth, Count, Document, Energy, Format, Frequency, Node, Size
+from tilewright.formats.notation import WrittenLoop
+from tilewright.precision import MAX_BITS
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Width = Annotated[Count, Field(le=MAX_BITS)]
+OperandName = Annotated[Literal["W", "I", "O"], BeforeValidator(lambda name: str(name).upper())]
+
+
+def _listed(value: object) -> object:
+    """One item may stand for a list of one."""
+    return [value] if isinstance(value, str) else value
+
+
+Listed = BeforeValidator(_listed)
+
+
+class PortSpeed(Document):
+    width: Size | None = None
+    word: Size | None = None
+    bandwidth: Bandwidth | None = None
+    rate: Annotated[float, Field(gt=0)] | None = None
+
+
+class PortEntry(PortSpeed):
+    name: Name
+    carries: Annotated[list[str], Listed]
+
+
+class MemoryEntry(PortSpeed):
+    name: Name
+    size: Annotated[Size | None, BeforeValidator(lambda size: None if size == "unlimited" else str(size or 0))]
+    operands: Annotated[list[OperandName], Listed]
+    serves: Annotated[list[str], Listed]
+    energy: Energy | None = None
+    read_energy: Energy | None = None
+    write_energy: Energy | None = None
+    area: Area | None = None
+    node: Node | None = None
+    ports: Literal["separate", "shared"] | list[PortEntry] | None = None
+    bypass: Annotated[list[OperandName], Listed] = Field(default_factory=list)
+    buffers: Count | None = None
+    window: Literal["none", "time", "neighbours"] = "none"
+    whole_tiles: bool = False
+    folds: bool = False
+
+
+class AxisEntry(Document):
+    name: Name
+    size: Count
+    systolic: bool = False
+    dataflow: Annotated[list[WrittenLoop] | None, Listed] = None
+
+
+class MacEntry(Document):
+    energy: Energy
+    area: Area = 0.0
+
+
+class BitsEntry(Document):
+    W: Width = 8
+    I: Width = 8  # noqa: E741
+    O: Width = 8  # noqa: E741
+    partial: Width | None = None
+
+
+class CountingEntry(Document):
+    holds_inputs: Literal["never", "one access", "always"] = "one access"
+    skips_first_read: bool = True
+    packs_sums: bool = False
+    moves_padding: bool = False
+
+
+class HardwareFile(Document):
+    format: Format = 1
+    name: Name | None = None
+    clock: Frequency | None = None
+    node: Node | None = None
+    bits: Annotated[BitsEntry, BeforeValidator(lambda x: x if isinstance(x, dict) else dict.fromkeys("WIO", x))] = (
+        Field(default_factory=BitsEntry)
+    )
+    number_format: Literal["int", "bfloat16", "float16"] = "int"
+    counting: Literal["tilewright", "zigzag", "timeloop"] | CountingEntry = "tilewright"
+    mac: MacEntry
+    hop_energy_per_bit: Energy = 0.0
+    array: list[AxisEntry]
+    memories: list[MemoryEntry]

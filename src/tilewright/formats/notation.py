@@ -1,0 +1,37 @@
+"""The short notation for a loop in hardware and constraint files: `K`, `K 32`, `K <= 32`."""
+
+import re
+from typing import Annotated
+
+from pydantic import PlainValidator
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import parsed_by
+from tilewright.hardware import Unroll
+from tilewright.units import parse_count
+from tilewright.workload import LoopKind
+
+_LOOP = re.compile(r"([^\W\d]\w*)(?:\s*(<=|≤|[=,:\s])\s*(\S+))?")
+
+
+def parse_loop(written: object) -> Unroll:
+    """A loop's name or kind, alone, with an exact size or with a limit. `[K, 32]` and `K: 32` mean `K 32`."""
+    if isinstance(written, dict) and len(written) == 1:
+        written = next(iter(written.items()))
+    text = " ".join(map(str, written)) if isinstance(written, list | tuple) else str(written).strip()
+    if not (match := _LOOP.fullmatch(text)):
+        raise UserError(f'"{text[:60]}" is not a loop. Write `K`, `K 32` or `K <= 32`, with no comma inside.')
+    name, relation, size = match.groups()
+    loop = name.lower() if name.lower() in list(LoopKind) else name.upper()
+    if size is None:
+        return Unroll(loop)
+    if parse_count(size) < 1:
+        raise UserError(f"{loop} has size {size}. Give it 1 or more.")
+    return Unroll(loop, parse_count(size), exact=relation not in ("<=", "≤"))
+
+
+def format_loop(unroll: Unroll) -> str:
+    return unroll.loop if unroll.size is None else f"{unroll.loop} {'' if unroll.exact else '<= '}{unroll.size}"
+
+
+WrittenLoop = Annotated[Unroll, PlainValidator(parsed_by(parse_loop))]

@@ -1,0 +1,60 @@
+# TPU v1: a 256 × 256 weight-stationary systolic array, 8 bits, a 24 MiB buffer
+#
+# The array, clock, sizes and bandwidths are from Jouppi et al., ISCA 2017.
+# No energies per access are published. These are estimates at 45 nm from Horowitz, ISSCC 2014 (an 8-bit multiply
+# 0.2 pJ, a 32-bit add 0.1 pJ; 64 bits take 10 pJ in 8 KB, 100 pJ in 1 MB and 1.3 nJ in DDR3), and from Aladdin's
+# 40 nm library (0.009 pJ a register bit).
+format: 1
+name: tpu-v1
+clock: 700 MHz
+bits: {W: 8, I: 8, O: 8, partial: 32}
+mac: {energy: 0.3 pJ}
+hop_energy_per_bit: 0.009 pJ
+
+array:
+  - {name: rows, size: 256, systolic: true, dataflow: [reduction]}
+  - {name: columns, size: 256, systolic: true, dataflow: [filters]}
+
+memories:  # from the innermost
+  - name: weight_register
+    size: 2 B  # the tile in use and its shadow
+    operands: [W]
+    serves: []
+    width: 8 bit
+    energy: 0.072 pJ
+    buffers: 2
+    whole_tiles: true
+  - name: accumulators
+    size: 16 KiB  # 4096 sums under each column
+    operands: [O]
+    serves: [rows]
+    width: 32 bit
+    energy: 5 pJ
+  - name: weight_fifo
+    size: 256 KiB  # four tiles
+    operands: [W]
+    serves: all
+    width: 256 B  # a tile shifts in over 256 cycles
+    energy: 1.6 nJ
+    whole_tiles: true
+  - name: unified_buffer
+    size: 24 MiB
+    operands: [I, O]
+    serves: all
+    width: 256 B
+    word: 8 B
+    energy: 3.2 nJ
+  - name: weight_dram
+    size: 8 GiB
+    operands: [W]
+    serves: all
+    width: 64 bit
+    energy: 1.3 nJ
+    bandwidth: 34 GB/s
+  - name: host
+    size: unlimited
+    operands: [I, O]
+    serves: all
+    width: 64 bit
+    energy: 1.3 nJ
+    bandwidth: 14 GiB/s  # PCIe 3 × 16
