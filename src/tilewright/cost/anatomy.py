@@ -1,0 +1,138 @@
+"""A layer on an accelerator, taken apart into the numbered loops, sides and boundaries that the formulas use."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tilewright.cost.boundary import Boundary, Link
+from tilewright.cost.traffic import Dim, Share, Side
+from tilewright.cost.windows import Window, distinct
+from tilewright.errors import UserError
+from tilewright.hardware import Flow, Hardware
+from tilewright.mapping import Level, Residence, precision_of, route
+from tilewright.workload import Index, Layer
+
+
+class Anatomy:
+    """A `Nest` whose sides and boundaries are made as they are asked for. Loops of size 1 are left out."""
+
+    def __init__(self, layer: Layer, hardware: Hardware, residence: Residence) -> None:
+        self.layer, self.hardware = layer, hardware
+        self.bits = precision_of(layer, hardware)
+        self.routes = {operand: route(layer, hardware, operand, residence) for operand in layer.operands}
+        self.loops = [name for name, size in layer.loops if size > 1]
+        self.axes = [axis.name for axis in hardware.axes]
+        self.ports = [(memory.name, port.name) for memory in hardware.memories for port in memory.ports]
+        self.systolic = frozenset(axis.name for axis in hardware.axes if axis.systolic)
+        self.systolic_axes = _mask(self.axes, self.systolic)
+        self.dims: Sequence[Dim] = [*(Dim(layer.sizes[name]) for name in self.loops), Dim(1)]
+        self.windows: Sequence[Window] = [self._window(index) for index in layer.windows(layer.windowed)]
+        self.unrolled: Sequence[Sequence[int]] = [[1] * len(self.axes) for _ in self.dims]
+        self.dim_count, self.window_count, self.axis_count = len(self.loops), len(self.windows), len(self.axes)
+        self.relevant = {name: _mask(self.loops, operand.loops) for name, operand in layer.operands.items()}
+        self.in_windows = _mask(self.loops, [loop for index in layer.windows(layer.windowed) for loop in index.loops])
+        self.sides: Sequence[Side] = ()
+        self._side_numbers: dict[tuple[str, frozenset[str], bool], int] = {}
+
+    @property
+    def fills_once(self) -> bool:
+        return not any(memory.folds for memory in self.hardware.memories)
+
+    @property
+    def fused_energy_pj(self) -> float:
+        """Fused operators read their parameters once, from the weights' home."""
+        parameters = sum(fused.parameters for fused in self.layer.fused)
+        if not parameters:
+            return 0.0
+        link = self._link(route(self.layer, self.hardware, "W")[-1], Flow.READ_DOWN)
+        return math.ceil(parameters * self.bits.W / link.word_bits) * link.word_pj
+
+    @property
+    def mac_energy_pj(self) -> float:
+        return self.layer.macs // self.layer.repeats * self.hardware.mac_pj
+
+    def side(self, operand: str, served: frozenset[str], padded: bool = False) -> int:
+        key = (operand, served, padded)
+        if key not in self._side_numbers:
+            units = [axis for axis in self.hardware.axes if axis.systolic and padded]
+            side = Side(
+                relevant=self.relevant[operand],
+                # The dummy loop's bit marks a windowed operand even when none of its loops moves.
+                in_windows=self.in_windows | 1 << self.dim_count if self._has_windows(operand) else 0,
+                axes=_mask(self.axes, served),
+                padded_units=math.prod(axis.size for axis in units) if padded else 0,
+                padded_served=math.prod(axis.size for axis in units if axis.name in served),
+                instances=1,
+                shares=[Share() for _ in self.dims],
+            )
+            self._side_numbers[key] = len(self.sides)
+            self.sides = (*self.sides, side)
+        return self._side_numbers[key]
+
+    def holder(self, operand: str, level: Level) -> int:
+        """The side whose tile takes room in a level."""
+        return self.side(operand, level.served, self._padded(operand, level))
+
+    def boundary(self, operand: str, child: Level | None, parent: Level) -> Boundary:
+        """The operand's boundary under `parent`. Without a child, the MAC units are below it."""
+        counting, output = self.hardware.counting, operand == "O"
+        below = child.served if child else frozenset()
+        padded = child is not None and self._padded(operand, child)
+        overlapping = self._overlapping_outputs() if output else 0
+        down = (self._link(child, Flow.WRITE_FROM_ABOVE), self._link(parent, Flow.READ_DOWN))
+        up = (self._link(child, Flow.READ_UP), self._link(parent, Flow.WRITE_FROM_BELOW)) if output else down
+        holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
+        folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
+        return Boundary(
+            child_link=up[0],
+            parent_link=up[1],
+            child_back=down[0],
+            parent_back=down[1],
+            child=self.side(operand, below, padded),
+            parent=self.side(operand, parent.served, padded),
+            group=self.side(operand, below | (parent.served & self.systolic), padded),
+            bits=self.bits.of(operand),
+            partial_bits=self.bits.partial if output else self.bits.of(operand),
+            reduction=(~self.relevant[operand] & (1 << self.dim_count) - 1) | overlapping if output else 0,
+            skips_first_read=counting.skips_first_read and not overlapping,
+            packs_sums=counting.packs_sums,
+            at_macs=child is None,
+            holding_bits=-1.0 if output else holding_bits,
+            shares_window=child is not None and child.memory.window == "neighbours",
+            hop_pj_per_bit=self.hardware.hop_pj_per_bit,
+            fold_cycles=sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic) if folds else 0,
+        )
+
+    def _has_windows(self, operand: str) -> bool:
+        return operand == self.layer.windowed and self.window_count > 0
+
+    def _padded(self, operand: str, level: Level) -> bool:
+        return level.memory.whole_tiles and operand != "O" and not self._has_windows(operand)
+
+    def _overlapping_outputs(self) -> int:
+        windows = self.windows if self._has_windows("O") else ()
+        overlapping = (w for w in windows if distinct(w, w.outputs, w.kernel) < w.outputs * w.kernel)
+        return sum(1 << window.outer | 1 << window.taps for window in overlapping)
+
+    def _window(self, index: Index) -> Window:
+        sizes = self.layer.sizes
+        moving = [(sizes[loop], self.loops.index(loop), stride) for loop, stride in index.terms if sizes[loop] > 1]
+        dummy = (1, len(self.loops), 1)
+        (outputs, outer, stride), (kernel, taps, spacing) = [*sorted(moving, reverse=True), dummy, dummy][:2]
+        padding = self.hardware.counting.moves_padding
+        return Window(
+            outer, taps, outputs, kernel, stride, spacing, index.offset, index.extent, index.touched(sizes), padding
+        )
+
+    def _link(self, level: Level | None, flow: Flow) -> Link:
+        if level is None:
+            return Link()
+        memory, port = level.memory, level.port(flow)
+        if port is None:
+            way = flow.name.lower().replace("_", " ")
+            raise UserError(f"No port of {memory.name} carries {level.travels_as} ({way}). Add it to one.")
+        word_pj = (memory.read_pj if flow.reads else memory.write_pj) * port.word_bits / port.width_bits
+        return Link(self.ports.index((memory.name, port.name)), port.word_bits, word_pj, port.width_bits, 1 / port.rate)
+
+
+def _mask(names: list[str], chosen: Iterable[str]) -> int:
+    return sum(1 << number for number, name in enumerate(names) if name in chosen)

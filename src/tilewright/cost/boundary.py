@@ -1,0 +1,137 @@
+"""The price of one cut: the only place where traffic becomes energy and time."""
+
+import math
+from typing import NamedTuple
+
+from tilewright.cost.traffic import Moved, Nest, Side, block, held, moved, summed
+from tilewright.cost.windows import Slide, fresh, tiled
+
+# Quotients that are whole numbers on paper can come out a hair above them in floating point.
+ROUNDING = 1 - 1e-13
+
+
+class Link(NamedTuple):
+    """A port as one flow uses it. The MAC units have none: their `port` is -1."""
+
+    port: int = -1
+    word_bits: int = 1
+    word_pj: float = 0.0
+    width_bits: int = 1
+    access_cycles: float = 0.0
+
+
+class Boundary(NamedTuple):
+    """An operand between a child and a parent. Inputs use only the first two links; `back` is for partial sums."""
+
+    child_link: Link
+    parent_link: Link
+    child_back: Link
+    parent_back: Link
+    child: int  # this and the next two number sides
+    parent: int
+    group: int  # the children along the systolic axes; the child again if nothing hops
+    bits: int
+    partial_bits: int
+    reduction: int  # the loops that outputs are summed over; none for an input
+    skips_first_read: bool
+    packs_sums: bool
+    at_macs: bool
+    holding_bits: float  # at the MACs, an input stays put if the parent's tile is no larger
+    shares_window: bool
+    hop_pj_per_bit: float
+    fold_cycles: int
+
+
+class Flux(NamedTuple):
+    """One side of a boundary: elements and busy cycles on the main way and on the way back."""
+
+    elements: int
+    returned: int
+    energy_pj: float
+    cycles: float
+    back_cycles: float
+
+
+class Price(NamedTuple):
+    child: Flux
+    parent: Flux
+    finished: bool
+    hops: int
+    hop_energy_pj: float
+    fill_cycles: float
+    single_cycles: float  # exposed with one buffer
+    double_cycles: float  # and with more
+
+
+def round_up(value: float) -> float:
+    return -(-value * ROUNDING // 1) if value > 2.0**52 else float(math.ceil(value * ROUNDING))
+
+
+def whole(traffic: Moved, bits: int, unit_bits: int) -> float:
+    """The units, words or accesses, that the traffic takes when each transfer is rounded up to whole ones."""
+    units = traffic.elements * bits / unit_bits
+    if traffic.elements == 0 or (unit_bits <= bits and bits % unit_bits == 0):
+        return units
+    return traffic.transfers * round_up(units / traffic.transfers)
+
+
+def stays_put(nest: Nest, boundary: Boundary) -> bool:
+    """Whether the cut slides over irrelevant loops, given the innermost tile."""
+    return not boundary.at_macs or held(nest, nest.sides[boundary.parent]) * boundary.bits <= boundary.holding_bits
+
+
+def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
+    """The cut at the nest's tile. If `run` is above 1, its window slides that many steps along loop `along`."""
+    child_side, parent_side = nest.sides[boundary.child], nest.sides[boundary.parent]
+    finished = summed(nest, parent_side, boundary.reduction, True)
+    bits = boundary.bits if finished else boundary.partial_bits
+    child_bits = bits
+    if not boundary.packs_sums and not summed(nest, child_side, boundary.reduction, False):
+        child_bits = boundary.partial_bits
+
+    below = _traffic(nest, boundary, child_side, along, run, False)
+    above = _traffic(nest, boundary, parent_side, along, run, boundary.shares_window)
+    hops = 0 * below.elements
+    if boundary.group != boundary.child:
+        hops = below.elements - _traffic(nest, boundary, nest.sides[boundary.group], along, run, False).elements
+    child = _flux(boundary, boundary.child_link, boundary.child_back, child_side, below, child_bits, finished)
+    parent = _flux(boundary, boundary.parent_link, boundary.parent_back, parent_side, above, bits, finished)
+
+    periods, single, double = 1.0, 0.0, 0.0
+    if not boundary.at_macs:
+        for d in range(nest.dim_count):
+            periods *= nest.dims[d].positions
+        cycles, back_cycles = max(child.cycles, parent.cycles), max(child.back_cycles, parent.back_cycles)
+        returns = periods * parent.returned / max(parent.elements, 1)
+        single = round_up(max(0.0, cycles - periods / ROUNDING) + max(0.0, back_cycles - returns / ROUNDING))
+        double = round_up(cycles / periods)
+    hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
+    return Price(child, parent, finished, hops, hop_energy_pj, periods * boundary.fold_cycles, single, double)
+
+
+def _traffic(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:
+    traffic = moved(nest, side)
+    if run > 1 and traffic.elements:
+        for w in range(nest.window_count):
+            window = nest.windows[w]
+            if along == window.outer or along == window.taps:
+                group = block(nest, side, window)
+                child = block(nest, nest.sides[boundary.child], window)
+                step = block(nest, nest.sides[boundary.parent], window)
+                new = fresh(window, Slide(child, group, step, along == window.taps, run, shared))
+                return Moved(traffic.elements // tiled(window, group)[0] * new, traffic.transfers, traffic.first)
+    return traffic
+
+
+def _flux(boundary: Boundary, link: Link, back: Link, side: Side, traffic: Moved, bits: int, finished: bool) -> Flux:
+    returned = traffic.elements - (traffic.first if boundary.skips_first_read else 0) if not finished else 0
+    if link.port < 0:
+        return Flux(traffic.elements, returned, 0.0, 0.0, 0.0)
+    energy_pj = whole(traffic, bits, link.word_bits) * link.word_pj
+    cycles = whole(traffic, bits, link.width_bits) * link.access_cycles / side.instances
+    back_cycles = 0.0
+    if returned:
+        share = returned / traffic.elements
+        energy_pj += share * whole(traffic, bits, back.word_bits) * back.word_pj
+        back_cycles = share * whole(traffic, bits, back.width_bits) * back.access_cycles / side.instances
+    return Flux(traffic.elements, returned, energy_pj, cycles, back_cycles)

@@ -1,0 +1,180 @@
+"""The cost of a whole mapping: the sum of its cuts."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilewright.cost.anatomy import Anatomy
+from tilewright.cost.boundary import Boundary, Price, price, round_up, stays_put
+from tilewright.cost.capacity import check_capacity
+from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
+from tilewright.cost.traffic import held, share_out
+from tilewright.hardware import Hardware
+from tilewright.mapping import Cut, Level, Mapping, check_structure
+from tilewright.workload import Layer
+
+
+class Crossing(NamedTuple):
+    """A priced boundary, and the elements in the child's tile."""
+
+    boundary: Boundary
+    price: Price
+    held: int
+
+
+def evaluate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
+    """Price a mapping. Raises a UserError if it does not cover the layer, and DoesNotFit if a memory overflows."""
+    check_structure(layer, hardware, mapping)
+    cost = estimate(layer, hardware, mapping)
+    check_capacity(layer, hardware, mapping, cost.levels)
+    return cost
+
+
+def estimate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
+    """Price a well-formed mapping, whether or not it fits."""
+    nest = Anatomy(layer, hardware, mapping.residence)
+    used = {x: [level for level in nest.routes[x] if level.memory.name in mapping.cuts[x]] for x in layer.operands}
+    boundaries = {x: [nest.boundary(x, *pair) for pair in zip([None, *used[x]], used[x], strict=False)] for x in used}
+    homes = {x: nest.holder(x, used[x][-1]) for x in used}
+    _unroll(nest, mapping, used[layer.windowed])
+    crossings = {x: list(_cross(nest, mapping, x, used[x], boundaries[x])) for x in used}
+    _cover(nest, mapping, len(mapping.temporal))
+    levels = [
+        level
+        for x in used
+        for level in _levels(nest, mapping, x, used[x], crossings[x], held(nest, nest.sides[homes[x]]))
+    ]
+    return _total(nest, mapping, levels, crossings)
+
+
+def _unroll(nest: Anatomy, mapping: Mapping, windowed_levels: list[Level]) -> None:
+    """Spread the loops over the array, and find which of their steps and units have work."""
+    nest.unrolled = [[mapping.unrolled(loop, frozenset([axis])) for axis in nest.axes] for loop in [*nest.loops, ""]]
+    for d, (loop, dim) in enumerate(zip(nest.loops, nest.dims, strict=False)):
+        dim.systolic, dim.starters = mapping.unrolled(loop, nest.systolic), mapping.unrolled(loop)
+        dim.steps = -(-dim.size // dim.starters)
+        if nest.in_windows >> d & 1 and dim.starters > 1:
+            digits = list(_digits(mapping, loop, windowed_levels, mapping.cuts[nest.layer.windowed]))
+            dim.steps, dim.starters = _in_range(digits, dim.size, False), _in_range(digits, dim.size, True)
+    for side in nest.sides:
+        share_out(nest, side)
+
+
+def _digits(mapping: Mapping, loop: str, levels: list[Level], cuts: dict[str, Cut]) -> Iterator[tuple[int, bool]]:
+    """The radices of a window loop's index, lowest first, and whether each is unrolled."""
+    units = steps = 1
+    for level in levels:
+        served, under = mapping.unrolled(loop, level.served), mapping.steps(loop, cuts[level.memory.name].loops)
+        yield from ((served // units, True), (under // steps, False))
+        units, steps = served, under
+    yield mapping.unrolled(loop) // units, True
+
+
+def _in_range(digits: list[tuple[int, bool]], size: int, unrolled: bool) -> int:
+    """How many values of the unrolled, or the temporal, digits give an index below `size` while the others are 0."""
+    count, left = 0, size - 1
+    for place in reversed(range(len(digits))):
+        radix, kind = digits[place]
+        if kind == unrolled:
+            weight = math.prod(lower for lower, _ in digits[:place])
+            value = min(left // weight, radix - 1)
+            count, left = count * radix + value, left - value * weight
+    return count + 1
+
+
+def _cover(nest: Anatomy, mapping: Mapping, loops: int) -> None:
+    """Make the nest's tile the innermost `loops` loops."""
+    for loop, dim in zip(nest.loops, nest.dims, strict=False):
+        dim.tile = mapping.steps(loop, loops)
+        dim.positions = -(-dim.steps // dim.tile)
+
+
+def _cross(
+    nest: Anatomy, mapping: Mapping, operand: str, levels: list[Level], boundaries: list[Boundary]
+) -> Iterator[Crossing]:
+    relevant = nest.layer.operands[operand].loops
+    cuts = [Cut(0), *(mapping.cuts[operand][level.memory.name] for level in levels)]
+    for boundary, cut in zip(boundaries, cuts, strict=False):
+        loops, along, run = cut.loops, -1, 1
+        _cover(nest, mapping, loops)
+        if cut.window:
+            along, run = nest.loops.index(mapping.temporal[loops].name), mapping.temporal[loops].size
+        elif stays_put(nest, boundary):
+            moving = (n for n, (name, size) in enumerate(mapping.temporal) if name in relevant and size > 1)
+            _cover(nest, mapping, next((n for n in moving if n >= loops), len(mapping.temporal)))
+        yield Crossing(boundary, price(nest, boundary, along, run), held(nest, nest.sides[boundary.child]))
+
+
+def _levels(
+    nest: Anatomy, mapping: Mapping, operand: str, levels: list[Level], crossings: list[Crossing], home_held: int
+) -> Iterator[LevelCost]:
+    repeats = nest.layer.repeats
+    for level, below, above in zip(levels, crossings, [*crossings[1:], None], strict=True):
+        lower = below.price.parent
+        upper = above.price.child if above else lower._make((0, 0, 0.0, 0.0, 0.0))
+        if operand == "O":
+            counts = (lower.returned, lower.elements, upper.elements, upper.returned)
+        else:
+            counts = (lower.elements, 0, 0, upper.elements)
+        narrow = below.price.finished or (below.boundary.packs_sums and (not above or above.price.finished))
+        bits = below.boundary.bits if narrow else below.boundary.partial_bits
+        buffers = mapping.cuts[operand][level.memory.name].buffers
+        exposed = 0.0 if not above else above.price.double_cycles if buffers > 1 else above.price.single_cycles
+        yield LevelCost(
+            operand,
+            level.memory.name,
+            Accesses(*(count * repeats for count in counts)),
+            (lower.energy_pj + upper.energy_pj) * repeats,
+            (above.held if above else home_held) * bits * buffers,
+            exposed * repeats,
+        )
+
+
+def _port_cycles(crossings: list[Crossing]) -> Counter[int]:
+    busy: Counter[int] = Counter()
+    for boundary, cut, _ in crossings:
+        links = (boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back)
+        loads = (cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles)
+        for link, cycles in zip(links, loads, strict=True):
+            busy[link.port] += cycles  # type: ignore[assignment]
+    return busy
+
+
+def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: dict[str, list[Crossing]]) -> Cost:
+    layer, repeats = nest.layer, nest.layer.repeats
+    every = [crossing for operand in crossings.values() for crossing in operand]
+    busy = _port_cycles(every)
+    ports = tuple(PortLoad(*names, round_up(busy[port]) * repeats) for port, names in enumerate(nest.ports))
+    fill = int(sum(crossing.price.fill_cycles for crossing in every))
+    if nest.fills_once:
+        fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
+    compute = -(-layer.iterations // nest.hardware.units) * repeats
+    active = (math.prod(dim.steps for dim in nest.dims) + fill) * repeats
+    exposed = int(sum(level.exposed_cycles for level in levels))
+    busiest = max(ports, key=lambda port: port.busy_cycles)
+    cycles = max(active + exposed, int(busiest.busy_cycles))
+    causes = {"compute": compute, "idle units": active - compute}
+    if cycles > active + exposed or (exposed > active and 2 * busiest.busy_cycles > cycles):
+        causes = {f"{busiest.memory} bandwidth": cycles}
+    else:
+        causes[f"{max(levels, key=lambda level: level.exposed_cycles).memory} refill"] = exposed
+    mac_pj, fused_pj = nest.mac_energy_pj * repeats, nest.fused_energy_pj * repeats
+    hop_pj = sum(crossing.price.hop_energy_pj for crossing in every) * repeats
+    return Cost(
+        macs=layer.macs,
+        energy_pj=mac_pj + hop_pj + fused_pj + sum(level.energy_pj for level in levels),
+        mac_energy_pj=mac_pj,
+        hop_energy_pj=hop_pj,
+        fused_energy_pj=fused_pj,
+        levels=tuple(levels),
+        hops={x: sum(crossing.price.hops for crossing in crossings[x]) * repeats for x in crossings},
+        cycles=cycles,
+        compute_cycles=compute,
+        spatial_stall_cycles=active - compute,
+        temporal_stall_cycles=cycles - active,
+        fill_cycles=fill * repeats,
+        ports=ports,
+        utilisation=layer.iterations * repeats / (cycles * nest.hardware.units),
+        bottleneck=max(causes, key=causes.__getitem__),
+    )

@@ -1,0 +1,160 @@
+"""Counting along one window: an index `stride * o + spacing * f + offset` whose tiles overlap or meet padding.
+
+Like traffic.py and boundary.py, this is plain Python that Numba can also compile: `evaluate` runs it on
+exact integers and the search runs it as machine code.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    """`outer` and `taps` number the longer and the shorter loop, and `outputs` and `kernel` are their sizes."""
+
+    outer: int
+    taps: int
+    outputs: int
+    kernel: int
+    stride: int
+    spacing: int
+    offset: int
+    extent: int
+    touched: int
+    moves_padding: bool
+
+
+class Block(NamedTuple):
+    """A length, or a position, along both loops of a window."""
+
+    outputs: int
+    taps: int
+
+
+class Slide(NamedTuple):
+    """A tile that moves by `step` along one loop, `run` times in a row."""
+
+    child: Block
+    group: Block  # the children whose needs are counted as one
+    step: Block
+    along_taps: bool
+    run: int
+    shared: bool  # children pass elements to each other
+
+
+def distinct(window: Window, outputs: int, taps: int) -> int:
+    """The elements under a tile, padding included."""
+    common = math.gcd(window.stride, window.spacing)
+    return outputs * taps - max(0, taps - window.stride // common) * max(0, outputs - window.spacing // common)
+
+
+def real(window: Window, start: Block, length: Block) -> int:
+    """The elements under the tile at `start` that are not padding."""
+    outputs, taps = min(length.outputs, window.outputs - start.outputs), min(length.taps, window.kernel - start.taps)
+    first = window.offset + window.stride * start.outputs + window.spacing * start.taps
+    last = first + window.stride * (outputs - 1) + window.spacing * (taps - 1)
+    if first >= 0 and last < window.extent:
+        return distinct(window, outputs, taps)
+    if window.spacing == 1 and taps >= window.stride:
+        return max(0, min(last + 1, window.extent) - max(first, 0))
+    common = math.gcd(window.stride, window.spacing)
+    count = 0
+    for tap in range(taps):
+        # A tap repeats all but the last few elements of the one `stride / common` before it.
+        repeated = max(0, outputs - window.spacing // common) if tap >= window.stride // common else 0
+        origin = first + window.spacing * tap
+        inside = min(outputs, -((origin - window.extent) // window.stride))
+        count += max(0, inside - max(repeated, -(origin // window.stride)))
+    return count
+
+
+def count_tiled(window: Window, length: Block) -> tuple[int, int]:
+    """Summed over all positions of a tile: the elements moved, and the positions that move any."""
+    outputs, taps = min(length.outputs, window.outputs), min(length.taps, window.kernel)
+    pitch = window.stride * outputs
+    elements = transfers = 0
+    for tap in range(0, window.kernel, taps):
+        width = min(taps, window.kernel - tap)
+        first = window.offset + window.spacing * tap
+        last = first + pitch - window.stride + window.spacing * (width - 1)
+        # The whole tiles before this one end inside the tensor: once one also starts inside, they are all alike.
+        alike_to = window.outputs // outputs
+        if not window.moves_padding:
+            alike_to = min(alike_to, -((last - window.extent) // pitch))
+        position = 0
+        while position * outputs < window.outputs:
+            inside = window.moves_padding or first + position * pitch >= 0
+            alike = max(1, alike_to - position) if inside else 1
+            if window.moves_padding:
+                height = min(outputs, window.outputs - position * outputs)
+                count = min(distinct(window, height, width), window.touched)
+            else:
+                count = real(window, Block(position * outputs, tap), Block(outputs, taps))
+            elements += alike * count
+            transfers += alike if count else 0
+            position += alike
+    return elements, transfers
+
+
+def count_fresh(window: Window, slide: Slide) -> int:
+    """The elements that groups of children lack, summed over all positions of a sliding tile."""
+    back = Block(0, slide.step.taps) if slide.along_taps else Block(slide.step.outputs, 0)
+    total, inside_count = 0, -1
+    for tap in range(0, window.kernel, slide.group.taps):
+        for output in range(0, window.outputs, slide.group.outputs):
+            start = Block(output, tap)
+            if (tap // back.taps if slide.along_taps else output // back.outputs) % slide.run == 0:
+                total += real(window, start, slide.group)
+                continue
+            inside = _clear_of_borders(window, start, slide.group, back)
+            count = inside_count if inside and inside_count >= 0 else _lacking(window, slide, start, back)
+            inside_count = count if inside else inside_count
+            total += count
+    return total
+
+
+def _clear_of_borders(window: Window, start: Block, length: Block, back: Block) -> bool:
+    end = Block(start.outputs + length.outputs - 1, start.taps + length.taps - 1)
+    first = window.offset + window.stride * (start.outputs - back.outputs) + window.spacing * (start.taps - back.taps)
+    last = window.offset + window.stride * end.outputs + window.spacing * end.taps
+    return first >= 0 and last < window.extent and end.outputs < window.outputs and end.taps < window.kernel
+
+
+def _lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
+    """The elements that some child at `start` needs and that were not at hand one step `back`."""
+    group = slide.group
+    holder = group if slide.shared else slide.child
+    if holder.outputs == group.outputs == slide.step.outputs and holder.taps == group.taps == slide.step.taps:
+        before = Block(start.outputs - back.outputs, start.taps - back.taps)
+        both = Block(group.outputs + back.outputs, group.taps + back.taps)
+        return real(window, before, both) - real(window, before, group)
+    end = Block(min(start.outputs + group.outputs, window.outputs), min(start.taps + group.taps, window.kernel))
+    first = window.offset + window.stride * start.outputs + window.spacing * start.taps
+    last = window.offset + window.stride * (end.outputs - 1) + window.spacing * (end.taps - 1)
+    count = 0
+    for element in range(max(first, 0), min(last + 1, window.extent)):
+        for tap in range(start.taps, end.taps):
+            output = _output_of(window, element, tap)
+            if start.outputs <= output < end.outputs:
+                held = Block(output - output % holder.outputs - back.outputs, tap - tap % holder.taps - back.taps)
+                if not _covers(window, held, holder, element):
+                    count += 1
+                    break
+    return count
+
+
+def _output_of(window: Window, element: int, tap: int) -> int:
+    """The output that reads an element through a tap, or -1."""
+    distance = element - window.offset - window.spacing * tap
+    return distance // window.stride if distance % window.stride == 0 else -1
+
+
+def _covers(window: Window, start: Block, length: Block, element: int) -> bool:
+    for tap in range(start.taps, min(start.taps + length.taps, window.kernel)):
+        if start.outputs <= _output_of(window, element, tap) < min(start.outputs + length.outputs, window.outputs):
+            return True
+    return False
+
+
+tiled = lru_cache(maxsize=4096)(count_tiled)
+fresh = lru_cache(maxsize=4096)(count_fresh)
