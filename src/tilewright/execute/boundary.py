@@ -1,0 +1,74 @@
+"""One operand's crossing between two stops, and the form in which its elements make it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.execute.nest import Digit, Layout, Nest, Stop, Strand
+from tilewright.mapping import precision_of
+
+
+@dataclass(frozen=True)
+class Boundary:
+    nest: Nest
+    operand: str
+    child: Stop
+    parent: Stop
+
+    @cached_property
+    def strands(self) -> tuple[Strand, ...]:
+        return self.nest.strands(self.operand)
+
+    @cached_property
+    def child_layout(self) -> Layout:
+        return self.nest.layout(self.operand, self.child)
+
+    @cached_property
+    def parent_layout(self) -> Layout:
+        return self.nest.layout(self.operand, self.parent)
+
+    @cached_property
+    def chain(self) -> Stop:
+        """The children that hand elements to one another along systolic axes, taken as one instance."""
+        return self.child._replace(served=self.child.served | (self.parent.served & self.nest.systolic.keys()))
+
+    @cached_property
+    def whole_tiles(self) -> bool:
+        asked = self.child.level is not None and self.child.level.memory.whole_tiles
+        return asked and self.operand != "O" and not self.nest.layer.windows(self.operand)
+
+    @cached_property
+    def overlapping(self) -> frozenset[str]:
+        """The loops along which the output's windows overlap."""
+        layer = self.nest.layer
+        moving = ([loop for loop in index.loops if layer.sizes[loop] > 1] for index in layer.output.indices)
+        return frozenset(loop for loops in moving if len(loops) > 1 for loop in loops)
+
+    def changes_period(self, digit: Digit) -> bool:
+        return digit.axis is None and not self.child.spans(digit)
+
+    def reduces(self, digit: Digit) -> bool:
+        return digit.loop in self.overlapping or digit.loop not in self.nest.layer.output.loops
+
+    @cached_property
+    def finished(self) -> bool:
+        """Whether outputs that cross here are complete once they reach the parent."""
+        summed = filter(self.reduces, self.nest.digits)
+        return not any(self.changes_period(digit) or self.parent.selects(digit) for digit in summed)
+
+    @property
+    def always_returns(self) -> bool:
+        """Whether partial sums come down even in the first period of their reduction."""
+        return not self.finished and (bool(self.overlapping) or not self.nest.hardware.counting.skips_first_read)
+
+    @property
+    def parent_bits(self) -> int:
+        bits = precision_of(self.nest.layer, self.nest.hardware)
+        return bits.of(self.operand) if self.operand != "O" or self.finished else bits.partial
+
+    @property
+    def child_bits(self) -> int:
+        """As on the parent's side, unless the children's outputs are still to be added together."""
+        shared = any(self.reduces(digit) and self.child.selects(digit) for digit in self.nest.digits)
+        if self.operand == "O" and shared:
+            return precision_of(self.nest.layer, self.nest.hardware).partial
+        return self.parent_bits

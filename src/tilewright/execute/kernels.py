@@ -1,0 +1,354 @@
+"""The simulation: values move between buffers at the moments that the ports allow.
+
+The last cycle of a step or a transfer overlaps the first of any transfer that waits for it, so values move when
+one cycle is left. The array waits until its tiles have fully arrived. Nothing else orders the moves: a missing
+dependency would give wrong outputs.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from tilewright.execute.state import ADD, MULTIPLY, Machine
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Record = Any
+_TINY = 1e-6  # of a cycle: less than this is rounding
+
+
+def _kernel(function: _Function) -> _Function:
+    """Compile a part of `simulate`. It allocates nothing, so it need not count references to the machine's arrays."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return cast(_Function, numba.njit(**options)(function))
+
+
+@_kernel
+def _turn(machine: Machine, number: int, at: int, steps: int) -> None:
+    link, loop, counter = machine.links[number], machine.loops[at], machine.counters[number, at]
+    counter.value += steps
+    machine.reached[number, loop.dimension] += steps * loop.place
+    link.start += steps * loop.weight
+    link.offset += steps * counter.stride
+    link.tile += steps * counter.tile
+    link.begun += steps * counter.reduces
+    cursor = machine.cursors[number, counter.strand]
+    machine.cursors[number, counter.strand] = cursor + steps * counter.radix
+    link.transfer += machine.kinds[cursor + steps * counter.radix] - machine.kinds[cursor]
+
+
+@_kernel
+def _next_period(machine: Machine, number: int) -> None:
+    """Move a link on to its next period that has any work."""
+    link = machine.links[number]
+    link.fetched += 1
+    for at in range(link.first_loop, len(machine.loops)):
+        loop, value = machine.loops[at], machine.counters[number, at].value
+        goes_on = value + 1 < loop.size and machine.reached[number, loop.dimension] + loop.place < loop.extent
+        _turn(machine, number, at, 1 if goes_on else -value)
+        if goes_on:
+            return
+    link.start = machine.array[0].end
+
+
+@_kernel
+def _slot(machine: Machine, link: Record, period: int) -> Record:
+    return machine.slots[link.first_slot + (period % link.buffers if link.buffers > 1 else 0)]
+
+
+@_kernel
+def _buffer(link: Record, period: int) -> Any:
+    return link.base + (period % link.buffers * link.words if link.buffers > 1 else 0)
+
+
+@_kernel
+def _find_source(machine: Machine, link: Record) -> bool:
+    """Whether the parent holds the tile that the link's next period draws on."""
+    parent = machine.links[link.parent]
+    link.source = max(link.source, parent.fetched - parent.buffers)
+    while link.source < parent.fetched and _slot(machine, parent, link.source).end <= link.start:
+        link.source += 1
+    return bool(link.source < parent.fetched)
+
+
+@_kernel
+def _carries_down(link: Record) -> bool:
+    return bool(not link.is_output or link.always_returns or (link.returns and link.begun > 0))
+
+
+@_kernel
+def _move_inputs(machine: Machine, link: Record, transfer: Record, source: int) -> None:
+    moves, bus, origin = machine.moves, machine.bus, machine.store[source:]
+    last, tile = machine.store[_buffer(link, link.fetched - 1) :], machine.store[_buffer(link, link.fetched) :]
+    for row in range(np.uint64(transfer.reads), np.uint64(transfer.writes)):
+        bus[moves[row, 0]] = origin[moves[row, 0]]
+    for row in range(np.uint64(transfer.recalls), np.uint64(transfer.keeps)):
+        bus[moves[row, 0]] = last[moves[row, 1]]
+    if link.child < 0 and transfer.recalls - transfer.writes < link.words:
+        for unit in range(link.words):  # a unit that is sent nothing works on padding
+            tile[unit] = machine.array[0].padding
+    for row in range(np.uint64(transfer.writes), np.uint64(transfer.recalls)):
+        tile[moves[row, 1]] = bus[moves[row, 0]]
+    for row in range(np.uint64(transfer.keeps), np.uint64(transfer.end)):
+        tile[moves[row, 1]] = bus[moves[row, 0]]
+
+
+@_kernel
+def _move_sums_down(machine: Machine, link: Record, transfer: Record, source: int) -> None:
+    """Start the children's sums. Of those that share one, only the first goes on from the value so far."""
+    moves, bus, identity = machine.moves, machine.bus, machine.array[0].identity
+    origin, tile, carries = machine.store[source:], machine.store[_buffer(link, link.fetched) :], _carries_down(link)
+    for row in range(np.uint64(transfer.reads), np.uint64(transfer.writes)):
+        bus[moves[row, 0]] = origin[moves[row, 0]] if carries else identity
+    for row in range(np.uint64(transfer.writes), np.uint64(transfer.recalls)):
+        tile[moves[row, 1]] = bus[moves[row, 0]]
+        bus[moves[row, 0]] = identity
+
+
+@_kernel
+def _reduce(takes_max: int, total: float, value: float) -> float:
+    if takes_max:
+        return total if total >= value or total != total else value  # NaN marks a word never written, and must spread
+    return total + value
+
+
+@_kernel
+def _drain(machine: Machine, link: Record) -> None:
+    """Move the oldest tile of outputs up, reducing those that the children share."""
+    slot, moves, bus = _slot(machine, link, link.drained), machine.moves, machine.bus
+    transfer, identity, takes_max = (
+        machine.transfers[slot.transfer],
+        machine.array[0].identity,
+        machine.array[0].takes_max,
+    )
+    target, tile = machine.store[slot.source_address :], machine.store[_buffer(link, link.drained) :]
+    for row in range(np.uint64(transfer.reads), np.uint64(transfer.writes)):
+        bus[moves[row, 0]] = identity
+    for row in range(np.uint64(transfer.writes), np.uint64(transfer.recalls)):
+        bus[moves[row, 0]] = _reduce(takes_max, bus[moves[row, 0]], tile[moves[row, 1]])
+    for row in range(np.uint64(transfer.reads), np.uint64(transfer.writes)):
+        target[moves[row, 0]] = bus[moves[row, 0]]
+    link.drained += 1
+
+
+@_kernel
+def _fetch(machine: Machine, number: int) -> None:
+    """Move a link's next tile into its next buffer."""
+    link = machine.links[number]
+    slot, transfer = _slot(machine, link, link.fetched), machine.transfers[link.transfer]
+    slot.end, slot.transfer, slot.tile = link.start + link.span, link.transfer, link.tile
+    slot.source_address = _buffer(machine.links[link.parent], link.source) + link.offset
+    if link.is_output:
+        _move_sums_down(machine, link, transfer, slot.source_address)
+    else:
+        _move_inputs(machine, link, transfer, slot.source_address)
+    link.peak = max(link.peak, transfer.room)
+    _next_period(machine, number)
+
+
+@_kernel
+def _compute(machine: Machine, transfer: Record) -> None:
+    """One step of every unit that has an output to work on."""
+    array, store = machine.array[0], machine.store
+    weights, inputs = store[machine.links[array.weights].base :], store[machine.links[array.inputs].base :]
+    sums, combine, takes_max = store[machine.links[array.outputs].base :], array.combine, array.takes_max
+    for row in range(np.uint64(transfer.writes), np.uint64(transfer.recalls)):
+        unit = machine.moves[row, 1]
+        value = inputs[unit]
+        if combine == MULTIPLY:
+            value *= weights[unit]
+        elif combine == ADD:
+            value += weights[unit]
+        sums[unit] = _reduce(takes_max, sums[unit], value)
+
+
+@_kernel
+def _occupy(port: Record, bits: int) -> Any:
+    """Count the whole accesses that move so many bits, and give the cycles that they take."""
+    accesses = (bits + port.width_bits - 1) // port.width_bits if bits > port.width_bits else min(bits, 1)
+    port.accesses += accesses
+    return accesses / port.rate
+
+
+@_kernel
+def _send(machine: Machine, channel: Record, transfer: Record, due: int) -> None:
+    """Put a transfer on a channel, which the array needs done by position `due`, and count what passes."""
+    written = transfer.recalls - transfer.writes + transfer.child_blanks
+    channel.parent_elements += transfer.writes - transfer.reads + transfer.parent_blanks
+    channel.child_elements += written
+    channel.hops += written - transfer.chain_elements
+    parent = _occupy(machine.ports[channel.parent_port], transfer.parent_busiest * channel.parent_bits)
+    child = _occupy(machine.ports[channel.child_port], transfer.child_busiest * channel.child_bits)
+    channel.left, channel.due = max(1.0, parent, child), due
+    channel.parent_share, channel.child_share = parent / channel.left, child / channel.left
+
+
+@_kernel
+def _can_fetch(machine: Machine, link: Record) -> bool:
+    """Whether the next period has a free buffer and a source, and its partial sums are not still on their way up."""
+    array = machine.array[0]
+    if link.start >= array.end:
+        return False
+    if link.is_output:
+        if link.fetched - link.drained >= link.buffers:
+            return False
+        for period in range(link.drained, link.fetched):
+            if _slot(machine, link, period).tile == link.tile and _carries_down(link):
+                return False
+    elif link.fetched >= link.buffers and _slot(machine, link, link.fetched).end > array.position:
+        return False
+    return _find_source(machine, link)
+
+
+@_kernel
+def _can_drain(machine: Machine, link: Record) -> bool:
+    """Whether the oldest tile of outputs has had its last step, and all its parts have come up."""
+    end, child = _slot(machine, link, link.drained).end, machine.links[link.child]
+    if link.drained == link.fetched or machine.array[0].position < end:
+        return False
+    return bool(child.drained == child.fetched or _slot(machine, child, child.drained).end > end)
+
+
+@_kernel
+def _serve_down(machine: Machine, number: int) -> None:
+    link = machine.links[number]
+    channel = machine.channels[link.down]
+    if channel.left == 0 and _can_fetch(machine, link):
+        channel.pending, channel.due = 1, link.start
+        channel.left, channel.parent_share, channel.child_share = 1.0, 0.0, 0.0  # clearing a buffer needs no port
+        if _carries_down(link):
+            _send(machine, channel, machine.transfers[link.transfer], link.start)
+    if channel.pending and channel.left <= 1 + _TINY:
+        channel.pending = 0
+        _fetch(machine, number)
+
+
+@_kernel
+def _serve_up(machine: Machine, link: Record) -> None:
+    channel = machine.channels[link.up]
+    if channel.left == 0 and _can_drain(machine, link):
+        slot = _slot(machine, link, link.drained)
+        channel.pending = 1
+        _send(machine, channel, machine.transfers[slot.transfer], slot.end + (link.buffers - 1) * link.span)
+    if channel.pending and channel.left <= 1 + _TINY:
+        channel.pending = 0
+        _drain(machine, link)
+
+
+@_kernel
+def _can_step(machine: Machine) -> bool:
+    """Whether every operand that the next step reads has arrived, and the pipeline to the units has room."""
+    array = machine.array[0]
+    if array.left > 0 or array.position >= array.end:
+        return False
+    for number in (array.weights, array.inputs, array.outputs):
+        link = machine.links[number]
+        if link.start == array.position:
+            if machine.channels[link.down].left > 0 or machine.channels[link.up].left > 0:
+                return False
+            if not _find_source(machine, link) or link.source >= machine.links[link.parent].landed:
+                return False
+    return True
+
+
+@_kernel
+def _step(machine: Machine) -> None:
+    """Load the units, compute and store. These moves are pipelined: they occupy their ports from now on."""
+    array = machine.array[0]
+    outputs = machine.links[array.outputs]
+    results = machine.transfers[outputs.transfer]
+    for number in (array.weights, array.inputs, array.outputs):
+        link = machine.links[number]
+        if link.start == array.position:
+            if _carries_down(link):
+                _send(machine, machine.channels[link.down], machine.transfers[link.transfer], link.start + link.span)
+            _fetch(machine, number)
+    _compute(machine, results)
+    _send(machine, machine.channels[outputs.up], results, outputs.start)
+    _drain(machine, outputs)
+    folds = array.skew > 0 and outputs.start // array.fold > array.position // array.fold
+    array.left, array.pending = 1.0 + (array.skew if folds else 0), 1
+    array.steps += 1
+
+
+@_kernel
+def _serve(machine: Machine) -> None:
+    """Start and move all that can now: the array, then outputs from the bottom, then fetches from the top."""
+    array = machine.array[0]
+    if _can_step(machine):
+        _step(machine)
+    if array.pending and array.left <= 1 + _TINY:
+        array.pending, array.position = 0, machine.links[array.outputs].start
+    number = machine.links[array.outputs].parent
+    while machine.links[number].parent >= 0:
+        _serve_up(machine, machine.links[number])
+        number = machine.links[number].parent
+    for number in range(len(machine.links)):
+        if machine.links[number].parent >= 0 and machine.links[number].child >= 0:
+            _serve_down(machine, number)
+
+
+@_kernel
+def _line_up(machine: Machine) -> int:
+    """Queue the busy channels by the position at which each must start to be in time, and count them."""
+    channels, queue, busy = machine.channels, machine.queue, 0
+    for number in range(len(channels)):
+        if channels[number].left > 0:
+            at, latest = busy, channels[number].due - channels[number].left
+            while at > 0 and channels[queue[at - 1]].due - channels[queue[at - 1]].left > latest:
+                queue[at] = queue[at - 1]
+                at -= 1
+            queue[at] = number
+            busy += 1
+    return busy
+
+
+@_kernel
+def _share_ports(machine: Machine, busy: int) -> float:
+    """Give each channel in turn the pace that its ports have left, and return the time until the next event."""
+    array = machine.array[0]
+    wait: float = array.left - array.pending if array.left > 0 else np.inf
+    for at in range(busy):
+        channel = machine.channels[machine.queue[at]]
+        machine.ports[channel.parent_port].spare = machine.ports[channel.child_port].spare = 1.0
+    for at in range(busy):
+        channel = machine.channels[machine.queue[at]]
+        parent, child, pace = machine.ports[channel.parent_port], machine.ports[channel.child_port], 1.0
+        if channel.parent_share > parent.spare + _TINY:
+            pace = parent.spare / channel.parent_share
+        if channel.child_share > child.spare + _TINY:
+            pace = min(pace, child.spare / channel.child_share)
+        channel.pace = pace if pace > _TINY else 0.0
+        parent.spare -= channel.pace * channel.parent_share
+        child.spare -= channel.pace * channel.child_share
+        if channel.left - channel.pending < wait * channel.pace:
+            wait = (channel.left - channel.pending) / channel.pace
+    return wait
+
+
+@_kernel
+def _pass_time(machine: Machine, busy: int, wait: float) -> None:
+    array = machine.array[0]
+    array.now += wait
+    array.left = array.left - wait if array.left - wait > _TINY else 0.0
+    for at in range(busy):
+        channel = machine.channels[machine.queue[at]]
+        channel.left -= wait * channel.pace
+        if channel.left <= _TINY:
+            channel.left = 0.0
+            link = machine.links[channel.link]
+            link.landed += link.down == machine.queue[at]
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
+def simulate(machine: Machine, events: int) -> bool:
+    """Run for at most so many events, and say whether everything has come to rest."""
+    for _ in range(events):
+        _serve(machine)
+        busy = _line_up(machine)
+        wait = _share_ports(machine, busy)
+        if wait == np.inf:
+            return True
+        _pass_time(machine, busy, wait)
+    return False
