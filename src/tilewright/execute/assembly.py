@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.execute import limits, state
 from tilewright.execute.boundary import Boundary
-from tilewright.execute.nest import Digit, Nest, Stop, radices, spread
+from tilewright.execute.nest import Digit, Nest, Stop, radices
 from tilewright.execute.state import Machine, Records
 from tilewright.execute.transfers import Periods, Transfer, periods_of, transfers_of
 from tilewright.execute.values import identity_of, padding_of
@@ -143,18 +143,15 @@ class _Builder:
     def _add_counters(self, boundary: Boundary, periods: list[Periods]) -> None:
         counters: dict[Digit, Row] = {}
         self.cursors.append([])
-        for number, (strand, (digits, kinds, _)) in enumerate(zip(boundary.strands, periods, strict=True)):
+        for number, (digits, kinds, _) in enumerate(periods):
             self.cursors[-1].append(sum(map(len, self.kinds)))
             self.kinds.append(kinds * math.prod(len(later.parts) for later in periods[number + 1 :]))
-            # Where points of a strand share elements, any two of its periods may, and they count as one tile.
-            elements = spread(strand.digits, strand.shift) if len(strand.loops) > 1 else None
-            apart = strand.index is not None if elements is None else len(np.unique(elements)) == len(elements)
             for digit, radix in radices(digits).items():
                 counters[digit] = {
                     "strand": number,
                     "radix": radix,
                     "stride": boundary.parent_layout.stride(digit),
-                    "tile": self.weights[digit] * apart,
+                    "tile": 0 if boundary.reduces(digit) else self.weights[digit],
                     "reduces": boundary.reduces(digit),
                 }
         self.counters += [counters.get(digit, {}) for digit in self.nest.temporal]

@@ -32,16 +32,22 @@ class Boundary:
         return self.child._replace(served=self.child.served | (self.parent.served & self.nest.systolic.keys()))
 
     @cached_property
-    def whole_tiles(self) -> bool:
+    def padded_axes(self) -> dict[str, int]:
+        """The axes, with their sizes, that every transfer covers in full."""
         asked = self.child.level is not None and self.child.level.memory.whole_tiles
-        return asked and self.operand != "O" and not self.nest.layer.windows(self.operand)
+        return self.nest.systolic if asked and self.operand != "O" and not self.nest.layer.windows(self.operand) else {}
 
     @cached_property
     def overlapping(self) -> frozenset[str]:
         """The loops along which the output's windows overlap."""
-        layer = self.nest.layer
-        moving = ([loop for loop in index.loops if layer.sizes[loop] > 1] for index in layer.output.indices)
-        return frozenset(loop for loops in moving if len(loops) > 1 for loop in loops)
+        strands = self.nest.strands("O")
+        return frozenset(loop for x in strands if x.overlaps(self.nest.layer.sizes) for loop in x.loops)
+
+    @property
+    def slides_along(self) -> str | None:
+        """The loop that the child's window follows."""
+        above = self.nest.mapping.temporal[self.child.loops] if self.child.window else None
+        return above.name if above and above.size > 1 else None
 
     def changes_period(self, digit: Digit) -> bool:
         return digit.axis is None and not self.child.spans(digit)
@@ -69,6 +75,6 @@ class Boundary:
     def child_bits(self) -> int:
         """As on the parent's side, unless the children's outputs are still to be added together."""
         shared = any(self.reduces(digit) and self.child.selects(digit) for digit in self.nest.digits)
-        if self.operand == "O" and shared:
+        if self.operand == "O" and shared and not self.nest.hardware.counting.packs_sums:
             return precision_of(self.nest.layer, self.nest.hardware).partial
         return self.parent_bits

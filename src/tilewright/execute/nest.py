@@ -55,6 +55,13 @@ class Strand(NamedTuple):
         """How far a step of the digit moves along the tensor."""
         return dict(self.index.terms)[digit.loop] * digit.place if self.index else 0
 
+    def overlaps(self, sizes: dict[str, int]) -> bool:
+        """Whether two of its points meet in one element."""
+        if self.index is None or len(self.loops) < 2:
+            return False
+        places = np.add.outer(*(np.arange(sizes[loop]) * stride for loop, stride in self.index.terms))
+        return len(np.unique(places)) < places.size
+
 
 class Layout(NamedTuple):
     """Where a stop keeps its elements: a point's address is the sum of its digits times their strides."""
@@ -134,8 +141,8 @@ class Nest:
         for strand in reversed(self.strands(operand)):
             spanned = [digit for digit in strand.digits if stop.spans(digit) and strand.index]
             # Points of a window that meet in one element must meet in one address.
-            overlaps = len({digit.loop for digit in spanned}) > 1
-            local = {digit: strand.shift(digit) for digit in spanned} if overlaps else radices(spanned)
+            meet = len({digit.loop for digit in spanned}) > 1
+            local = {digit: strand.shift(digit) for digit in spanned} if meet else radices(spanned)
             strides |= {digit: stride * words for digit, stride in local.items()}
             words *= 1 + sum(stride * (digit.size - 1) for digit, stride in local.items())
         instances = radices(filter(stop.selects, self.digits))
@@ -155,8 +162,8 @@ class Nest:
         def height(digit: Digit) -> tuple[int, int, bool]:
             if digit.axis is None:
                 return digit.position, len(levels) + 1, False
-            passed = [cuts[level.memory.name].loops for level in levels if digit.axis not in level.served]
-            return (max(passed, default=0) if in_window else 0), len(passed), digit.axis not in self.systolic
+            passed = [cuts[x.memory.name].loops for x in levels if in_window and digit.axis not in x.served]
+            return max(passed, default=0), len(passed), digit.axis not in self.systolic
 
         places: dict[str | None, Iterable[tuple[str, int]]] = {None: self.mapping.temporal}
         places.update((axis.name, self.mapping.spatial.get(axis.name, ())) for axis in self.hardware.axes)

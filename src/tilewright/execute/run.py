@@ -14,7 +14,7 @@ from tilewright.execute.state import Machine
 from tilewright.execute.transfers import home_contents
 from tilewright.execute.values import Values, identity_of, random_inputs, reference, shape_of
 from tilewright.hardware import Hardware
-from tilewright.mapping import Mapping, check_structure
+from tilewright.mapping import Mapping, check_structure, precision_of
 from tilewright.workload import Layer
 
 _POINTS_BETWEEN_REPORTS = 2**24
@@ -95,8 +95,10 @@ def _traffic(assembly: Assembly, operand: str) -> Iterator[LevelTraffic]:
         ends = (below, "down", "parent"), (below, "up", "parent"), (own, "up", "child"), (own, "down", "child")
         accesses = (int(machine.channels[link[way]][f"{side}_elements"]) for link, way, side in ends)
         bits = boundary.parent_bits
-        if nest.hardware.counting.packs_sums and boundary is not boundaries[-1]:
-            bits = boundaries[height + 1].child_bits
+        if operand == "O" and nest.hardware.counting.packs_sums:
+            bits = (
+                boundaries[height + 1].child_bits if own["parent"] >= 0 else precision_of(nest.layer, nest.hardware).O
+            )
         assert stop.level is not None
         totals = tuple(count * nest.layer.repeats for count in accesses)
         yield LevelTraffic(operand, stop.level.memory.name, totals, int(own["peak"]) * bits * stop.buffers)

@@ -94,17 +94,18 @@ def home_contents(nest: Nest, operand: str, home: Stop) -> tuple[Ints, int]:
     layout, pitch = nest.layout(operand, home), 1
     parts, room = [np.zeros((2, 1), np.int64)], 1
     for strand in reversed(nest.strands(operand)):
-        real = _survey(nest, strand, (), strand.digits)[0] == REAL
+        points = _survey(nest, strand, (), strand.digits)[0]
+        real = points == REAL
         places = (spread(strand.digits, strand.shift) + (strand.index.offset if strand.index else 0)) * pitch
         parts.append(_moves(spread(strand.digits, layout.stride)[real], places[real], by=0))
-        room *= int(_Holder.of(home, strand, strand.digits, 0).counts(real).max(initial=0))
+        room *= _Holder.of(home, strand, strand.digits, 0).room(strand, points != NO_WORK)
         pitch *= strand.index.extent if strand.index else 1
     return reduce(_pairs, reversed(parts)), room
 
 
 def _single(boundary: Boundary) -> Transfer:
     """The transfer of a tile without strands: one element, or a whole array of them."""
-    padded = boundary.nest.systolic if boundary.whole_tiles else {}
+    padded = boundary.padded_axes
 
     def side(stop: Stop) -> Side:
         return Side(math.prod(padded.values()), math.prod(padded[axis] for axis in padded.keys() & stop.served))
@@ -163,6 +164,10 @@ class _Holder(NamedTuple):
         """The distinct elements of the chosen points in each instance."""
         return np.bincount(np.unique(self.copies[chosen]) // self.pitch)
 
+    def room(self, strand: Strand, chosen: Mask) -> int:
+        """The most that one instance needs: a tile keeps places for its padding, but never outgrows the tensor."""
+        return min(int(self.counts(chosen).max(initial=0)), strand.index.extent if strand.index else 1)
+
 
 class _Points:
     """The points of one strand in one period, across all instances. A window has moved by `shift` since the last."""
@@ -174,7 +179,7 @@ class _Points:
         stops = boundary.child, boundary.parent, boundary.chain
         self.holders = {stop: _Holder.of(stop, strand, digits, shift) for stop in dict.fromkeys(stops)}
         # A whole tile is counted as its first unit's part, which `_single` multiplies by the array.
-        self.counted = spread(digits, lambda x: boundary.whole_tiles and x.axis in boundary.nest.systolic) == 0
+        self.counted = spread(digits, lambda digit: digit.axis in boundary.padded_axes) == 0
         level = boundary.child.level
         self.shares = level is not None and level.memory.window == "neighbours"
 
@@ -184,7 +189,6 @@ class _Points:
         supplier = parent if self.shares else child
         fetched, written = (real & self._lacks(stop, held) for stop in (supplier, child))
         kept = real & ~written
-        room = int(self.holders[child].counts((now != NO_WORK) & self.counted).max(initial=0))
         return Transfer(
             reads=_moves(self.lanes[fetched], self.lanes[fetched], by=0),
             writes=_moves(self.lanes[written], self.addresses[written], by=1),
@@ -193,7 +197,7 @@ class _Points:
             parent=self._side(parent, now, before),
             child=self._side(child, now, before),
             chain=self._side(self.boundary.chain, now, before),
-            room=min(room, self.strand.index.extent) if self.strand.index else 1,
+            room=self.holders[child].room(self.strand, (now != NO_WORK) & self.counted),
         )
 
     def _addresses(self, layout: Layout) -> Ints:
@@ -213,9 +217,9 @@ class _Points:
 
     def _side(self, stop: Stop, now: NDArray[np.int8], before: NDArray[np.int8]) -> Side:
         nest, index = self.boundary.nest, self.strand.index
-        pads = nest.hardware.counting.moves_padding
+        pads = nest.hardware.counting.moves_padding and self.boundary.slides_along not in self.strand.loops
         least = PADDING if pads else REAL
-        if index is None and any(digit.axis is None or stop.spans(digit) for digit in self.digits):
+        if index is None and any(stop.spans(x) and x.axis not in self.boundary.padded_axes for x in self.digits):
             least = NO_WORK  # a multicast reaches idle instances too
         new = self._lacks(stop if self.shares else self.boundary.child, before >= least)
         counts = self.holders[stop].counts((now >= least) & new & self.counted)
