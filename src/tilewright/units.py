@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilewright.errors import UserError
 
 # Commas are left out: 1,024 is a thousand to some and about one to others.
-_NUMBER = r"[+-]?(?:\d[\d_]{0,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,2})?"
+_NUMBER = r"[+-]?(?:\d(?:_?\d){0,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][+-]?\d{1,2})?"
 _QUANTITY = re.compile(rf"({_NUMBER})\s*([^\d\s.,].*)?")
 _DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}

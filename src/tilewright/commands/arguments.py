@@ -1,6 +1,6 @@
 """Arguments that the commands take either as values or as the command line's text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import located, suggestion
@@ -9,6 +9,12 @@ from tilewright.units import parse_count
 
 Sizes = Mapping[str, int] | str | Iterable[str] | None
 Bits = Precision | Mapping[str, int] | int | str | None
+
+
+def parse_choice(given: str, choices: Sequence[str], option: str) -> str:
+    if given.lower() not in choices:
+        raise UserError(f"{option} cannot be {given}. Choose from {', '.join(choices)}.")
+    return given.lower()
 
 
 def parse_sizes(size: Sizes, option: str = "--size") -> dict[str, int]:

@@ -1,7 +1,9 @@
 """Reading the files that users write: safe YAML, and validation whose errors name the place and the fix."""
 
 import difflib
+import json
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -9,13 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tilewright import units
 from tilewright.errors import UserError
 
 MAX_YAML_BYTES = 16 * 2**20
+MAX_JSON_BYTES = 256 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000  # with every alias expanded
 FORMAT = 1
@@ -58,7 +61,7 @@ def parse_yaml(text: str, source: Source, may_repeat_keys: Callable[[object], bo
             f"{source}{place}: this is not plain YAML ({problem}). "
             "Check the brackets and the indentation, in spaces, and that the file is complete."
         ) from error
-    except (yaml.YAMLError, ValueError, KeyError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source} is not plain YAML: {str(error).splitlines()[0][:200]}.") from error
     if data is None:
         raise UserError(f"{source} is empty. Check that it was saved.")
@@ -66,6 +69,24 @@ def parse_yaml(text: str, source: Source, may_repeat_keys: Callable[[object], bo
         line, key = min(loader.repeated)
         raise UserError(f"{source}, line {line}: the key {key} is given twice. Keep one.")
     return data
+
+
+def load_data(path: Source) -> object:
+    """A `.json` file, which as a saved result may be large, or else a YAML file."""
+    if Path(path).suffix.lower() != ".json":
+        return load_yaml(path)
+
+    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(entries := dict(pairs)) < len(pairs):
+            raise UserError(
+                f"{path}: the key {Counter(key for key, _ in pairs).most_common(1)[0][0]} is given twice. Keep one."
+            )
+        return entries
+
+    try:
+        return json.loads(read_text(path, MAX_JSON_BYTES), object_pairs_hook=unique)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not JSON: {error}. Check that it is complete.") from error
 
 
 def dump_yaml(data: object) -> str:
@@ -116,6 +137,8 @@ def _check_limits(text: str, source: Source) -> None:
     opened: list[tuple[str | None, int]] = []
     values = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
+        if tag := getattr(event, "tag", None):
+            raise yaml.MarkedYAMLError(problem=f"it has the tag {tag}", problem_mark=event.start_mark)
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
@@ -206,7 +229,7 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
     def fields(models: list[type[BaseModel]]) -> dict[str, object]:
         return {field.alias or name: field.annotation for x in models for name, field in x.model_fields.items()}
 
-    models = [model]
+    models = _models_in(model.model_fields["root"].annotation) if issubclass(model, RootModel) else [model]
     for step in location:
         models = _models_in(fields(models).get(str(step))) or models
     return list(fields(models))
@@ -254,6 +277,7 @@ def _known_format(version: int) -> int:
     return version
 
 
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # one item for a list of one
 Count = Annotated[int, _quantity(units.parse_count)]  # 1 or more
 Whole = Annotated[int, _quantity(units.parse_count, zero=True)]
 Size = Annotated[int, _quantity(units.parse_size)]  # bits

@@ -4,6 +4,7 @@ from tilewright.errors import UserError
 from tilewright.formats import presets, zigzag_hardware
 from tilewright.formats.documents import FORMAT, Source, load_yaml, located, validate
 from tilewright.formats.hardware_schema import HardwareFile, MemoryEntry, PortEntry
+from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
 from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
 from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port
@@ -41,7 +42,10 @@ def hardware_from_dict(data: object, source: Source = "the hardware", name: str 
 
 
 def _hardware(file: HardwareFile, name: str) -> Hardware:
-    bits, memories = file.bits, []
+    widths = file.bits
+    bits = Precision(widths.W, widths.I, widths.O, widths.partial or max(widths.W + widths.I, widths.O))
+    mac_pj, mac_area_mm2 = _mac_costs(file, bits)
+    memories = []
     for entry in file.memories:
         with located(f"memory {entry.name}"):
             memories.append(_memory(entry, file))
@@ -51,14 +55,27 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
             Axis(x.name, x.size, x.systolic, None if x.dataflow is None else tuple(x.dataflow)) for x in file.array
         ),
         memories=tuple(memories),
-        mac_pj=file.mac.energy,
-        mac_area_mm2=file.mac.area,
-        bits=Precision(bits.W, bits.I, bits.O, bits.partial or max(bits.W + bits.I, bits.O)),
+        mac_pj=mac_pj,
+        mac_area_mm2=mac_area_mm2,
+        bits=bits,
         number_format=file.number_format,
         hop_pj_per_bit=file.hop_energy_per_bit,
         clock_hz=file.clock,
         counting=COUNTINGS[file.counting] if isinstance(file.counting, str) else Counting(**dict(file.counting)),
     )
+
+
+def _mac_costs(file: HardwareFile, bits: Precision) -> tuple[float, float]:
+    energy_pj, area_mm2 = file.mac.energy, file.mac.area
+    if energy_pj is not None and (area_mm2 is not None or file.node is None):
+        return energy_pj, area_mm2 or 0.0
+    if file.node is None or file.number_format != "int":
+        raise UserError(
+            "the MAC's costs are missing. Give `mac: {energy: 1 pJ, area: 600 um2}`, "
+            "or for integers `node: 45 nm` to have them estimated."
+        )
+    estimated_pj, estimated_mm2 = mac_costs(bits, file.node)
+    return estimated_pj if energy_pj is None else energy_pj, estimated_mm2 if area_mm2 is None else area_mm2
 
 
 def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
@@ -82,11 +99,18 @@ def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
     )
 
 
-def _costs(entry: MemoryEntry, ports: tuple[Port, ...], node_nm: float | None) -> tuple[float, float, float]:
+def _costs(entry: MemoryEntry, ports: tuple[Port, ...], node_nm: float | None) -> MemoryCosts:
+    """What the file gives wins over an estimate."""
     read_pj, write_pj = (entry.energy if own is None else own for own in (entry.read_energy, entry.write_energy))
-    if read_pj is None or write_pj is None:
-        raise UserError("its energy is missing. Give `energy: 6 pJ`, or read_energy and write_energy.")
-    return read_pj, write_pj, entry.area or 0.0
+    if read_pj is not None and write_pj is not None and (entry.area is not None or not (node_nm and entry.size)):
+        return MemoryCosts(read_pj, write_pj, entry.area or 0.0)
+    if node_nm is None or entry.size is None or not ports:
+        raise UserError("its energy is missing. Give `energy: 6 pJ`, or a size and `node: 45 nm` to have it estimated.")
+    if len({port.width_bits for port in ports}) > 1:
+        raise UserError("its costs cannot be estimated for ports of several widths. Give its energy and its area.")
+    estimate = memory_costs(entry.size, ports[0].width_bits, node_nm)
+    given = (read_pj, write_pj, entry.area)
+    return MemoryCosts(*(estimated if own is None else own for own, estimated in zip(given, estimate, strict=True)))
 
 
 def _port_entries(entry: MemoryEntry) -> list[PortEntry]:

@@ -4,21 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from tilewright.formats.documents import Area, Bandwidth, Count, Document, Energy, Format, Frequency, Node, Size
+from tilewright.formats.documents import Area, Bandwidth, Count, Document, Energy, Format, Frequency, Listed, Node, Size
 from tilewright.formats.notation import WrittenLoop
 from tilewright.precision import MAX_BITS
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Width = Annotated[Count, Field(le=MAX_BITS)]
 OperandName = Annotated[Literal["W", "I", "O"], BeforeValidator(lambda name: str(name).upper())]
-
-
-def _listed(value: object) -> object:
-    """One item may stand for a list of one."""
-    return [value] if isinstance(value, str) else value
-
-
-Listed = BeforeValidator(_listed)
 
 
 class PortSpeed(Document):
@@ -35,7 +27,9 @@ class PortEntry(PortSpeed):
 
 class MemoryEntry(PortSpeed):
     name: Name
-    size: Annotated[Size | None, BeforeValidator(lambda size: None if size == "unlimited" else str(size or 0))]
+    size: Annotated[
+        Size | None, BeforeValidator(lambda size: None if size == "unlimited" else "" if size is None else size)
+    ]
     operands: Annotated[list[OperandName], Listed]
     serves: Annotated[list[str], Listed]
     energy: Energy | None = None
@@ -59,8 +53,8 @@ class AxisEntry(Document):
 
 
 class MacEntry(Document):
-    energy: Energy
-    area: Area = 0.0
+    energy: Energy | None = None
+    area: Area | None = None
 
 
 class BitsEntry(Document):
@@ -87,7 +81,7 @@ class HardwareFile(Document):
     )
     number_format: Literal["int", "bfloat16", "float16"] = "int"
     counting: Literal["tilewright", "zigzag", "timeloop"] | CountingEntry = "tilewright"
-    mac: MacEntry
+    mac: MacEntry = Field(default_factory=MacEntry)
     hop_energy_per_bit: Energy = 0.0
     array: list[AxisEntry]
     memories: list[MemoryEntry]

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import Count, Document, Source, Whole, located, suggestion, validate
+from tilewright.formats.memory_costs import ZIGZAG_NODE_NM, memory_costs
 from tilewright.formats.notation import WrittenLoop
 from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port, Unroll
 
@@ -118,7 +119,13 @@ def _memory(name: str, entry: _Memory) -> Memory:
 
 def _costs(entry: _Memory) -> tuple[float, float, float]:
     if entry.auto_cost_extraction:
-        raise UserError("its costs are left to CACTI (auto_cost_extraction). Give r_cost, w_cost and area.")
+        if entry.mem_type.lower() == "dram":
+            raise UserError("auto_cost_extraction covers memories on the chip, not DRAM. Give r_cost, w_cost and area.")
+        # As in ZigZag, the first read port's width is the word.
+        readers = [port for kind in ("read", "read_write") for port in entry.ports if port.type == kind]
+        if not readers:
+            raise UserError("it has no port that reads. Add one.")
+        return memory_costs(entry.size, readers[0].bandwidth_max, ZIGZAG_NODE_NM)
     if entry.r_cost is None or entry.w_cost is None or entry.area is None:
         raise UserError("its costs are missing. Give r_cost, w_cost and area, or set auto_cost_extraction.")
     return entry.r_cost, entry.w_cost, entry.area

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-extras lint
+
+demo: .venv/base.stamp
+	$(BIN)/tilewright map resnet18 --arch eyeriss
+
+test: .venv/dev.stamp
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-extras: .venv/extras.stamp
+	$(BIN)/pytest -q -m extras
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/base.stamp: pyproject.toml | $(BIN)/pip
+	$(INSTALL) -e .
+	touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/pip
+	$(INSTALL) -e '.[dev]'
+	touch $@ .venv/base.stamp
+
+# PyTorch goes first because it decides the versions of Triton and of the CUDA packages.
+.venv/extras.stamp: .venv/dev.stamp
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) torch==2.13.0 -e '.[torch,triton,nvrtc,dask,cacti]'
+	touch $@

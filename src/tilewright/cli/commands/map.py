@@ -1,0 +1,61 @@
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import options
+
+
+def command(
+    workload: options.Workload,
+    arch: Annotated[
+        list[str],
+        typer.Option("--arch", metavar="ARCH", help="A hardware file or a built-in. Repeat it to compare several."),
+    ],
+    objective: Annotated[
+        str, typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer; edp is energy × cycles.")
+    ] = "edp",
+    constraints: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A constraints file, a ZigZag mapping file or a saved result.")
+    ] = None,
+    search: Annotated[
+        str, typer.Option(metavar="NAME", help="exact, or the classic exhaustive, stationary, reuse or iterative.")
+    ] = "exact",
+    even: Annotated[bool, typer.Option("--even", help="Cut all operands at the same loops.")] = False,
+    resident: Annotated[bool, typer.Option("--resident", help="Keep activations on the chip between layers.")] = False,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop then, with the best mappings and their proven gaps.")
+    ] = None,
+    threads: options.Threads = None,
+    size: options.Size = None,
+    bits: options.Bits = None,
+    layer: options.Layer = None,
+    json: options.Json = False,
+) -> None:
+    """Find the best mapping of each layer, with its energy and cycles."""
+    from tilewright.commands.map import map
+    from tilewright.report import plans
+    from tilewright.report.tables import echo, note, print_json, progress_bar
+
+    with progress_bar("Mapping") as progress:
+        result = map(
+            workload,
+            arch if len(arch) > 1 else arch[0],
+            objective=objective,
+            constraints=constraints,
+            search=search,
+            even=even,
+            resident=resident,
+            time_limit=time_limit,
+            threads=threads,
+            size=size,
+            bits=bits,
+            layer=layer,
+            progress=progress,
+            on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
+        )
+    if json:
+        print_json(result.to_dict())
+    else:
+        echo(*plans.report(result))
+    for text in plans.notes(result):
+        note(text)

@@ -1,0 +1,122 @@
+"""`evaluate`: the cost of given mappings and, on request, the proof of it by running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tilewright import cost
+from tilewright.commands.arguments import Bits, Sizes, Workload, parse_bits, parse_sizes
+from tilewright.errors import UserError
+from tilewright.formats import saved
+from tilewright.formats.constraints import rules_from
+from tilewright.formats.documents import Source, load_data
+from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.results import Result, Settings, find_layer
+from tilewright.formats.workloads import load_network
+from tilewright.hardware import Hardware
+from tilewright.mapping import Constraints, Mapping, Rules
+from tilewright.search import LayerPlan
+from tilewright.workload import Layer
+
+if TYPE_CHECKING:
+    from tilewright.commands.check import Check
+
+_STEPS_A_LAYER = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result):
+    """`checks` has, for each layer that was run, the model's and the executor's counts."""
+
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def agrees(self) -> bool:
+        return all(check.agrees for check in self.checks)
+
+    def to_dict(self) -> dict[str, object]:
+        execution = {"agrees": self.agrees, "layers": [_check_to_dict(check) for check in self.checks]}
+        return super().to_dict() | ({"execution": execution} if self.checks else {})
+
+
+def evaluate(
+    workload: Workload,
+    arch: Arch,
+    mapping: Source | Result | Mapping | dict[str, object],
+    *,
+    execute: bool = False,
+    size: Sizes = None,
+    bits: Bits = None,
+    layer: str | int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Evaluation:
+    """Price the mappings of a result, of a constraints file, or one `Mapping` for every layer.
+
+    A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
+    `execute` also runs the mappings, or only that of `layer`, on real values.
+    """
+    hardware = load_hardware(arch)
+    source, data = _content(mapping)
+    settings = Settings(parse_sizes(size), parse_bits(bits))
+    if saved.is_result(data):
+        before = saved.read_result(data, source, hardware).settings
+        settings = Settings(before.size | settings.size, settings.bits.over(parse_bits(before.bits)))
+    network = load_network(workload, settings.size).with_bits(settings.bits)
+    chosen = None if layer is None else find_layer(network, layer)
+    if isinstance(data, Mapping):
+        rules = Rules({"default": Constraints(mapping=data)})
+    else:
+        rules = rules_from(data, source, network, hardware)
+    plans = tuple(_priced(each, hardware, rules, source) for each in network.layers)
+    to_run = [plan for plan in plans if execute and chosen in (None, plan.layer.name)]
+    checks = _run(to_run, hardware, progress or (lambda done, total: None)) if to_run else ()
+    return Evaluation(network, hardware, plans, settings=settings, chosen=chosen, checks=checks)
+
+
+def _content(mapping: Source | Result | Mapping | dict[str, object]) -> tuple[Source, object]:
+    if isinstance(mapping, Result):
+        return "the result", mapping.to_dict()
+    if isinstance(mapping, Mapping | dict):
+        return "the mapping", mapping
+    return mapping, load_data(mapping)
+
+
+def _priced(layer: Layer, hardware: Hardware, rules: Rules, source: Source) -> LayerPlan:
+    mapping = rules.for_layer(layer).mapping
+    if mapping is None:
+        raise UserError(
+            f"{source} has no whole mapping for layer {layer.name}. "
+            "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
+        )
+    return LayerPlan(layer, mapping, cost.evaluate(layer, hardware, mapping))
+
+
+def _run(plans: list[LayerPlan], hardware: Hardware, progress: Callable[[int, int], None]) -> tuple[Check, ...]:
+    """Layers that are alike and mapped alike run once."""
+    from tilewright.commands.check import check
+
+    keys = [(plan.layer.anonymous(), repr(plan.mapping)) for plan in plans]
+    distinct = dict(zip(keys, plans, strict=True))
+    checks: dict[tuple[Layer, str], Check] = {}
+
+    def advance(share: float) -> None:
+        progress(int((len(checks) + share) * _STEPS_A_LAYER), len(distinct) * _STEPS_A_LAYER)
+
+    for key, plan in distinct.items():
+        checks[key] = check(plan.layer, hardware, plan.mapping, progress=advance)
+    return tuple(replace(checks[key], layer=plan.layer) for key, plan in zip(keys, plans, strict=True))
+
+
+def _check_to_dict(check: Check) -> dict[str, object]:
+    return {
+        "name": check.layer.name,
+        "agrees": check.agrees,
+        "outputs_correct": check.execution.correct,
+        "model_cycles": check.cost.cycles,
+        "executed_cycles": check.execution.cycles,
+        "counts": [count._asdict() for count in check.counts],
+        "ports": [port._asdict() for port in check.execution.ports],
+        "differences": list(check.differences),
+    }

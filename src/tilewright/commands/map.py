@@ -1,0 +1,97 @@
+"""`map`: the best mapping of each layer of a network."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, overload
+
+from tilewright.commands.arguments import Bits, Sizes, Workload, parse_bits, parse_choice, parse_sizes
+from tilewright.errors import UserError
+from tilewright.formats.constraints import load_rules
+from tilewright.formats.documents import Source, located
+from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.results import Comparison, Result, Settings, find_layer
+from tilewright.formats.workloads import load_network
+from tilewright.mapping import Constraints, Rules
+from tilewright.search import Objective, Plan, map_network, prepare
+
+STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
+Progress = Callable[[int, int], None]
+
+
+@overload
+def map(workload: Workload, arch: Arch, **options: Any) -> Result: ...
+@overload
+def map(workload: Workload, arch: list[Arch] | tuple[Arch, ...], **options: Any) -> Comparison: ...
+def map(  # type: ignore[misc]
+    workload: Workload,
+    arch: Arch | list[Arch] | tuple[Arch, ...],
+    *,
+    objective: str = "edp",
+    constraints: Source | Rules | Constraints | None = None,
+    search: str = "exact",
+    even: bool = False,
+    resident: bool = False,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    size: Sizes = None,
+    bits: Bits = None,
+    layer: str | int | None = None,
+    progress: Progress | None = None,
+    on_compile: Callable[[], None] = lambda: None,
+) -> Result | Comparison:
+    """Map a workload onto an accelerator, or onto each of a list of them.
+
+    `layer` chooses the layer that the result describes in full. `progress(done, total)` follows the search,
+    and `on_compile()` is called if the search must first be compiled, as on the first run.
+    """
+    settings = Settings(
+        size=parse_sizes(size),
+        bits=parse_bits(bits),
+        objective=parse_choice(objective, list(Objective), "--objective"),
+        search=parse_choice(search, STRATEGIES, "--search"),
+        even=even,
+        resident=resident,
+    )
+    _check_limits(time_limit, threads)
+    accelerators = [load_hardware(each) for each in (arch if isinstance(arch, list | tuple) else [arch])]
+    if not accelerators:
+        raise UserError("The list of accelerators is empty. Give at least one.")
+    network = load_network(workload, settings.size).with_bits(settings.bits)
+    chosen = None if layer is None else find_layer(network, layer)
+    rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
+    prepare(on_compile)
+    results = []
+    for number, hardware in enumerate(accelerators):
+        with located(hardware.name) if len(accelerators) > 1 else nullcontext():
+            plan = _planner(resident)(
+                network,
+                hardware,
+                objective=Objective(str(settings.objective)),
+                rules=rules[number],
+                strategy=settings.search,
+                even=even,
+                time_limit=time_limit,
+                threads=threads,
+                progress=progress and _part_of(progress, number, len(accelerators)),
+            )
+        results.append(Result(plan.network, hardware, plan.layers, plan.search_seconds, settings, chosen))
+    return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
+
+
+def _check_limits(time_limit: float | None, threads: int | None) -> None:
+    if time_limit is not None and not time_limit > 0:
+        raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
+    if threads is not None and threads < 1:
+        raise UserError(f"--threads is {threads}. Give 1 or more.")
+
+
+def _planner(resident: bool) -> Callable[..., Plan]:
+    if not resident:
+        return map_network
+    from tilewright.search.resident import map_resident
+
+    return map_resident
+
+
+def _part_of(progress: Progress, part: int, parts: int) -> Progress:
+    return lambda done, total: progress(part * total + done, parts * total)

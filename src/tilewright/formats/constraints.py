@@ -1,0 +1,95 @@
+"""Constraint files: ours, ZigZag's mapping files, and saved results."""
+
+import math
+from typing import Annotated
+
+from pydantic import Field
+
+from tilewright.errors import UserError
+from tilewright.formats import saved, zigzag_mapping
+from tilewright.formats.documents import Document, Format, Listed, Source, load_data, located, suggestion, validate
+from tilewright.formats.mappings import MappingEntry, mapping_from
+from tilewright.formats.notation import WrittenLoop
+from tilewright.hardware import Hardware, Unroll
+from tilewright.mapping import Constraints, Ordered, Rules, check_structure
+from tilewright.workload import Layer, LoopKind, Network
+
+
+class _Entry(Document):
+    spatial: dict[str, Annotated[list[WrittenLoop], Listed]] = Field(default_factory=dict)
+    order: Annotated[list[WrittenLoop], Listed] = Field(default_factory=list)
+    mapping: MappingEntry | None = None
+
+
+class ConstraintsFile(Document):
+    format: Format = 1
+    layers: dict[str, _Entry]
+
+
+def load_rules(constraints: Source | Rules | Constraints | None, network: Network, hardware: Hardware) -> Rules:
+    """A file's constraints, checked against the network and the accelerator. One `Constraints` covers all layers."""
+    if isinstance(constraints, Constraints):
+        return Rules({"default": constraints})
+    if constraints is None or isinstance(constraints, Rules):
+        return constraints or Rules()
+    return rules_from(load_data(constraints), constraints, network, hardware)
+
+
+def rules_from(data: object, source: Source, network: Network, hardware: Hardware) -> Rules:
+    if isinstance(data, list):
+        return zigzag_mapping.read(data, source, network, hardware)
+    if saved.is_result(data):
+        result = saved.read_result(data, source, hardware)
+        with located(source):
+            mappings = saved.saved_mappings(result, network, hardware)
+        return Rules({name: Constraints(mapping=mapping) for name, mapping in mappings.items()})
+    entries = {}
+    for key, entry in validate(ConstraintsFile, data, source).layers.items():
+        with located(f"{source}, at layers > {key}"):
+            entries[key] = _constraints(key, entry, network, hardware)
+    rules = Rules(entries)
+    with located(source):
+        for layer in network.layers:
+            if mapping := rules.for_layer(layer).mapping:
+                check_structure(layer, hardware, mapping)
+    return rules
+
+
+def _constraints(key: str, entry: _Entry, network: Network, hardware: Hardware) -> Constraints:
+    covered = [layer for layer in network.layers if key in (layer.name, layer.op, "default")]
+    if not covered:
+        keys = ["default", *(layer.op for layer in network.layers), *(layer.name for layer in network.layers)]
+        raise UserError(f"{network.name} has no layer or operator of that name. {suggestion(key, keys)}")
+    if entry.mapping:
+        if entry.spatial or entry.order:
+            raise UserError("a mapping pins everything. Remove spatial and order beside it.")
+        return Constraints(mapping=mapping_from(entry.mapping))
+    for axis, unrolls in entry.spatial.items():
+        _check_axis(axis, unrolls, hardware)
+        _check_loops([unroll for unroll in unrolls if unroll.loop not in list(LoopKind)], covered)
+    _check_loops(entry.order, covered)
+    if limited := [loop.loop for loop in entry.order if loop.size and not loop.exact]:
+        raise UserError(f"order gives a limit for {limited[0]}. Give its exact size, or none for all that is left.")
+    return Constraints(
+        spatial=tuple((axis, tuple(unrolls)) for axis, unrolls in entry.spatial.items()),
+        order=tuple(Ordered(loop.loop, loop.size) for loop in entry.order),
+        lenient=len(covered) > 1,
+    )
+
+
+def _check_axis(axis: str, unrolls: list[Unroll], hardware: Hardware) -> None:
+    units = {axis.name: axis.size for axis in hardware.axes}
+    if axis not in units:
+        raise UserError(f"{hardware.name} has no axis {axis}. {suggestion(axis, units)}")
+    if (used := math.prod(unroll.size or 1 for unroll in unrolls if unroll.exact)) > units[axis]:
+        raise UserError(f"axis {axis} has {units[axis]} units and this unrolls {used} on it. Unroll less.")
+    if len({unroll.loop for unroll in unrolls}) < len(unrolls):
+        raise UserError(f"axis {axis} lists a loop twice. Name each once.")
+
+
+def _check_loops(loops: list[Unroll], layers: list[Layer]) -> None:
+    """A loop that only some of the layers have is passed over in the others; one that none has is a mistake."""
+    known = dict.fromkeys(name for layer in layers for name in layer.sizes)
+    for loop in loops:
+        if loop.loop not in known:
+            raise UserError(f"no layer that it covers has a loop {loop.loop}. Their loops are {', '.join(known)}.")

@@ -1,0 +1,85 @@
+"""Reading back a result that `map --json` wrote."""
+
+from pydantic import ConfigDict, Field
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import Count, Document, Format, Source, located, suggestion, validate
+from tilewright.formats.hardware import hardware_to_dict
+from tilewright.formats.mappings import MappingEntry, mapping_from
+from tilewright.hardware import Hardware
+from tilewright.mapping import Mapping, check_structure
+from tilewright.workload import Layer, Network
+
+_REPLAY = "Give the workload and the sizes that it was made for."
+
+
+class _Part(Document):
+    """A result's figures are worked out anew, so only what they depend on is read."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class _SavedLayer(_Part):
+    name: str
+    mapping: MappingEntry
+    einsum: str | None = None
+    loops: dict[str, Count] | None = None
+
+
+class _Settings(_Part):
+    size: dict[str, Count] = Field(default_factory=dict)
+    bits: dict[str, Count] = Field(default_factory=dict)
+
+
+class SavedResult(_Part):
+    format: Format = 1
+    arch: dict[str, object] = Field(default_factory=dict)
+    settings: _Settings = Field(default_factory=_Settings)
+    layers: list[_SavedLayer]
+
+
+class _SavedComparison(_Part):
+    format: Format = 1
+    results: list[SavedResult] = Field(min_length=1)
+
+
+def is_result(data: object) -> bool:
+    return isinstance(data, dict) and isinstance(data.get("results", data.get("layers")), list)
+
+
+def read_result(data: object, source: Source, hardware: Hardware) -> SavedResult:
+    """Of a comparison, the part for this accelerator."""
+    if not (isinstance(data, dict) and "results" in data):
+        return validate(SavedResult, data, source)
+    results = validate(_SavedComparison, data, source).results
+    names = [str(result.arch.get("name")) for result in results]
+    same = [result for result in results if result.arch == hardware_to_dict(hardware)]
+    if not same and names.count(hardware.name) != 1:
+        raise UserError(f"{source} compares {', '.join(names)}. Give one of those, unchanged, as --arch.")
+    return same[0] if same else results[names.index(hardware.name)]
+
+
+def saved_mappings(result: SavedResult, network: Network, hardware: Hardware) -> dict[str, Mapping]:
+    """The mappings by their layers' names, each checked against its layer."""
+    layers = {layer.name: layer for layer in network.layers}
+    mappings: dict[str, Mapping] = {}
+    for saved in result.layers:
+        # An einsum's layer has no name that its user chose.
+        layer = network.layers[0] if len(layers) == len(result.layers) == 1 else layers.get(saved.name)
+        if layer is None:
+            raise UserError(f"{network.name} has no layer {saved.name}. {suggestion(saved.name, layers)} {_REPLAY}")
+        if layer.name in mappings:
+            raise UserError(f"layer {layer.name} has two mappings. Keep one.")
+        with located(f"layer {layer.name}"):
+            _check_same(saved, layer)
+            mappings[layer.name] = mapping_from(saved.mapping)
+        check_structure(layer, hardware, mappings[layer.name])
+    return mappings
+
+
+def _check_same(saved: _SavedLayer, layer: Layer) -> None:
+    for loop, size in (saved.loops or {}).items():
+        if size != (now := layer.sizes.get(loop, 1)):
+            raise UserError(f"{loop} was {size:,} when it was mapped and is {now:,} here. {_REPLAY}")
+    if saved.einsum not in (None, str(layer)):
+        raise UserError(f"it was {saved.einsum} when it was mapped and is {layer} here. {_REPLAY}")

@@ -1,0 +1,66 @@
+"""One layer in full: its loop nest, and where its energy and its cycles go."""
+
+from collections.abc import Iterator
+
+from tilewright.cost import Cost, LevelCost
+from tilewright.hardware import Flow, Hardware
+from tilewright.mapping.nest import loop_nest
+from tilewright.report.tables import plain, table
+from tilewright.search import LayerPlan
+from tilewright.units import format_count, format_energy, format_share, format_size
+
+
+def report(plan: LayerPlan, hardware: Hardware) -> Iterator[str]:
+    layer, cost = plan.layer, plan.cost
+    sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
+    fused = f", then {', '.join(x.op for x in layer.fused)}" if layer.fused else ""
+    yield plain(f"{layer.name} ({layer.op}{fused}): {sizes}; {format_count(cost.macs, 'MAC')}")
+    yield "\n".join(map(plain, loop_nest(layer, hardware, plan.mapping)))
+    yield _energy(cost, hardware)
+    yield _cycles(cost)
+    yield plain(f"Utilisation {format_share(cost.utilisation)}; bottleneck: {cost.bottleneck}.")
+
+
+def _energy(cost: Cost, hardware: Hardware) -> str:
+    def spent(energy_pj: float) -> tuple[str, str]:
+        return format_energy(energy_pj), format_share(energy_pj / cost.energy_pj if cost.energy_pj else 0)
+
+    rows = [
+        (
+            f"{x.operand} in {x.memory}",
+            *spent(x.energy_pj),
+            _room(x, hardware),
+            *(f"{n:,}" if n else "" for n in x.accesses),
+        )
+        for x in cost.levels
+    ]
+    others = {
+        "MACs": cost.mac_energy_pj,
+        f"{sum(cost.hops.values()):,} hops": cost.hop_energy_pj,
+        "Fused parameters": cost.fused_energy_pj,
+    }
+    rows += [(name, *spent(energy_pj)) for name, energy_pj in others.items() if energy_pj]
+    first, *flows = (flow.name.lower().replace("_", " ") for flow in Flow)
+    header = ("Where", "Energy", "Share", "Holds", f"Elements: {first}", *flows)
+    return table(header, rows, footer=("Total", format_energy(cost.energy_pj)))
+
+
+def _room(level: LevelCost, hardware: Hardware) -> str:
+    size_bits = hardware.memory(level.memory).size_bits
+    return format_size(level.held_bits) + (f" of {format_size(size_bits)}" if size_bits else "")
+
+
+def _cycles(cost: Cost) -> str:
+    parts: list[tuple[str, float]] = [
+        ("Compute", cost.compute_cycles),
+        ("Spatial stalls: idle units", cost.spatial_stall_cycles - cost.fill_cycles),
+        *[("Spatial stalls: systolic fill and drain", cost.fill_cycles)] * bool(cost.fill_cycles),
+        ("Temporal stalls: waiting for data", cost.temporal_stall_cycles),
+    ]
+    ports = [(f"{port.memory} {port.port}", port.busy_cycles) for port in cost.ports if port.busy_cycles]
+
+    def rows(figures: list[tuple[str, float]]) -> list[tuple[str, ...]]:
+        return [(name, f"{cycles:,.0f}", format_share(cycles / cost.cycles)) for name, cycles in figures]
+
+    time = table(("Time", "Cycles", "Share"), rows(parts), footer=("Total", f"{cost.cycles:,}"))
+    return f"{time}\n\n{table(('Port', 'Busy cycles', 'Share'), rows(ports))}"

@@ -1,0 +1,142 @@
+"""A mapped network in the terminal, and several side by side."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tilewright.formats.results import Comparison, Result
+from tilewright.hardware import Hardware
+from tilewright.mapping import precision_of
+from tilewright.mapping.nest import brief
+from tilewright.report import layers
+from tilewright.report.tables import plain, table
+from tilewright.search import LayerPlan
+from tilewright.units import format_area, format_count, format_energy, format_frequency, format_share, format_time
+
+
+def report(result: Result | Comparison) -> Iterator[str]:
+    """Blocks of text. A chosen layer, or the only one, is shown in full."""
+    if isinstance(result, Comparison):
+        for each in result.results:
+            if each.chosen:
+                yield from report(each)
+        yield from _comparison(result.results)
+        return
+    yield _heading(result)
+    if result.chosen or len(result.layers) == 1:
+        yield from layers.report(result.layer(result.chosen or 1), result.hardware)
+    else:
+        yield _mappings(result)
+        yield _costs(result)
+    yield "\n".join(map(plain, _summary(result)))
+
+
+def notes(result: Result | Comparison) -> list[str]:
+    """What the reader assumed and what no layer prices, for standard error."""
+    network = (result.results[0] if isinstance(result, Comparison) else result).network
+    skipped = ", ".join(f"{op} × {count}" for op, count in Counter(x.op for x in network.not_modelled).items())
+    return [plain(text) for text in (*network.notes, *[f"Not modelled: {skipped}."] * bool(skipped))]
+
+
+def _heading(result: Result) -> str:
+    hardware = result.hardware
+    widths = (f"{name} {bits}" for name, bits in zip(("W", "I", "O", "sums"), _widths(result), strict=False))
+    facts = [f"{_array(hardware)} MAC units", f"{', '.join(widths)} bit"]
+    facts += [format_frequency(hardware.clock_hz)] if hardware.clock_hz else []
+    facts += [format_area(hardware.area_mm2)] if hardware.area_mm2 else []
+    return plain(f"{result.network.name} on {hardware.name}: {'; '.join(facts)}")
+
+
+def _array(hardware: Hardware) -> str:
+    return " × ".join(str(axis.size) for axis in hardware.axes) or "1"
+
+
+def _widths(result: Result) -> list[str]:
+    """The bit widths of the products, or of all layers where there are none."""
+    plans = [plan for plan in result.layers if plan.cost.macs] or result.layers
+    used = [precision_of(plan.layer, result.hardware) for plan in plans]
+    return ["/".join(map(str, sorted(set(column)))) for column in zip(*used, strict=True)]
+
+
+def _mappings(result: Result) -> str:
+    axes = [axis.name for axis in result.hardware.axes]
+    rows = [
+        (number, x.layer.name, *(brief(x.mapping.spatial.get(axis, ())) for axis in axes), brief(x.mapping.temporal))
+        for number, x in enumerate(result.layers, 1)
+    ]
+    return table(("#", "Layer", *axes, "In time, from the innermost"), rows, align="rll" + "l" * len(axes))
+
+
+def _costs(result: Result) -> str:
+    def figures(macs: int, energy_pj: float, cycles: int, utilisation: float) -> tuple[str, ...]:
+        return format_count(macs), format_energy(energy_pj), f"{cycles:,}", format_share(utilisation)
+
+    def row(number: int, plan: LayerPlan) -> tuple[object, ...]:
+        cost = plan.cost
+        gap = [format_share(plan.gap or 0)] if result.gap else []
+        return (
+            number,
+            plan.layer.name,
+            *figures(cost.macs, cost.energy_pj, cost.cycles, cost.utilisation),
+            cost.bottleneck,
+            *gap,
+        )
+
+    header = ("#", "Layer", "MACs", "Energy", "Cycles", "Utilisation", "Bottleneck", *["Gap"] * bool(result.gap))
+    total = ("", "Total", *figures(result.macs, result.energy_pj, result.cycles, result.utilisation))
+    return table(header, [row(*x) for x in enumerate(result.layers, 1)], align="rlrrrrl", footer=total)
+
+
+def _summary(result: Result) -> Iterator[str]:
+    time = f" ({format_time(result.seconds)})" if result.seconds else ""
+    each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
+    yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
+    if result.settings.search:
+        priced = sum(plan.priced for plan in result.layers)
+        effort = f"{format_time(result.search_seconds)}, {priced:,} mappings priced"
+        yield f"{_verdict(result)} ({result.settings.search} search, {effort})."
+    if result.gap:
+        yield "A longer --time-limit narrows the gap."
+
+
+def _verdict(result: Result) -> str:
+    objective = {"edp": "EDP"}.get(str(result.settings.objective), result.settings.objective)
+    space = " among even mappings" * result.settings.even
+    if result.gap is None:
+        return f"Mapped for {objective}{space}, with no proof"
+    if result.gap:
+        return f"Each layer is proven within {result.gap:.2%} of its best {objective}{space}"
+    return f"Each layer is proven optimal in {objective}{space}"
+
+
+def _comparison(results: tuple[Result, ...]) -> Iterator[str]:
+    names = [result.hardware.name for result in results]
+    labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    columns = [_overview(result) for result in results]
+    rows = [(figure, *(column[figure] for column in columns)) for figure in columns[0]]
+    yield table((results[0].network.name, *labels), rows)
+    per_memory = [
+        (label, memory, f"{count:,}", _per_mac(count, result))
+        for label, result in zip(labels, results, strict=True)
+        for memory, count in result.accesses().items()
+    ]
+    yield table(("Accelerator", "Memory", "Accesses", "Per MAC"), per_memory, align="ll")
+
+
+def _overview(result: Result) -> dict[str, str]:
+    hardware = result.hardware
+    return {
+        "MAC units": _array(hardware),
+        "Bits of W, I, O, sums": ", ".join(_widths(result)),
+        "Area": format_area(hardware.area_mm2) if hardware.area_mm2 else "-",
+        "Memory accesses per MAC": _per_mac(sum(result.accesses().values()), result),
+        "Energy": format_energy(result.energy_pj),
+        "Energy per MAC": format_energy(result.energy_pj / result.macs) if result.macs else "-",
+        "Cycles": f"{result.cycles:,}",
+        "Time": format_time(result.seconds) if result.seconds else "-",
+        "Utilisation": format_share(result.utilisation),
+        "Proven gap": "-" if result.gap is None else format_share(result.gap),
+    }
+
+
+def _per_mac(count: int, result: Result) -> str:
+    return f"{count / result.macs:.3g}" if result.macs else "-"
