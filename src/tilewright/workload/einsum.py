@@ -1,7 +1,7 @@
 """Layers written as text: `O[k,p] += W[c,k,r] * I[c,2*p+r]`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from tilewright.errors import UserError
@@ -15,11 +15,14 @@ _TERM = re.compile(
 _COMBINE: dict[str | None, Literal["mac", "add", "copy"]] = {"*": "mac", "+": "add", None: "copy"}
 
 
-def parse_einsum(text: str, sizes: Mapping[str, int], name: str = "einsum") -> Layer:
+def parse_einsum(
+    text: str, sizes: Mapping[str, int], name: str = "einsum", extents: Mapping[str, Sequence[int]] | None = None
+) -> Layer:
     """Read an einsum whose loops have the given sizes. Loop names are folded to upper case.
 
     Inputs called W and I keep their parts; otherwise the first is I and the second W.
-    A negative constant in an index, as in `p + r - 1`, pads both ends by that much.
+    A negative constant in an index, as in `p + r - 1`, pads both ends by that much,
+    unless `extents` gives the shape of that operand.
     """
     match = _EINSUM.fullmatch("".join(text.split()))
     if not match:
@@ -33,8 +36,11 @@ def parse_einsum(text: str, sizes: Mapping[str, int], name: str = "einsum") -> L
     parsed = [[_terms(index) for index in re.findall(r"[^\[\],]+", indices)] for _, _, indices in written]
     loops = list(dict.fromkeys(loop for indices in parsed for terms, _ in indices for loop in terms))
     _check_sizes(loops, bound)
+    extents = extents or {}
+    if unknown := extents.keys() - {part for part, _, _ in written}:
+        raise UserError(f"Layer {name}: its einsum has no operand {min(unknown)}. Remove its extents.")
     operands = [
-        Operand(part, tuple(_index(terms, offset, bound) for terms, offset in indices), tensor)
+        _operand(part, tensor, [default_index(*index, bound) for index in indices], extents.get(part), name)
         for (part, tensor, _), indices in zip(written, parsed, strict=True)
     ]
     return Layer(
@@ -72,9 +78,20 @@ def _check_sizes(loops: list[str], sizes: dict[str, int]) -> None:
         raise UserError(f"The einsum has no loop {', '.join(unknown)}. Its loops are {', '.join(loops).lower()}.")
 
 
-def _index(factors: dict[str, int], offset: int, sizes: dict[str, int]) -> Index:
+def default_index(factors: Mapping[str, int], offset: int, sizes: Mapping[str, int]) -> Index:
+    """An index into a dimension that is just long enough, less a padding of `-offset` at each end."""
     span = 1 + sum(factor * (sizes[loop] - 1) for loop, factor in factors.items())
-    index = Index(tuple(factors.items()), span + offset + min(offset, 0), offset)
-    if offset < 0 and index.extent < 1:
-        raise UserError(f"The index {index} reaches only padding. Make its loops longer or its constant smaller.")
-    return index
+    return Index(tuple(factors.items()), span + offset + min(offset, 0), offset)
+
+
+def _operand(part: str, tensor: str, indices: list[Index], extents: Sequence[int] | None, layer: str) -> Operand:
+    if extents is not None:
+        if len(extents) != len(indices):
+            raise UserError(
+                f"Layer {layer}: {part} has {len(indices)} indices and {len(extents)} extents. Give one each."
+            )
+        indices = [index._replace(extent=extent) for index, extent in zip(indices, extents, strict=True)]
+    for index in indices:
+        if index.offset < 0 and index.extent < 1:
+            raise UserError(f"The index {index} reaches only padding. Make its loops longer or its constant smaller.")
+    return Operand(part, tuple(indices), tensor)

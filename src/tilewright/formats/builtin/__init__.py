@@ -1,0 +1,1 @@
+"""Well-known networks, built from their published sizes."""

@@ -1,0 +1,126 @@
+"""An ONNX model as a network: every node becomes a layer, joins one, is a view, or is listed as not modelled."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import ModelProto, NodeProto, defs
+
+from tilewright.errors import UserError
+from tilewright.formats.onnx import kinds
+from tilewright.formats.onnx.geometry import sliding_of
+from tilewright.formats.onnx.nodes import Node, subgraphs
+from tilewright.formats.onnx.products import PRODUCTS
+from tilewright.formats.onnx.shapes import Shapes
+from tilewright.formats.onnx.trace import Trace, trace
+from tilewright.workload import Network, builders, operators
+from tilewright.workload.graph import Graph
+from tilewright.workload.operators import Call
+
+
+def read_model(
+    model: ModelProto, sizes: Mapping[str, int] | None = None, name: str = "", folder: Path | None = None
+) -> Network:
+    return network_of(trace(model, sizes, folder), name or model.graph.name or "model")
+
+
+def network_of(traced: Trace, name: str) -> Network:
+    graph, shapes = Graph(), traced.shapes
+    graph.notes += traced.notes
+    for tensor in shapes.types:
+        quantization = kinds.QUANTIZATIONS.get(shapes.element_type(tensor))
+        graph.declare(tensor, shapes.shape(tensor) or (), shapes.is_static(tensor), quantization)
+    for node in traced.nodes:
+        _add(graph, node, shapes)
+    return graph.network(name, traced.inputs, traced.outputs)
+
+
+def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
+    outputs = tuple(filter(None, node.outputs))
+    standard = not node.domain and defs.has(node.op)
+    if standard and node.op in PRODUCTS:
+        for tensor in (*node.reads, outputs[0]):
+            shapes.known_shape(tensor, node)
+        _mark(graph, outputs, constant=False)
+        PRODUCTS[node.op](graph, node)
+        return
+    _refuse_hidden_products(graph, node)
+    if not standard:
+        graph.skip(node.name, node.op, node.reads, outputs)
+        graph.notes.append(f"The operator {node.op} is unknown, and taken to have no multiply-accumulates.")
+    elif node.op in ("Shape", "Size") or all(map(graph.is_constant, node.reads)):
+        _add_constant(graph, node, outputs)
+    else:
+        _mark(graph, outputs, constant=False)
+        sized = all(shapes.shape(x) is not None and graph.size(x) for x in (*node.reads, outputs[0]))
+        if not sized or not _add_data_movement(graph, node):
+            graph.skip(node.name, node.op, node.reads, outputs)
+
+
+def _add_constant(graph: Graph, node: Node, outputs: tuple[str, ...]) -> None:
+    """Work on constants is done once, before the network runs. Weights stay as narrow as they are stored."""
+    _mark(graph, outputs, constant=True)
+    if node.op in ("Shape", "Size") or graph.tensors[outputs[0]].quantization or not node.reads:
+        return
+    source = graph.tensors[graph.stored(max(node.reads, key=graph.size))]
+    for output in outputs if source.quantization else ():
+        graph.tensors[output] = graph.tensors[output]._replace(quantization=source.quantization)
+
+
+def _add_data_movement(graph: Graph, node: Node) -> bool:
+    """Add an operator without multiply-accumulates, if it is of a kind that we price or that is free."""
+    source, result = node.inputs[0], node.outputs[0]
+    call = Call(node.name, node.op, node.reads, result)
+    narrowed = graph.tensors[result].quantization not in (None, graph.tensors[graph.stored(source)].quantization)
+    if node.op in kinds.ACTIVATIONS or (node.op in ("QuantizeLinear", "Cast") and narrowed):
+        operators.activation(graph, call)
+    elif node.op in kinds.ALIASES or node.op == "QuantizeLinear":
+        graph.view(source, result, rearranged=False)
+    elif node.op in kinds.RESHAPES:
+        graph.view(source, result)
+    elif node.op in kinds.REARRANGEMENTS:
+        for output in filter(None, node.outputs):
+            graph.view(source, output)
+        graph.skip(node.name, node.op)
+    elif node.op == "BatchNormalization":
+        operators.activation(graph, call, parameters=2 * graph.size(node.inputs[1]))
+    elif node.op == "DynamicQuantizeLinear":
+        # The scale depends on the whole tensor, so this cannot run on a producer's results as they come.
+        graph.add(builders.elementwise(node.name, graph.shape(source)), (source,), result, node.op)
+        _mark(graph, node.outputs[1:], constant=True)
+    elif node.op in kinds.ELEMENTWISE:
+        operators.elementwise(graph, call, "add" if node.op in kinds.SUMS else "mul")
+    elif node.op in kinds.POOLS:
+        sliding = sliding_of(node, graph.shape(source), graph.shape(result))
+        operators.pooling(graph, call, sliding, kinds.POOLS[node.op])
+    elif node.op in kinds.REDUCTIONS:
+        operators.reduction(graph, call, kinds.REDUCTIONS[node.op])
+    else:
+        return False
+    return True
+
+
+def _mark(graph: Graph, tensors: tuple[str, ...], constant: bool) -> None:
+    for tensor in filter(None, tensors):
+        graph.tensors[tensor] = graph.tensors[tensor]._replace(constant=constant)
+
+
+def _refuse_hidden_products(graph: Graph, node: Node) -> None:
+    """Passing over multiply-accumulates would make every total wrong. An unknown operator with weights has some."""
+    if inner := next(filter(None, (_multiplying(x) for graph in subgraphs(node.proto) for x in graph.node)), None):
+        raise UserError(
+            f"{node} runs a {inner} a number of times that depends on data, so its work cannot be counted. "
+            "Export the model with the loop unrolled or the branch taken, or map the inner graph on its own."
+        )
+    matrices = (x for x in node.reads if graph.is_constant(x) and sum(size > 1 for size in graph.shape(x)) > 1)
+    if kinds.MULTIPLYING.search(node.op) or (not defs.has(node.op, node.domain) and any(matrices)):
+        raise UserError(
+            f"{node} has multiply-accumulates that Tilewright cannot count. "
+            "Export it as standard Conv, MatMul, Gemm or Einsum operators."
+        )
+
+
+def _multiplying(node: NodeProto) -> str:
+    """The first operator with multiply-accumulates in a node or its graphs."""
+    if kinds.MULTIPLYING.search(node.op_type):
+        return str(node.op_type)
+    return next(filter(None, (_multiplying(inner) for graph in subgraphs(node) for inner in graph.node)), "")
