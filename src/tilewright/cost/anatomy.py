@@ -43,7 +43,7 @@ class Anatomy:
         parameters = sum(fused.parameters for fused in self.layer.fused)
         if not parameters:
             return 0.0
-        link = self._link(route(self.layer, self.hardware, "W")[-1], Flow.READ_DOWN)
+        link = self.link(route(self.layer, self.hardware, "W")[-1], Flow.READ_DOWN)
         return math.ceil(parameters * self.bits.W / link.word_bits) * link.word_pj
 
     @property
@@ -78,8 +78,8 @@ class Anatomy:
         below = child.served if child else frozenset()
         padded = child is not None and self._padded(operand, child)
         overlapping = self._overlapping_outputs() if output else 0
-        down = (self._link(child, Flow.WRITE_FROM_ABOVE), self._link(parent, Flow.READ_DOWN))
-        up = (self._link(child, Flow.READ_UP), self._link(parent, Flow.WRITE_FROM_BELOW)) if output else down
+        down = (self.link(child, Flow.WRITE_FROM_ABOVE), self.link(parent, Flow.READ_DOWN))
+        up = (self.link(child, Flow.READ_UP), self.link(parent, Flow.WRITE_FROM_BELOW)) if output else down
         holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
         return Boundary(
@@ -123,7 +123,7 @@ class Anatomy:
             outer, taps, outputs, kernel, stride, spacing, index.offset, index.extent, index.touched(sizes), padding
         )
 
-    def _link(self, level: Level | None, flow: Flow) -> Link:
+    def link(self, level: Level | None, flow: Flow) -> Link:
         if level is None:
             return Link()
         memory, port = level.memory, level.port(flow)

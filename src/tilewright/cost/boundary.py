@@ -89,13 +89,14 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     if not boundary.packs_sums and not summed(nest, child_side, boundary.reduction, False):
         child_bits = boundary.partial_bits
 
-    below = _traffic(nest, boundary, child_side, along, run, False)
-    above = _traffic(nest, boundary, parent_side, along, run, boundary.shares_window)
+    below = fetched(nest, boundary, child_side, along, run, False)
+    above = fetched(nest, boundary, parent_side, along, run, boundary.shares_window)
     hops = 0 * below.elements
     if boundary.group != boundary.child:
-        hops = below.elements - _traffic(nest, boundary, nest.sides[boundary.group], along, run, False).elements
-    child = _flux(boundary, boundary.child_link, boundary.child_back, child_side, below, child_bits, finished)
-    parent = _flux(boundary, boundary.parent_link, boundary.parent_back, parent_side, above, bits, finished)
+        group = fetched(nest, boundary, nest.sides[boundary.group], along, run, boundary.shares_window)
+        hops = below.elements - group.elements
+    child = flux(boundary, boundary.child_link, boundary.child_back, child_side, below, child_bits, finished)
+    parent = flux(boundary, boundary.parent_link, boundary.parent_back, parent_side, above, bits, finished)
 
     periods, single, double = 1.0, 0.0, 0.0
     if not boundary.at_macs:
@@ -109,7 +110,7 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     return Price(child, parent, finished, hops, hop_energy_pj, periods * boundary.fold_cycles, single, double)
 
 
-def _traffic(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:
+def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:
     traffic = moved(nest, side)
     if run > 1 and traffic.elements:
         for w in range(nest.window_count):
@@ -123,7 +124,7 @@ def _traffic(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, s
     return traffic
 
 
-def _flux(boundary: Boundary, link: Link, back: Link, side: Side, traffic: Moved, bits: int, finished: bool) -> Flux:
+def flux(boundary: Boundary, link: Link, back: Link, side: Side, traffic: Moved, bits: int, finished: bool) -> Flux:
     returned = traffic.elements - (traffic.first if boundary.skips_first_read else 0) if not finished else 0
     if link.port < 0:
         return Flux(traffic.elements, returned, 0.0, 0.0, 0.0)

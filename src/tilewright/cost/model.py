@@ -1,12 +1,12 @@
 """The cost of a whole mapping: the sum of its cuts."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.cost.anatomy import Anatomy
-from tilewright.cost.boundary import Boundary, Price, price, round_up, stays_put
+from tilewright.cost.boundary import Boundary, Flux, Price, price, round_up, stays_put
 from tilewright.cost.capacity import check_capacity
 from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
 from tilewright.cost.traffic import held, share_out
@@ -86,7 +86,7 @@ def _in_range(digits: list[tuple[int, bool]], size: int, unrolled: bool) -> int:
 def _cover(nest: Anatomy, mapping: Mapping, loops: int) -> None:
     """Make the nest's tile the innermost `loops` loops."""
     for loop, dim in zip(nest.loops, nest.dims, strict=False):
-        dim.tile = mapping.steps(loop, loops)
+        dim.tile = min(mapping.steps(loop, loops), dim.steps)
         dim.positions = -(-dim.steps // dim.tile)
 
 
@@ -112,7 +112,7 @@ def _levels(
     repeats = nest.layer.repeats
     for level, below, above in zip(levels, crossings, [*crossings[1:], None], strict=True):
         lower = below.price.parent
-        upper = above.price.child if above else lower._make((0, 0, 0.0, 0.0, 0.0))
+        upper = above.price.child if above else Flux(0, 0, 0.0, 0.0, 0.0)
         if operand == "O":
             counts = (lower.returned, lower.elements, upper.elements, upper.returned)
         else:
@@ -131,13 +131,13 @@ def _levels(
         )
 
 
-def _port_cycles(crossings: list[Crossing]) -> Counter[int]:
-    busy: Counter[int] = Counter()
+def _port_cycles(crossings: list[Crossing]) -> dict[int, float]:
+    busy: dict[int, float] = defaultdict(float)
     for boundary, cut, _ in crossings:
         links = (boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back)
         loads = (cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles)
         for link, cycles in zip(links, loads, strict=True):
-            busy[link.port] += cycles  # type: ignore[assignment]
+            busy[link.port] += cycles
     return busy
 
 

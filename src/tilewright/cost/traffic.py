@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 from tilewright.cost.windows import Block, Window, distinct, tiled
+from tilewright.workload.layer import MAX_LOOPS
+
+# Exact in Python. Compiled, it is a float, so that products past 2**63 cannot wrap.
+Count = Annotated[int, float]
 
 
 @dataclass(slots=True)
 class Dim:
     """One loop of the layer, and the part of it under the cut being priced."""
 
-    size: int
+    size: Count
     systolic: int = 1  # its unrolling on systolic axes
     steps: int = 1  # temporal steps that have work
     starters: int = 1  # units with work in the first step
@@ -23,7 +27,7 @@ class Dim:
 class Share:
     """How the instances on one side divide a loop: each feeds `served` of its units, and there are `copies`."""
 
-    size: int = 1
+    size: Count = 1
     served: int = 1
     copies: int = 1
 
@@ -38,7 +42,7 @@ class Side:
     padded_units: int  # with whole tiles, the units on all systolic axes; otherwise 0
     padded_served: int  # and those of them under one instance
     instances: int
-    shares: Sequence[Share]
+    shares: Annotated[Sequence[Share], MAX_LOOPS + 1]
 
 
 class Nest(Protocol):

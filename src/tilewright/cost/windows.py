@@ -106,21 +106,21 @@ def count_fresh(window: Window, slide: Slide) -> int:
             if (tap // back.taps if slide.along_taps else output // back.outputs) % slide.run == 0:
                 total += real(window, start, slide.group)
                 continue
-            inside = _clear_of_borders(window, start, slide.group, back)
-            count = inside_count if inside and inside_count >= 0 else _lacking(window, slide, start, back)
+            inside = clear_of_borders(window, start, slide.group, back)
+            count = inside_count if inside and inside_count >= 0 else lacking(window, slide, start, back)
             inside_count = count if inside else inside_count
             total += count
     return total
 
 
-def _clear_of_borders(window: Window, start: Block, length: Block, back: Block) -> bool:
+def clear_of_borders(window: Window, start: Block, length: Block, back: Block) -> bool:
     end = Block(start.outputs + length.outputs - 1, start.taps + length.taps - 1)
     first = window.offset + window.stride * (start.outputs - back.outputs) + window.spacing * (start.taps - back.taps)
     last = window.offset + window.stride * end.outputs + window.spacing * end.taps
     return first >= 0 and last < window.extent and end.outputs < window.outputs and end.taps < window.kernel
 
 
-def _lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
+def lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
     """The elements that some child at `start` needs and that were not at hand one step `back`."""
     group = slide.group
     holder = group if slide.shared else slide.child
@@ -134,24 +134,24 @@ def _lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
     count = 0
     for element in range(max(first, 0), min(last + 1, window.extent)):
         for tap in range(start.taps, end.taps):
-            output = _output_of(window, element, tap)
+            output = output_of(window, element, tap)
             if start.outputs <= output < end.outputs:
                 held = Block(output - output % holder.outputs - back.outputs, tap - tap % holder.taps - back.taps)
-                if not _covers(window, held, holder, element):
+                if not covers(window, held, holder, element):
                     count += 1
                     break
     return count
 
 
-def _output_of(window: Window, element: int, tap: int) -> int:
+def output_of(window: Window, element: int, tap: int) -> int:
     """The output that reads an element through a tap, or -1."""
     distance = element - window.offset - window.spacing * tap
     return distance // window.stride if distance % window.stride == 0 else -1
 
 
-def _covers(window: Window, start: Block, length: Block, element: int) -> bool:
+def covers(window: Window, start: Block, length: Block, element: int) -> bool:
     for tap in range(start.taps, min(start.taps + length.taps, window.kernel)):
-        if start.outputs <= _output_of(window, element, tap) < min(start.outputs + length.outputs, window.outputs):
+        if start.outputs <= output_of(window, element, tap) < min(start.outputs + length.outputs, window.outputs):
             return True
     return False
 
