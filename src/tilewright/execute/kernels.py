@@ -19,8 +19,8 @@ _TINY = 1e-6  # of a cycle: less than this is rounding
 
 
 def _kernel(function: _Function) -> _Function:
-    """Compile a part of `simulate`. It allocates nothing, so it need not count references to the machine's arrays."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    """Compile a part of `simulate` into it. A call would copy the machine's arrays and count references to them."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "forceinline": True}
     return cast(_Function, numba.njit(**options)(function))
 
 
@@ -216,7 +216,8 @@ def _serve_down(machine: Machine, number: int) -> None:
     channel = machine.channels[link.down]
     if channel.left == 0 and _can_fetch(machine, link):
         channel.pending, channel.due = 1, link.start
-        channel.left, channel.parent_share, channel.child_share = 1.0, 0.0, 0.0  # clearing a buffer needs no port
+        # Clearing a buffer for new sums takes a cycle and no port. Buffers start out clear.
+        channel.left, channel.parent_share, channel.child_share = 1.0 if link.start else _TINY, 0.0, 0.0
         if _carries_down(link):
             _send(machine, channel, machine.transfers[link.transfer], link.start)
     if channel.pending and channel.left <= 1 + _TINY:
