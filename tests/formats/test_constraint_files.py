@@ -125,3 +125,8 @@ def test_zigzag_unrollings_are_limits_and_its_hints_narrow_open_axes(read):
 def test_what_we_cannot_obey_in_a_zigzag_mapping_is_refused_by_name(read, entry, message):
     with pytest.raises(UserError, match=f"at default.*{message}"):
         read(f"- name: default\n  {entry}")
+
+
+def test_a_zigzag_mapping_that_would_pin_nothing_is_refused(read):
+    with pytest.raises(UserError, match="no entry for any layer of net"):
+        read("- name: defualt")

@@ -121,7 +121,7 @@ def test_a_node_fills_in_only_what_is_left_out(tmp_path):
         ("4 KiB", "4096", "buffer > size: 4096 has no unit"),
         ("4 KiB", "0 KiB", "buffer > size: 0 KiB is too small"),
         ("4 KiB", "-4 KiB", "too small"),
-        ("4 KiB", "", "buffer > size: .* is not a size"),
+        ("4 KiB", "", "buffer > size: it is empty"),
         ("0.5 pJ", "-1 pJ", "registers > energy: -1 pJ is too small"),
         ("rows, size: 4", "rows, size: 0", "array > rows > size: 0 is too small"),
         ("rows, size: 4", "rows, size: 4, dataflow: [K 5]", "axis rows has 4 units"),

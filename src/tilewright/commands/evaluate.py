@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tilewright import cost
-from tilewright.commands.arguments import Bits, Sizes, Workload, parse_bits, parse_sizes
+from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats import saved
 from tilewright.formats.constraints import rules_from
-from tilewright.formats.documents import Source, load_data
+from tilewright.formats.documents import Source, load_data, located
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Result, Settings, find_layer
-from tilewright.formats.workloads import load_network
+from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Mapping, Rules
 from tilewright.search import LayerPlan
-from tilewright.workload import Layer
+from tilewright.workload import Layer, Network
 
 if TYPE_CHECKING:
     from tilewright.commands.check import Check
@@ -50,6 +51,7 @@ def evaluate(
     size: Sizes = None,
     bits: Bits = None,
     layer: str | int | None = None,
+    example_inputs: object = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
     """Price the mappings of a result, of a constraints file, or one `Mapping` for every layer.
@@ -60,10 +62,14 @@ def evaluate(
     hardware = load_hardware(arch)
     source, data = _content(mapping)
     settings = Settings(parse_sizes(size), parse_bits(bits))
+    remembered: dict[str, int] = {}
     if saved.is_result(data):
         before = saved.read_result(data, source, hardware).settings
-        settings = Settings(before.size | settings.size, settings.bits.over(parse_bits(before.bits)))
-    network = load_network(workload, settings.size).with_bits(settings.bits)
+        remembered = {} if isinstance(workload, Network | Layer) else before.size
+        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.bits)))
+    made_with = ",".join(f"{name}={value}" for name, value in remembered.items())
+    with located(f"{source} was made with --size {made_with}") if remembered else nullcontext():
+        network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     chosen = None if layer is None else find_layer(network, layer)
     if isinstance(data, Mapping):
         rules = Rules({"default": Constraints(mapping=data)})

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, overload
 
-from tilewright.commands.arguments import Bits, Sizes, Workload, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats.constraints import load_rules
 from tilewright.formats.documents import Source, located
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Comparison, Result, Settings, find_layer
-from tilewright.formats.workloads import load_network
+from tilewright.formats.workloads import Workload, load_network
 from tilewright.mapping import Constraints, Rules
 from tilewright.search import Objective, Plan, map_network, prepare
 
@@ -21,7 +21,7 @@ Progress = Callable[[int, int], None]
 @overload
 def map(workload: Workload, arch: Arch, **options: Any) -> Result: ...
 @overload
-def map(workload: Workload, arch: list[Arch] | tuple[Arch, ...], **options: Any) -> Comparison: ...
+def map(workload: Workload, arch: list[Any] | tuple[Arch, ...], **options: Any) -> Comparison: ...
 def map(  # type: ignore[misc]
     workload: Workload,
     arch: Arch | list[Arch] | tuple[Arch, ...],
@@ -36,13 +36,14 @@ def map(  # type: ignore[misc]
     size: Sizes = None,
     bits: Bits = None,
     layer: str | int | None = None,
+    example_inputs: object = None,
     progress: Progress | None = None,
     on_compile: Callable[[], None] = lambda: None,
 ) -> Result | Comparison:
     """Map a workload onto an accelerator, or onto each of a list of them.
 
-    `layer` chooses the layer that the result describes in full. `progress(done, total)` follows the search,
-    and `on_compile()` is called if the search must first be compiled, as on the first run.
+    `layer` chooses the layer that the result describes in full. A PyTorch module needs `example_inputs`.
+    `progress(done, total)` follows the search, and `on_compile()` is called if it must first be compiled.
     """
     settings = Settings(
         size=parse_sizes(size),
@@ -56,7 +57,7 @@ def map(  # type: ignore[misc]
     accelerators = [load_hardware(each) for each in (arch if isinstance(arch, list | tuple) else [arch])]
     if not accelerators:
         raise UserError("The list of accelerators is empty. Give at least one.")
-    network = load_network(workload, settings.size).with_bits(settings.bits)
+    network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     chosen = None if layer is None else find_layer(network, layer)
     rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
     prepare(on_compile)

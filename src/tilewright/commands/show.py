@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import parse_yaml, suggestion
+from tilewright.formats.networks import builtin_name
 from tilewright.formats.presets import presets
 
 
@@ -23,6 +24,6 @@ class Shown:
 def show(name: str) -> Shown:
     """The YAML of a built-in. Saved as a file, it means the same as the name."""
     known = presets()
-    if not (preset := known.get(name.lower())):
+    if not (preset := known.get(builtin_name(name) or name.lower())):
         raise UserError(f"Nothing built in is called {name}. {suggestion(name, known)}")
     return Shown(preset.name, preset.kind, preset.text)

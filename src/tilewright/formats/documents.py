@@ -55,12 +55,7 @@ def parse_yaml(text: str, source: Source, may_repeat_keys: Callable[[object], bo
         _check_limits(text, source)
         data: object = loader.get_single_data()
     except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise UserError(
-            f"{source}{place}: this is not plain YAML ({problem}). "
-            "Check the brackets and the indentation, in spaces, and that the file is complete."
-        ) from error
+        raise UserError(_syntax_message(error, text, source)) from error
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source} is not plain YAML: {str(error).splitlines()[0][:200]}.") from error
     if data is None:
@@ -69,6 +64,17 @@ def parse_yaml(text: str, source: Source, may_repeat_keys: Callable[[object], bo
         line, key = min(loader.repeated)
         raise UserError(f"{source}, line {line}: the key {key} is given twice. Keep one.")
     return data
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: Source) -> str:
+    """Quotes the lines at fault with their tabs and no-break spaces spelled out, since those cannot be seen."""
+    number = error.problem_mark.line + 1 if error.problem_mark else 1
+    lines = [line[:100] for line in text.splitlines()[max(number - 2, 0) : number]]
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    return (
+        f"{source}, line {number}: this is not plain YAML ({problem}), near {' and '.join(map(repr, lines))}. "
+        "Check the brackets, that it is indented with ordinary spaces, and that the file is complete."
+    )
 
 
 def load_data(path: Source) -> object:
@@ -138,7 +144,7 @@ def _check_limits(text: str, source: Source) -> None:
     values = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
         if tag := getattr(event, "tag", None):
-            raise yaml.MarkedYAMLError(problem=f"it has the tag {tag}", problem_mark=event.start_mark)
+            raise UserError(f"{source} is not plain YAML: it has the tag {tag}. Remove it.")
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
@@ -255,6 +261,8 @@ def parsed_by(parse: Callable[[Any], T]) -> Callable[[Any], T]:
 
 def _quantity(parse: Callable[[object], float], zero: bool = False) -> BeforeValidator:
     def checked(text: object) -> float:
+        if text in (None, ""):
+            raise UserError("it is empty. Give a value.")
         value = parse(text)
         if value < 0 or (value == 0 and not zero):
             raise UserError(f"{text} is too small. Give {'zero or more' if zero else 'more than zero'}.")

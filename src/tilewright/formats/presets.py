@@ -1,10 +1,11 @@
-"""The built-in networks, accelerators, spaces and GPUs: YAML files whose first line says what they are."""
+"""The built-ins. Networks are built by code; the others are YAML files whose first line says what they are."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source, suggestion
+from tilewright.formats.networks import NETWORKS, builtin_network
 
 Kind = Literal["networks", "accelerators", "spaces", "gpus"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -14,36 +15,44 @@ _FOLDER = Path(__file__).parents[1] / "presets"
 class Preset(NamedTuple):
     kind: Kind
     name: str
-    path: Path
+
+    @property
+    def path(self) -> Path:
+        return _FOLDER / self.kind / f"{self.name}.yaml"
 
     @property
     def text(self) -> str:
-        return self.path.read_text(encoding="utf-8")
+        """YAML that, saved as a file, means the same as the name."""
+        if self.kind != "networks":
+            return self.path.read_text(encoding="utf-8")
+        from tilewright.formats.workload_file import network_yaml
+
+        return f"# {self.summary}\n{network_yaml(builtin_network(self.name))}"
 
     @property
     def summary(self) -> str:
-        """The comment on the file's first line."""
+        if self.kind == "networks":
+            network = NETWORKS[self.name]
+            return f"{network.description} ({','.join(f'{name}={size}' for name, size in network.sizes.items())})"
         first = self.text.partition("\n")[0]
         return first.lstrip("# ") if first.startswith("#") else ""
 
 
 def presets(*kinds: Kind) -> dict[str, Preset]:
     """The built-ins of the given kinds, or of all, by name."""
-    return {
-        path.stem: Preset(kind, path.stem, path)
-        for kind in kinds or KINDS
-        for path in sorted((_FOLDER / kind).glob("*.yaml"))
-    }
+    return {name: Preset(kind, name) for kind in kinds or KINDS for name in _names(kind)}
 
 
-def find(name: Source, *kinds: Kind) -> Path:
+def _names(kind: Kind) -> list[str]:
+    return list(NETWORKS) if kind == "networks" else sorted(path.stem for path in (_FOLDER / kind).glob("*.yaml"))
+
+
+def find(name: Source, kind: Literal["accelerators", "spaces", "gpus"]) -> Path:
     """The file of a built-in, or else the user's own. A file with a built-in's name is reached as `./name`."""
-    known = presets(*kinds)
+    known = presets(kind)
     if isinstance(name, str) and name.lower() in known:
         return known[name.lower()].path
     path = Path(name)
-    if path.suffix or len(path.parts) > 1 or len(path.name) > 255 or path.exists():
+    if path.suffix or len(path.parts) > 1 or len(path.name.encode(errors="replace")) > 255 or path.is_file():
         return path
-    raise UserError(
-        f"{name} is no file and none of the built-in {' or '.join(kinds or KINDS)}. {suggestion(name, known)}"
-    )
+    raise UserError(f"{name} is no file and none of the built-in {kind}. {suggestion(name, known)}")

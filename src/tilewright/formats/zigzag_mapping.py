@@ -27,8 +27,6 @@ class _Entry(Document):
 def read(data: object, source: Source, network: Network, hardware: Hardware) -> Rules:
     """A layer takes the first entry with its name, else with its operator, else `default`. Others are ignored."""
     entries = {entry.name: entry for entry in reversed(validate(RootModel[list[_Entry]], data, source).root)}
-    if not entries:
-        raise UserError(f"{source} has no entries. Add one with `name: default`.")
     constraints = {}
     for layer in network.layers:
         keys = (layer.name, layer.op, "Pooling" if "Pool" in layer.op else layer.op, "default")
@@ -38,6 +36,8 @@ def read(data: object, source: Source, network: Network, hardware: Hardware) -> 
                 constraints[layer.name] = Constraints(
                     _spatial(entry, layer, hardware), _order(entry, layer), lenient=True
                 )
+    if not constraints:
+        raise UserError(f"{source} has no entry for any layer of {network.name}. Add one with `name: default`.")
     return Rules(constraints)
 
 

@@ -37,9 +37,9 @@ def command(
     from tilewright.report.tables import echo, note, print_json, progress_bar
 
     with progress_bar("Mapping") as progress:
-        result = map(
+        comparison = map(
             workload,
-            arch if len(arch) > 1 else arch[0],
+            tuple(arch),
             objective=objective,
             constraints=constraints,
             search=search,
@@ -53,6 +53,7 @@ def command(
             progress=progress,
             on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
         )
+    result = comparison if len(arch) > 1 else comparison.results[0]
     if json:
         print_json(result.to_dict())
     else:

@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+import tilewright
+from tilewright.commands.arguments import parse_bits, parse_sizes
+from tilewright.formats.workloads import load_network
+from tilewright.precision import Precision
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_help_imports_nothing_heavy():
+    output = python(
+        "import atexit, sys; from tilewright.cli import main\n"
+        "heavy = {'numba', 'numpy', 'onnx', 'pydantic', 'rich', 'yaml'}\n"
+        "atexit.register(lambda: print(sorted(heavy & {*sys.modules})))\n"
+        "main(['--help'])"
+    )
+    assert "Find the best mapping" in output
+    assert output.endswith("[]\n")
+
+
+def test_the_function_explore_outlives_the_import_of_its_namesake():
+    assert python("import tilewright.explore; print(tilewright.explore.__module__)") == "tilewright.commands.explore\n"
+
+
+def test_version(run):
+    assert run("--version") == (0, f"tilewright {version('tilewright')}\n", "")
+
+
+def test_all_that_is_listed_has_a_summary_and_can_be_shown(run):
+    listing = json.loads(run("list", "--json").out)
+    for kind, name in {"networks": "resnet18", "accelerators": "tpu-v1", "spaces": "edge", "gpus": "h100"}.items():
+        assert name in [entry["name"] for entry in listing[kind]]
+        assert all(entry["summary"] for entry in listing[kind])
+        assert f"\n{name} " in run("list").out
+        assert json.loads(run("show", name, "--json").out)["yaml"] == run("show", name).out
+
+
+def test_a_shown_network_is_the_built_in(run, tmp_path):
+    (tmp_path / "copy.yaml").write_text(run("show", "ResNet-18").out, encoding="utf-8")
+    assert load_network("copy.yaml").layers == load_network("resnet18").layers
+
+
+def test_a_mistake_exits_with_2_and_one_line(run):
+    assert run("show", "eyeris") == (2, "", "Error: Nothing built in is called eyeris. Did you mean eyeriss?\n")
+
+
+def test_sizes_and_bits_are_text_or_values():
+    assert parse_sizes(["m=1e3, k = 4,", "a.b=2"]) == parse_sizes({"m": 1000, "k": 4.0, "a.b": 2})
+    assert parse_sizes("m=1e3") == {"m": 1000}
+    assert parse_bits("16") == parse_bits(16) == Precision(16, 16, 16)
+    assert parse_bits("w=4,partial=32") == parse_bits({"W": 4, "partial": 32}) == Precision(W=4, partial=32)
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "message"),
+    [
+        (parse_sizes, "m=1,024", "no commas inside a number"),
+        (parse_sizes, "m=0", "--size m: 0 is too small"),
+        (parse_sizes, "m=2.5", "not a whole number"),
+        (parse_sizes, "m=2,m=3", "given as 2 and as 3"),
+        (parse_bits, "X=8", "X is no operand"),
+        (parse_bits, "1000", "too wide"),
+        (parse_bits, "0", "too small"),
+    ],
+)
+def test_bad_sizes_and_bits_are_refused(parse, text, message):
+    with pytest.raises(tilewright.UserError, match=message):
+        parse(text)
