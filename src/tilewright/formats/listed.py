@@ -1,7 +1,9 @@
 """A network from a file that lists its layers: whatever the file leaves out follows from the tensors' names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tilewright.errors import UserError
@@ -19,13 +21,15 @@ def network_of_layers(
 ) -> Network:
     """Unless stated, weights that nothing writes are constants, other such tensors are the network's inputs, and
     the tensors that nothing reads are its outputs."""
+    if not layers:
+        raise UserError("it lists no layer. Add one.")
     if len(layers) > MAX_LAYERS:
         raise UserError(f"it has {len(layers):,} layers and the limit is {MAX_LAYERS:,}. Map it in parts.")
     if repeated := [name for name, count in Counter(layer.name for layer in layers).items() if count > 1]:
         raise UserError(f"two layers are called {repeated[0]}. Give each its own name.")
     steps = [Skipped(x.name, x.op, tuple(y.tensor for y in x.inputs), (x.output.tensor,)) for x in layers]
     written = _writers([*steps, *skipped])
-    _check_order(steps, skipped, written)
+    layers = [layers[place] for place in _running_order(steps, skipped, written)]
     known = dict(tensors or {})
     varying = {*written, *(inputs or ())}
     for layer in layers:
@@ -42,6 +46,21 @@ def network_of_layers(
     return Network(name, tuple(layers), known, tuple(inputs), tuple(outputs), tuple(skipped))
 
 
+@contextmanager
+def in_layer(name: str) -> Iterator[None]:
+    """Name the layer in a UserError that does not yet."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Layer {name}: {str(error).removeprefix(f'Layer {name}: ')}") from error
+
+
+def on_its_own(layer: Layer) -> Layer:
+    """The layer with tensors that it shares with no other."""
+    inputs = tuple(operand._replace(tensor=f"{layer.name}/{operand.name}") for operand in layer.inputs)
+    return replace(layer, inputs=inputs, output=layer.output._replace(tensor=f"{layer.name}/O"))
+
+
 def _writers(steps: Sequence[Skipped]) -> dict[str, Skipped]:
     writers: dict[str, Skipped] = {}
     for step in steps:
@@ -51,17 +70,16 @@ def _writers(steps: Sequence[Skipped]) -> dict[str, Skipped]:
     return writers
 
 
-def _check_order(layers: Sequence[Skipped], skipped: Sequence[Skipped], written: Mapping[str, Skipped]) -> None:
+def _running_order(layers: Sequence[Skipped], skipped: Sequence[Skipped], written: Mapping[str, Skipped]) -> list[int]:
+    """The layers' places in the file's order, except that each follows the layers whose results it needs."""
     needs = {step: [written[x] for x in step.inputs if x in written] for step in (*layers, *skipped)}
     try:
         order = list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         cycle = " → ".join(step.name for step in error.args[1][:8])
-        raise UserError(f"the graph has a cycle: {cycle}. Remove an edge; `repeats` describes a recurrence.") from error
+        raise UserError(f"the graph has a cycle: {cycle}. Remove one of its edges.") from error
     places = {step: place for place, step in enumerate(layers)}
+    earliest: dict[Skipped, int] = {}
     for step in order:
-        latest = max((places[needed] for needed in needs[step]), default=-1)
-        if places.setdefault(step, latest) < latest:
-            raise UserError(
-                f"layer {step.name} needs the result of {layers[latest].name}, which comes later. Swap them."
-            )
+        earliest[step] = max([places.get(step, -1), *(earliest[needed] for needed in needs[step])])
+    return [places[step] for step in sorted(order, key=earliest.__getitem__) if step in places]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
 
@@ -19,17 +19,15 @@ from tilewright.formats.documents import (
     parsed_by,
     validate,
 )
-from tilewright.formats.listed import network_of_layers
+from tilewright.formats.listed import in_layer, network_of_layers
 from tilewright.formats.sizes import check_sizes
 from tilewright.precision import Precision
 from tilewright.units import parse_count
 from tilewright.workload import Fused, Layer, Network, Operand, Quantization, Skipped, Tensor, parse_einsum
 from tilewright.workload.einsum import default_index
 
-if TYPE_CHECKING:
-    Part = Width = str
-else:
-    Part, Width = Literal["W", "I", "O"], Literal["W", "I", "O", "partial"]
+Part = Annotated[str, Field(pattern="^(W|I|O)$")]
+Width = Annotated[str, Field(pattern="^(W|I|O|partial)$")]
 Bits = Annotated[Count, Field(le=1024)]
 SizeOrName = Annotated[int | str, PlainValidator(parsed_by(lambda x: x if str(x).isidentifier() else parse_count(x)))]
 
@@ -82,10 +80,10 @@ def read_workload(data: object, source: Source, name: str, sizes: Mapping[str, i
     file = validate(_File, data, source)
     check_sizes(sizes, file.sizes, str(source))
     with located(source):
-        layers = [
-            _layer(entry, entry.name or f"layer{number}", {**file.sizes, **sizes})
-            for number, entry in enumerate(file.layers, start=1)
-        ]
+        layers = []
+        for number, entry in enumerate(file.layers, start=1):
+            with in_layer(label := entry.name or f"layer{number}"):
+                layers.append(_layer(entry, label, {**file.sizes, **sizes}))
         skipped = [Skipped(x.name, x.op, tuple(x.inputs), tuple(x.outputs)) for x in file.not_modelled]
         tensors = {
             name: Tensor(tuple(x.shape), x.constant, Quantization(x.bits, x.signed) if x.bits else None)
@@ -113,17 +111,17 @@ def network_yaml(network: Network) -> str:
 def _layer(entry: _Layer, name: str, sizes: Mapping[str, int]) -> Layer:
     def number(size: int | str) -> int:
         if isinstance(size, str) and size not in sizes:
-            raise UserError(f"Layer {name}: {size} is no number and is not under `sizes`. Add it there.")
+            raise UserError(f"{size} is no number and is not under `sizes`. Add it there.")
         return sizes[size] if isinstance(size, str) else size
 
     loops = {loop.upper(): number(size) for loop, size in entry.loops.items()}
     if len(loops) < len(entry.loops):
-        raise UserError(f"Layer {name}: a loop is given twice, in upper and in lower case. Keep one.")
-    layer = parse_einsum(entry.einsum, loops, name, entry.extents)
+        raise UserError("a loop is given twice, in upper and in lower case. Keep one.")
+    layer = parse_einsum(entry.einsum, loops, name, entry.extents, sizes_key="loops")
     if unknown := [part for part in entry.tensors if part not in layer.operands]:
-        raise UserError(f"Layer {name}: its einsum has no operand {unknown[0]}. Remove it from `tensors`.")
+        raise UserError(f"its einsum has no operand {unknown[0]}. Remove it from `tensors`.")
     if entry.combine and layer.combine != "mac":
-        raise UserError(f"Layer {name}: `combine: mul` takes an einsum that multiplies. Remove it.")
+        raise UserError("`combine: mul` takes an einsum that multiplies. Remove it.")
 
     def named(operand: Operand) -> Operand:
         own = f"{name}/{operand.tensor}" if operand.tensor.upper() in ("W", "I", "O") else operand.tensor

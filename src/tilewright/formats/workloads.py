@@ -3,12 +3,13 @@
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import UserError
-from tilewright.formats.documents import load_yaml, located, suggestion
+from tilewright.formats.documents import located, parse_yaml, read_text, suggestion
 from tilewright.formats.networks import NETWORKS, builtin_name, builtin_network
 from tilewright.formats.sizes import check_sizes
 from tilewright.workload import Layer, Network, parse_einsum
@@ -16,6 +17,11 @@ from tilewright.workload import Layer, Network, parse_einsum
 # A path, a built-in's name, an einsum, a Layer, a Network, an onnx.ModelProto, a torch.export.ExportedProgram, or a
 # torch.nn.Module with its example inputs. The classes of optional or heavy packages cannot be named here.
 Workload = Any
+
+# Several of these are pickles, which run code as they load.
+_OTHER_MODELS = {".pt", ".pth", ".pt2", ".pkl", ".ckpt", ".safetensors", ".gguf", ".h5", ".keras", ".tflite", ".ort"}
+_TABLE_ROW = re.compile(r"[,;\t|] *\"?\d")
+_YAML_LINE = re.compile(r"^ *(- |[{\[]|[\w\"'-]+ *:(\s|$))", re.MULTILINE)
 
 
 def load_network(workload: Workload, sizes: Mapping[str, int] | None = None, example_inputs: object = None) -> Network:
@@ -55,6 +61,12 @@ def _of_object(workload: object, example_inputs: object) -> Network:
         return workload
     if isinstance(workload, Layer):
         return Network.of(workload)
+    if _is_a(workload, "torch.nn", "Module") or _is_a(workload, "torch.export", "ExportedProgram"):
+        from tilewright.formats.pytorch.reader import read_module, read_program
+
+        return (
+            read_module(workload, example_inputs) if _is_a(workload, "torch.nn", "Module") else read_program(workload)
+        )
     raise UserError(
         f"A {type(workload).__name__} is not a workload. Give a path, a built-in's name, an einsum, "
         "an ONNX model, or a PyTorch module with example inputs."
@@ -84,12 +96,43 @@ def _exists(path: str | Path) -> bool:
 
 
 def _from_file(path: Path, sizes: dict[str, int]) -> Network:
-    if path.suffix.lower() == ".onnx":
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_MODELS:
+        raise UserError(f"{path} is in a format that Tilewright does not read. Export the model to ONNX.")
+    if suffix == ".onnx" or _starts_like_onnx(path):
         from tilewright.formats.onnx.file import read_structure
         from tilewright.formats.onnx.reader import read_model
 
         with located(path):
             return read_model(read_structure(path), sizes, path.stem, path.parent)
+    return _from_text(read_text(path), path, sizes)
+
+
+def _starts_like_onnx(path: Path) -> bool:
+    """A model opens with its first field, the IR version. No text opens with that byte."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1) == b"\x08"
+    return False
+
+
+def _from_text(text: str, path: Path, sizes: dict[str, int]) -> Network:
+    from tilewright.formats.peer_workloads import scalesim, timeloop, zigzag
     from tilewright.formats.workload_file import read_workload
 
-    return read_workload(load_yaml(path), path, path.stem, sizes)
+    if _TABLE_ROW.search(text) and (path.suffix.lower() == ".csv" or not _YAML_LINE.search(text)):
+        check_sizes(sizes, (), str(path))
+        return scalesim.read_scalesim(text, path, path.stem)
+    data = parse_yaml(timeloop.without_template(text), path)
+    if isinstance(data, list):
+        check_sizes(sizes, (), str(path))
+        return zigzag.read_zigzag(data, path, path.stem)
+    if not isinstance(data, dict):
+        raise UserError(f"{path} is no workload. Give ONNX, YAML with `layers`, or a table with a row for each layer.")
+    if "problem" in data:
+        check_sizes(sizes, (), str(path))
+        return timeloop.read_timeloop(data["problem"], path, path.stem)
+    if "memories" in data:
+        raise UserError(f"{path} describes an accelerator. Give it to --arch, and name a network as the workload.")
+    return read_workload(data, path, path.stem, sizes)

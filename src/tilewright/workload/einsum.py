@@ -16,13 +16,17 @@ _COMBINE: dict[str | None, Literal["mac", "add", "copy"]] = {"*": "mac", "+": "a
 
 
 def parse_einsum(
-    text: str, sizes: Mapping[str, int], name: str = "einsum", extents: Mapping[str, Sequence[int]] | None = None
+    text: str,
+    sizes: Mapping[str, int],
+    name: str = "einsum",
+    extents: Mapping[str, Sequence[int]] | None = None,
+    sizes_key: str = "",
 ) -> Layer:
     """Read an einsum whose loops have the given sizes. Loop names are folded to upper case.
 
     Inputs called W and I keep their parts; otherwise the first is I and the second W.
     A negative constant in an index, as in `p + r - 1`, pads both ends by that much,
-    unless `extents` gives the shape of that operand.
+    unless `extents` gives the shape of that operand. `sizes_key` is where a file gives the sizes, for messages.
     """
     match = _EINSUM.fullmatch("".join(text.split()))
     if not match:
@@ -33,14 +37,14 @@ def parse_einsum(
     written = [("O", output, output_indices), ("W" if swapped else "I", first, first_indices)]
     if second:
         written.append(("I" if swapped else "W", second, second_indices))
-    parsed = [[_terms(index) for index in re.findall(r"[^\[\],]+", indices)] for _, _, indices in written]
+    parsed = [[index_terms(index) for index in re.findall(r"[^\[\],]+", indices)] for _, _, indices in written]
     loops = list(dict.fromkeys(loop for indices in parsed for terms, _ in indices for loop in terms))
-    _check_sizes(loops, bound)
+    _check_sizes(loops, bound, sizes_key)
     extents = extents or {}
     if unknown := extents.keys() - {part for part, _, _ in written}:
-        raise UserError(f"Layer {name}: its einsum has no operand {min(unknown)}. Remove its extents.")
+        raise UserError(f"The einsum has no operand {min(unknown)}. Remove its extents.")
     operands = [
-        _operand(part, tensor, [default_index(*index, bound) for index in indices], extents.get(part), name)
+        _operand(part, tensor, [default_index(*index, bound) for index in indices], extents.get(part))
         for (part, tensor, _), indices in zip(written, parsed, strict=True)
     ]
     return Layer(
@@ -53,7 +57,7 @@ def parse_einsum(
     )
 
 
-def _terms(index: str) -> tuple[dict[str, int], int]:
+def index_terms(index: str) -> tuple[dict[str, int], int]:
     """The factor of each loop in an index, and its constant."""
     factors: dict[str, int] = {}
     offset = 0
@@ -70,10 +74,10 @@ def _terms(index: str) -> tuple[dict[str, int], int]:
     return factors, offset
 
 
-def _check_sizes(loops: list[str], sizes: dict[str, int]) -> None:
+def _check_sizes(loops: list[str], sizes: dict[str, int], key: str) -> None:
     if missing := [loop.lower() for loop in loops if loop not in sizes]:
-        example = ",".join(f"{loop}=64" for loop in missing)
-        raise UserError(f"The einsum has no size for {', '.join(missing)}. Give each one, like --size {example}.")
+        fix = f"Add each to {key}" if key else f"Give each one, like --size {','.join(f'{x}=64' for x in missing)}"
+        raise UserError(f"The einsum has no size for {', '.join(missing)}. {fix}.")
     if unknown := [loop.lower() for loop in sizes if loop not in loops]:
         raise UserError(f"The einsum has no loop {', '.join(unknown)}. Its loops are {', '.join(loops).lower()}.")
 
@@ -84,12 +88,10 @@ def default_index(factors: Mapping[str, int], offset: int, sizes: Mapping[str, i
     return Index(tuple(factors.items()), span + offset + min(offset, 0), offset)
 
 
-def _operand(part: str, tensor: str, indices: list[Index], extents: Sequence[int] | None, layer: str) -> Operand:
+def _operand(part: str, tensor: str, indices: list[Index], extents: Sequence[int] | None) -> Operand:
     if extents is not None:
         if len(extents) != len(indices):
-            raise UserError(
-                f"Layer {layer}: {part} has {len(indices)} indices and {len(extents)} extents. Give one each."
-            )
+            raise UserError(f"{part} has {len(indices)} indices and {len(extents)} extents. Give one each.")
         indices = [index._replace(extent=extent) for index, extent in zip(indices, extents, strict=True)]
     for index in indices:
         if index.offset < 0 and index.extent < 1:

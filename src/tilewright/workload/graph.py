@@ -14,6 +14,21 @@ from tilewright.workload.network import Network, Quantization, Skipped, Tensor
 MAX_LAYERS = 100_000
 
 
+class Names:
+    """Hands out each name once. The second `conv` is `conv_2`."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
+
+
 class Graph:
     """Tensors, the views of them, and the steps that read and write them."""
 
@@ -24,7 +39,7 @@ class Graph:
         self._skipped: list[Skipped] = []
         self._viewed: dict[str, str] = {}
         self._layouts: dict[str, str] = {}
-        self._names: dict[str, int] = {}
+        self._names = Names()
 
     def declare(self, name: str, shape: Shape, constant: bool = False, quantization: Quantization | None = None) -> str:
         self.tensors[name] = Tensor(shape, constant, quantization)
@@ -43,9 +58,13 @@ class Graph:
     def is_constant(self, tensor: str) -> bool:
         return self.tensors[self.stored(tensor)].constant
 
-    def quantize(self, tensor: str, quantization: Quantization) -> None:
-        stored = self.stored(tensor)
-        self.tensors[stored] = self.tensors[stored]._replace(quantization=quantization)
+    def is_weight_matrix(self, tensor: str) -> bool:
+        """Whether a tensor is a constant of more than one dimension: whatever takes one probably multiplies by it."""
+        return self.is_constant(tensor) and sum(size > 1 for size in self.shape(tensor)) > 1
+
+    def mark(self, tensors: Iterable[str], *, constant: bool) -> None:
+        for tensor in filter(None, tensors):
+            self.tensors[tensor] = self.tensors[tensor]._replace(constant=constant)
 
     def view(self, source: str, view: str, *, rearranged: bool = True) -> str:
         """Let `view` stand for elements of `source`, at no cost. Unless `rearranged`, each keeps its place."""
@@ -61,7 +80,7 @@ class Graph:
         tensors = dict(zip("IW", map(self.stored, inputs), strict=False))
         layer = replace(
             layer,
-            name=self._unique(layer.name),
+            name=self._names.take(layer.name),
             op=op or layer.op,
             inputs=tuple(operand._replace(tensor=tensors[operand.name]) for operand in layer.inputs),
             output=layer.output._replace(tensor=output),
@@ -97,14 +116,6 @@ class Graph:
     def _layout(self, tensor: str) -> str:
         """Tensors with one layout are element-wise functions of the same tensor, place for place."""
         return self._layouts.get(tensor, tensor)
-
-    def _unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._names:
-            self._names[wanted] += 1
-            name = f"{wanted}_{self._names[wanted]}"
-        self._names[name] = 1
-        return name
 
     def _with_model_bits(self, layer: Layer) -> Layer:
         def bits(operand: Operand) -> int:

@@ -6,9 +6,9 @@ Protobuf can only parse a message whole, so the large tensors' values are cut ou
 import mmap
 from pathlib import Path
 
-from google.protobuf.descriptor import Descriptor
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from google.protobuf.descriptor import Descriptor  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from onnx import ModelProto, TensorProto, load_model_from_string
 
 from tilewright.errors import UserError
 
@@ -30,7 +30,7 @@ def read_structure(path: Path) -> ModelProto:
             if not path.stat().st_size:
                 raise UserError("the file is empty. Export the model again.")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return ModelProto.FromString(_without_values(content, 0, len(content), ModelProto.DESCRIPTOR, 0))
+                return load_model_from_string(_without_values(content, 0, len(content), ModelProto.DESCRIPTOR, 0))
     except OSError as error:
         raise UserError(f"cannot read it: {error.strerror}. Check the path.") from error
     except DecodeError as error:

@@ -1,7 +1,8 @@
 """A graph's operators, named and in an order in which they can run."""
 
 import heapq
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,12 +66,32 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [graph for x in node.attribute for graph in ((x.g,) if x.HasField("g") else x.graphs)]
 
 
-def ordered_nodes(graph: GraphProto, opsets: Mapping[str, int], given: Container[str], prefix: str = "") -> list[Node]:
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and all those in their graphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+@contextmanager
+def malformed(node: Node) -> Iterator[None]:
+    """Report a node that lacks an input or an attribute, or has one of the wrong kind, as the model's fault."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise UserError(
+            f"{node} lacks an input or an attribute, or has one of the wrong kind ({type(error).__name__}: {error}). "
+            "Check the model with onnx.checker, and export it again."
+        ) from error
+
+
+def ordered_nodes(graph: GraphProto, opsets: Mapping[str, int], given: Container[str]) -> list[Node]:
     """The nodes in the file's order, except that each follows its producers. One without a name is `Op<position>`."""
     if len(graph.node) > MAX_NODES:
         raise UserError(f"the graph has {len(graph.node):,} nodes and the limit is {MAX_NODES:,}. Map it in parts.")
     nodes = [
-        Node(proto, proto.name or f"{prefix}Op{position}", opsets.get(proto.domain, 1))
+        Node(proto, proto.name or f"Op{position}", opsets.get(proto.domain.removesuffix("ai.onnx"), 1))
         for position, proto in enumerate(graph.node)
     ]
     producers = _producers(nodes, given)

@@ -10,8 +10,14 @@ from tilewright.workload import operators
 from tilewright.workload.graph import Graph
 from tilewright.workload.operators import Call, Heads, Recurrence
 
-# Where the input, the weights and the bias are among scales and zero points.
-_OPERANDS = {"QLinearConv": (0, 3, 8), "QLinearMatMul": (0, 3), "ConvInteger": (0, 1), "MatMulInteger": (0, 1)}
+# Where the input, the weights and the bias are among the other inputs.
+_OPERANDS = {
+    "DeformConv": (0, 1, 3),
+    "QLinearConv": (0, 3, 8),
+    "QLinearMatMul": (0, 3),
+    "ConvInteger": (0, 1),
+    "MatMulInteger": (0, 1),
+}
 
 
 def _call(node: Node) -> Call:
@@ -24,6 +30,8 @@ def _convolution(graph: Graph, node: Node) -> None:
     source, weights = map(graph.shape, call.inputs[:2])
     sliding = sliding_of(node, source, graph.shape(call.output), weights[2:])
     operators.convolution(graph, call, sliding, node.attributes.get("group", 1), node.op == "ConvTranspose")
+    if node.op == "DeformConv":
+        graph.skip(f"{node.name}/sampling", "GridSample", filter(None, map(node.input, (2, 4))))
 
 
 def _matmul(graph: Graph, node: Node) -> None:
@@ -78,7 +86,7 @@ def _recurrence(graph: Graph, node: Node) -> None:
 
 
 PRODUCTS: dict[str, Callable[[Graph, Node], None]] = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), _convolution),
+    **dict.fromkeys(("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv"), _convolution),
     **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrence),
     "Einsum": _einsum,

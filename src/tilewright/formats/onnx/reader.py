@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, defs
+from onnx import ModelProto, defs
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
 from tilewright.formats.onnx.geometry import sliding_of
-from tilewright.formats.onnx.nodes import Node, subgraphs
+from tilewright.formats.onnx.nodes import Node, malformed, nested_nodes
 from tilewright.formats.onnx.products import PRODUCTS
 from tilewright.formats.onnx.shapes import Shapes
 from tilewright.formats.onnx.trace import Trace, trace
@@ -30,7 +30,8 @@ def network_of(traced: Trace, name: str) -> Network:
         quantization = kinds.QUANTIZATIONS.get(shapes.element_type(tensor))
         graph.declare(tensor, shapes.shape(tensor) or (), shapes.is_static(tensor), quantization)
     for node in traced.nodes:
-        _add(graph, node, shapes)
+        with malformed(node):
+            _add(graph, node, shapes)
     return graph.network(name, traced.inputs, traced.outputs)
 
 
@@ -40,17 +41,17 @@ def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
     if standard and node.op in PRODUCTS:
         for tensor in (*node.reads, outputs[0]):
             shapes.known_shape(tensor, node)
-        _mark(graph, outputs, constant=False)
+        graph.mark(outputs, constant=False)
         PRODUCTS[node.op](graph, node)
         return
     _refuse_hidden_products(graph, node)
     if not standard:
         graph.skip(node.name, node.op, node.reads, outputs)
-        graph.notes.append(f"The operator {node.op} is unknown, and taken to have no multiply-accumulates.")
+        graph.notes.append(f"{node.op} is no standard operator, and is taken to have no multiply-accumulates.")
     elif node.op in ("Shape", "Size") or all(map(graph.is_constant, node.reads)):
         _add_constant(graph, node, outputs)
     else:
-        _mark(graph, outputs, constant=False)
+        graph.mark(outputs, constant=False)
         sized = all(shapes.shape(x) is not None and graph.size(x) for x in (*node.reads, outputs[0]))
         if not sized or not _add_data_movement(graph, node):
             graph.skip(node.name, node.op, node.reads, outputs)
@@ -58,7 +59,7 @@ def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
 
 def _add_constant(graph: Graph, node: Node, outputs: tuple[str, ...]) -> None:
     """Work on constants is done once, before the network runs. Weights stay as narrow as they are stored."""
-    _mark(graph, outputs, constant=True)
+    graph.mark(outputs, constant=True)
     if node.op in ("Shape", "Size") or graph.tensors[outputs[0]].quantization or not node.reads:
         return
     source = graph.tensors[graph.stored(max(node.reads, key=graph.size))]
@@ -86,7 +87,7 @@ def _add_data_movement(graph: Graph, node: Node) -> bool:
     elif node.op == "DynamicQuantizeLinear":
         # The scale depends on the whole tensor, so this cannot run on a producer's results as they come.
         graph.add(builders.elementwise(node.name, graph.shape(source)), (source,), result, node.op)
-        _mark(graph, node.outputs[1:], constant=True)
+        graph.mark(node.outputs[1:], constant=True)
     elif node.op in kinds.ELEMENTWISE:
         operators.elementwise(graph, call, "add" if node.op in kinds.SUMS else "mul")
     elif node.op in kinds.POOLS:
@@ -99,28 +100,16 @@ def _add_data_movement(graph: Graph, node: Node) -> bool:
     return True
 
 
-def _mark(graph: Graph, tensors: tuple[str, ...], constant: bool) -> None:
-    for tensor in filter(None, tensors):
-        graph.tensors[tensor] = graph.tensors[tensor]._replace(constant=constant)
-
-
 def _refuse_hidden_products(graph: Graph, node: Node) -> None:
     """Passing over multiply-accumulates would make every total wrong. An unknown operator with weights has some."""
-    if inner := next(filter(None, (_multiplying(x) for graph in subgraphs(node.proto) for x in graph.node)), None):
+    inner = [x.op_type for x in nested_nodes([node.proto]) if kinds.MULTIPLYING.search(x.op_type)]
+    if inner and inner[0] != node.op:
         raise UserError(
-            f"{node} runs a {inner} a number of times that depends on data, so its work cannot be counted. "
+            f"{node} runs a {inner[0]} a number of times that depends on data, so its work cannot be counted. "
             "Export the model with the loop unrolled or the branch taken, or map the inner graph on its own."
         )
-    matrices = (x for x in node.reads if graph.is_constant(x) and sum(size > 1 for size in graph.shape(x)) > 1)
-    if kinds.MULTIPLYING.search(node.op) or (not defs.has(node.op, node.domain) and any(matrices)):
+    if inner or (not defs.has(node.op, node.domain) and any(map(graph.is_weight_matrix, node.reads))):
         raise UserError(
             f"{node} has multiply-accumulates that Tilewright cannot count. "
             "Export it as standard Conv, MatMul, Gemm or Einsum operators."
         )
-
-
-def _multiplying(node: NodeProto) -> str:
-    """The first operator with multiply-accumulates in a node or its graphs."""
-    if kinds.MULTIPLYING.search(node.op_type):
-        return str(node.op_type)
-    return next(filter(None, (_multiplying(inner) for graph in subgraphs(node) for inner in graph.node)), "")

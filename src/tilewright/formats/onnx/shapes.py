@@ -92,6 +92,10 @@ class Shapes:
         for name in outputs:
             self._add_output(node, name, inferred.get(name, TypeProto()))
 
+    def add_unknown(self, tensor: str, node: Node) -> None:
+        """Add a result that nothing infers. It has the shape that the file states, if any."""
+        self._add_output(node, tensor, TypeProto())
+
     def value(self, tensor: str) -> NDArray[Any] | None:
         """A static tensor's value, unless it is large or its data is missing."""
         pending = [tensor]

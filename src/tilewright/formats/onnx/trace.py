@@ -1,19 +1,24 @@
-"""A model as a flat list of operators, with the shape of every tensor."""
+"""A model as a flat list of standard operators, with the shape of every tensor."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, TensorProto
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, checker, helper, inliner, numpy_helper
 
 from tilewright.errors import UserError
-from tilewright.formats.onnx.nodes import Node, ordered_nodes
+from tilewright.formats.onnx.contrib import spell_out
+from tilewright.formats.onnx.control import inline
+from tilewright.formats.onnx.nodes import MAX_NODES, Node, malformed, nested_nodes, ordered_nodes
 from tilewright.formats.onnx.shapes import Shapes
 from tilewright.formats.onnx.symbols import bind_inputs
 
 
 class Trace(NamedTuple):
-    """`nodes` can run in their order. Functions are inlined, and so is an `If` that the shapes decide."""
+    """`nodes` can run in their order. Functions are inlined, and so are branches and loops that the shapes decide."""
 
     nodes: tuple[Node, ...]
     shapes: Shapes
@@ -22,34 +27,76 @@ class Trace(NamedTuple):
     notes: tuple[str, ...]
 
 
-def trace(model: ModelProto, sizes: Mapping[str, int] | None = None, folder: Path | None = None) -> Trace:
-    """Follow a model at the given sizes. Small constants in external data are read from `folder`."""
+def trace(
+    model: ModelProto, sizes: Mapping[str, int] | None = None, folder: Path | None = None, *, keep_contrib: bool = False
+) -> Trace:
+    """Follow a model at the given sizes. Small constants in external data are read from `folder`.
+
+    ONNX Runtime's own operators become standard ones with the same shapes and work, but not the same values.
+    `keep_contrib` keeps them as they are, with their results' shapes, for callers that compute values.
+    """
     if not model.graph.node:
         raise UserError("the model has no operators. If the file is cut short, export it again.")
-    opsets = {x.domain: x.version for x in model.opset_import}
-    if "ai.onnx" in opsets or "" in opsets:
-        opsets[""] = opsets["ai.onnx"] = opsets.get("") or opsets["ai.onnx"]
-    elif not opsets and model.ir_version >= 3:
-        raise UserError("the model names no operator set. If the file is cut short, export it again.")
-    graph = model.graph
+    model = _with_functions_inlined(model) if model.functions else model
+    opsets, graph = _opsets(model), model.graph
     constants = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
     types, bound, notes = bind_inputs([x for x in graph.input if x.name not in constants], sizes or {})
     shapes = Shapes(opsets, bound, folder)
     for name, kind in types.items():
         shapes.add_input(name, kind)
-    nodes = tuple(_follow(graph, shapes, opsets))
+    nodes = tuple(_follow(graph, shapes, opsets, keep_contrib))
     outputs = tuple(x.name for x in graph.output)
     if missing := [name for name in outputs if name not in shapes.types]:
         raise UserError(f"nothing produces the output {missing[0]}. Remove it, or export the model again.")
     return Trace(nodes, shapes, tuple(types), outputs, tuple(notes))
 
 
-def _follow(graph: GraphProto, shapes: Shapes, opsets: Mapping[str, int], prefix: str = "") -> Iterator[Node]:
+def _opsets(model: ModelProto) -> dict[str, int]:
+    opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
+    if "" not in opsets and model.ir_version >= 3 and any(x.domain in ("", "ai.onnx") for x in model.graph.node):
+        raise UserError("the model names no operator set. If the file is cut short, export it again.")
+    return {"": 1} | opsets
+
+
+def _follow(graph: GraphProto, shapes: Shapes, opsets: Mapping[str, int], keep_contrib: bool) -> Iterator[Node]:
     for tensor in graph.initializer:
         shapes.add_initializer(tensor.name, tensor)
     for sparse in graph.sparse_initializer:
         shapes.add_initializer(sparse.values.name, TensorProto(data_type=sparse.values.data_type, dims=sparse.dims))
     shapes.add_declared([*graph.value_info, *graph.output])
-    for node in ordered_nodes(graph, opsets, shapes.types, prefix):
-        shapes.add_node(node)
-        yield node
+    for node in ordered_nodes(graph, opsets, shapes.types):
+        with malformed(node):
+            if inlined := inline(node, shapes, lambda inner: _follow(inner, shapes, opsets, keep_contrib)):
+                yield from inlined
+            elif spelt := spell_out(node, shapes):
+                yield from [node] if keep_contrib else spelt
+            else:
+                shapes.add_node(current := _in_current_form(node, shapes))
+                yield current
+
+
+def _in_current_form(node: Node, shapes: Shapes) -> Node:
+    """The first Reshape took its shape as an attribute, and the first Concat had a default axis."""
+    if node.op == "Reshape" and "shape" in node.attributes:
+        target = numpy_helper.from_array(np.array(node.attributes["shape"], np.int64))
+        shapes.add_initializer(name := f"{node.outputs[0]}/shape", target)
+        return replace(node, proto=helper.make_node(node.op, [node.inputs[0], name], node.outputs))
+    if node.op == "Concat" and node.opset < 4 and "axis" not in node.attributes:
+        return replace(node, proto=helper.make_node(node.op, node.inputs, node.outputs, axis=1))
+    return node
+
+
+def _with_functions_inlined(model: ModelProto) -> ModelProto:
+    """Functions that call each other can stand for any number of nodes, so those are counted first."""
+    calls = {(x.domain, x.name): [(y.domain, y.op_type) for y in nested_nodes(x.node)] for x in model.functions}
+    counts: dict[tuple[str, str], int] = {}
+    try:
+        for function in TopologicalSorter(calls).static_order():
+            counts[function] = max(1, min(MAX_NODES + 1, sum(counts[called] for called in calls.get(function, ()))))
+        if sum(counts.get((x.domain, x.op_type), 1) for x in nested_nodes(model.graph.node)) > MAX_NODES:
+            raise UserError(f"its functions come to more than the limit of {MAX_NODES:,} nodes. Map it in parts.")
+        return inliner.inline_local_functions(model)
+    except CycleError as error:
+        raise UserError(f"the function {error.args[1][0][1]} calls itself. Export the model again.") from error
+    except (RuntimeError, ValueError, checker.ValidationError) as error:
+        raise UserError(f"its functions cannot be inlined ({error}). Export the model without them.") from error

@@ -1,0 +1,1 @@
+"""The workload files of ZigZag, SCALE-Sim and Timeloop."""

@@ -1,0 +1,144 @@
+"""SCALE-Sim's topology CSV: a row for each convolution, or for each matrix product."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import Source, located
+from tilewright.formats.listed import network_of_layers, on_its_own
+from tilewright.units import parse_count
+from tilewright.workload import Layer, Network, builders
+from tilewright.workload.builders import Window
+from tilewright.workload.graph import Names
+
+# Each column with the headings that it goes by. SCALE-Sim reads the first eight, or four, by their order alone.
+_HEADINGS = {
+    "name": r"(layer|l)?(name)?",
+    "IFMAP height": r"(ifmap|input)h(eight)?",
+    "IFMAP width": r"(ifmap|input)w(idth)?",
+    "filter height": r"(filter|kernel)h(eight)?",
+    "filter width": r"(filter|kernel)w(idth)?",
+    "channels": r"(num)?channels?",
+    "filters": r"(num)?filters?",
+    "stride": r"strides?(h|height)?",
+    "stride width": r"strides?w(idth)?",
+    "batch": r"batch(size)?",
+    "M": "m",
+    "N": "n",
+    "K": "k",
+}
+_CONVOLUTION, _PRODUCT = tuple(_HEADINGS)[:8], ("name", "M", "N", "K")
+_NUMBER = re.compile(r"[-+]?\.?\d[\d_.,eE+-]*")
+
+Row = tuple[int, list[str]]
+
+
+def read_scalesim(text: str, source: Source, name: str) -> Network:
+    rows = list(_rows(text, source))
+    first = next((number for number, (_, cells) in enumerate(rows) if _numbers(cells)), None)
+    if first is None:
+        raise UserError(f"{source} has no row of sizes. Give a heading, then a name and its sizes for each layer.")
+    notes: list[str] = []
+    heading = next((row for row in reversed(rows[:first]) if sum(map(bool, row[1])) > 2), None)
+    with located(f"{source}, line {(heading or rows[first])[0]}"):
+        columns = _columns(heading[1] if heading else [], rows[first][1], notes)
+    names, layers = Names(), []
+    for line, cells in rows[rows.index(heading) + 1 if heading else first :]:
+        if heading and cells == heading[1]:
+            continue
+        with located(f"{source}, line {line}"):
+            layer = _layer(cells, columns, heading[1] if heading else [], notes)
+        layers.append(on_its_own(replace(layer, name=names.take(layer.name or f"line{line}"))))
+    with located(source):
+        return replace(network_of_layers(name, layers), notes=tuple(dict.fromkeys(notes)))
+
+
+def _rows(text: str, source: Source) -> Iterator[Row]:
+    """The rows that hold anything but a comment, with their line numbers."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=max(",;\t|", key=text.count), skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in takewhile(lambda cell: not cell.lstrip().startswith("#"), row)]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{source}, line {reader.line_num}: this is not CSV ({error}). Check the quotes.") from error
+
+
+def _numbers(cells: list[str]) -> int:
+    """How many cells hold a number, if that is enough for a layer."""
+    count = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[1:])
+    return count if count > 1 else 0
+
+
+def _columns(heading: list[str], first: list[str], notes: list[str]) -> dict[str, int]:
+    """Where each column is: by its heading if all are known, and otherwise by SCALE-Sim's order."""
+    found: dict[str, int] = {}
+    for place, cell in enumerate(heading):
+        letters = re.sub("[^a-z]", "", cell.lower())
+        if column := next((x for x, pattern in _HEADINGS.items() if cell and re.fullmatch(pattern, letters)), None):
+            found.setdefault(column, place)
+    for kind, optional in ((_CONVOLUTION, ("stride width", "batch")), (_PRODUCT, ("batch",))):
+        if found.keys() >= set(kind[1:]):
+            if [found[column] for column in kind[1:]] != list(range(1, len(kind))):
+                notes.append("The columns are read by their headings; SCALE-Sim would go by their order.")
+            unnamed = {} if 0 in found.values() else {"name": 0}
+            return unnamed | {column: found[column] for column in (*kind, *optional) if column in found}
+    kind = _CONVOLUTION if _numbers(first) > 4 or found.keys() & _CONVOLUTION[1:] else _PRODUCT
+    columns = {column: place for place, column in enumerate(kind)}
+    if any(columns.get(column, place) != place for column, place in found.items()):
+        missing = ", ".join(column for column in kind[1:] if column not in found)
+        raise UserError(f"the heading lacks {missing}. Give the columns {', '.join(kind)}.")
+    if not heading:
+        notes.append("The file has no heading, so its first row is a layer; SCALE-Sim would pass over that row.")
+    return columns
+
+
+def _layer(cells: list[str], columns: dict[str, int], heading: list[str], notes: list[str]) -> Layer:
+    def size(column: str, default: int | None = None) -> int:
+        text = "".join(cells[columns[column] :][:1]) if column in columns else ""
+        if not text and default:
+            return default
+        if not text:
+            raise UserError(f"{column} is missing. Give {', '.join(columns)}; start a remark with #.")
+        with located(column):
+            if (count := parse_count(text)) < 1:
+                raise UserError(f"{text} is too small. Give 1 or more.")
+        return count
+
+    for place, cell in enumerate(cells):
+        if place in columns.values() or not cell:
+            continue
+        if ratio := re.fullmatch(r"(\d+):(\d+)", cell):
+            notes += ["Sparsity is not modelled: layers are priced as dense."] * (ratio[1] != ratio[2])
+        elif title := "".join(heading[place:][:1]):
+            notes.append(f"The column {title} is not used.")
+        elif _NUMBER.fullmatch(cell) and place == len(columns):
+            raise UserError(f"{cell} stands in a column without a heading. Remove it, or head it `Stride width`.")
+    name = "".join(cells[columns["name"] :][:1]) if "name" in columns else ""
+    if "M" in columns:
+        rows = size("batch", 1) * size("M")
+        return replace(builders.matrix_product(name, rows=rows, columns=size("N"), depth=size("K")), op="Gemm")
+    windows = [
+        _window(size("IFMAP height"), size("filter height"), size("stride"), notes),
+        _window(size("IFMAP width"), size("filter width"), size("stride width", size("stride")), notes),
+    ]
+    # SCALE-Sim runs a layer with DP in its name once for each channel.
+    groups, channels = (size("channels"), 1) if "DP" in name else (1, size("channels"))
+    return builders.convolution(
+        name, windows, batch=size("batch", 1), groups=groups, filters=size("filters"), channels=channels
+    )
+
+
+def _window(size: int, kernel: int, stride: int, notes: list[str]) -> Window:
+    if kernel > size:
+        raise UserError(f"a filter of {kernel} does not fit an IFMAP of {size}. Count the padding in the IFMAP.")
+    if (size - kernel) % stride:
+        notes.append("Where a stride does not divide the IFMAP, the output's size is rounded up, as in SCALE-Sim.")
+    return Window(size, 1 - (kernel - size) // stride, kernel, stride)

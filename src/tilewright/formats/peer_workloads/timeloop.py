@@ -1,0 +1,142 @@
+"""Timeloop's problem files: one layer, as a shape of data spaces and an instance that gives its sizes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from pydantic import ConfigDict, Field, RootModel
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import Count, Document, Source, located, suggestion, validate
+from tilewright.formats.listed import network_of_layers, on_its_own
+from tilewright.workload import Network, parse_einsum
+
+
+class _Shape(NamedTuple):
+    """An einsum with a `{field}` for each coefficient. A size or coefficient without a default must be given."""
+
+    einsum: str
+    dimensions: tuple[str, ...]
+    defaults: dict[str, int]
+
+
+_STEPS = dict.fromkeys(("WSTRIDE", "HSTRIDE", "WDILATION", "HDILATION"), 1)
+_WINDOWS = "{HSTRIDE}*q+{HDILATION}*s,{WSTRIDE}*p+{WDILATION}*r"
+_NAMED_SHAPES = {
+    "cnn-layer": _Shape(f"O[n,k,q,p]+=W[k,c,s,r]*I[n,c,{_WINDOWS}]", tuple("NKCQPSR"), _STEPS),
+    "gemm-abz": _Shape("O[m,n]+=W[k,n]*I[m,k]", tuple("MNK"), {}),
+    "problem-base": _Shape(
+        f"O[n,g,m,q,p]+=W[g,m,c,s,r]*I[n,g,c,{_WINDOWS}]", tuple("NGMCQPSR"), _STEPS | dict.fromkeys("NGMCQPSR", 1)
+    ),
+}
+_DENSITIES = {"DENSITIES", "COMMONDENSITY"}
+_INPUT_GEOMETRY = {"H", "W", "HPAD", "WPAD"}  # written by converters; Timeloop counts padding as input
+_LABELS = {"version", "name", "dnn_name", "notes", "histograms"}
+_INCLUDED_BASE = re.compile(r"^\{\{\s*include_text\(.*problem_base\.yaml.*\}\}[ \t\r]*$", re.MULTILINE)
+
+
+class _Coefficient(Document):
+    name: str
+    default: Count = 1
+
+
+class _DataSpace(Document):
+    model_config = ConfigDict(populate_by_name=True)
+
+    name: str
+    projection: list[str | list[list[str]]]
+    read_write: bool = Field(default=False, alias="read-write")
+
+
+class _WrittenShape(Document):
+    model_config = ConfigDict(populate_by_name=True)
+
+    name: str = ""
+    dimensions: list[str]
+    coefficients: list[_Coefficient] | None = None
+    data_spaces: list[_DataSpace] = Field(alias="data-spaces")
+
+
+def without_template(text: str) -> str:
+    """Timeloop's example layers merge in a file from the folder above. We read no other file, and know that shape."""
+    if not _INCLUDED_BASE.search(text):
+        return text
+    return re.sub(r"<<<?:\s*\*problem_base", "shape: problem-base", _INCLUDED_BASE.sub("", text))
+
+
+def read_timeloop(problem: object, source: Source, name: str) -> Network:
+    """Read what a file has under `problem`. Its other keys describe hardware and mappings."""
+    place = f"{source}, in problem"
+    entries = validate(RootModel[dict[str, object]], problem, place).root
+    notes = []
+    written = entries.get("shape", "cnn-layer")
+    shape = _named_shape(written, place) if isinstance(written, str) else _written_shape(written, f"{place} > shape")
+    if written == "problem-base":
+        notes.append("The included problem_base.yaml is not read; the usual convolution over NGMCPQRS is assumed.")
+    # The sizes stand under `instance`, or in old files beside `shape`.
+    given = {key: value for key, value in entries.items() if key not in (*_LABELS, "shape", "instance")}
+    given |= validate(RootModel[dict[str, object]], entries.get("instance", {}), f"{place} > instance").root
+    if _DENSITIES & set(map(str.upper, given)):
+        notes.append("Densities are not modelled: the layer is priced as dense.")
+    values = _values(given, shape, place)
+    with located(source):
+        sizes = {dimension: values[dimension] for dimension in shape.dimensions}
+        label = str(entries.get("name") or name)
+        layer = parse_einsum(shape.einsum.format_map(values), sizes, label, sizes_key="dimensions")
+        layer = replace(layer, loops=tuple(sizes.items()), op="Conv" if layer.windows("I") else layer.op)
+        return replace(network_of_layers(name, [on_its_own(layer)]), notes=tuple(notes))
+
+
+def _values(given: Mapping[str, object], shape: _Shape, place: str) -> dict[str, int]:
+    known = dict.fromkeys((*shape.dimensions, *shape.defaults))
+    for key in given:
+        if key.upper() not in (*known, *_DENSITIES, *_INPUT_GEOMETRY):
+            raise UserError(f"{place}: the key {key} is unknown. {suggestion(key, [*known, 'shape', 'instance'])}")
+    numbers = validate(RootModel[dict[str, Count]], {x: given[x] for x in given if x.upper() in known}, place).root
+    values = shape.defaults | {key.upper(): value for key, value in numbers.items()}
+    if missing := [dimension for dimension in shape.dimensions if dimension not in values]:
+        raise UserError(f"{place}: {', '.join(missing)} has no size. Add it under instance.")
+    return values
+
+
+def _named_shape(name: str, place: str) -> _Shape:
+    key = name.lower().removesuffix(".yaml").replace("_", "-")
+    if key not in _NAMED_SHAPES:
+        raise UserError(f"{place}: the shape {name} is unknown. Name cnn-layer or gemm-ABZ, or write the shape out.")
+    return _NAMED_SHAPES[key]
+
+
+def _written_shape(data: object, place: str) -> _Shape:
+    shape = validate(_WrittenShape, data, place)
+    dimensions = tuple(map(str.upper, shape.dimensions))
+    defaults = {coefficient.name.upper(): coefficient.default for coefficient in shape.coefficients or ()}
+    names = [*dimensions, *defaults]
+    if len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
+        raise UserError(f"{place}: {', '.join(names)} are not distinct names, whatever their case. Rename them.")
+
+    def term(factors: list[str]) -> str:
+        dimension, *coefficient = [factor.upper() for factor in factors] or [""]
+        if dimension not in dimensions or len(coefficient) > 1 or not defaults.keys() >= set(coefficient):
+            raise UserError(f"{place}: {factors} is no term. Give one of the dimensions, and perhaps a coefficient.")
+        return "".join(f"{{{name}}}*" for name in coefficient) + dimension
+
+    def tensor(part: str, space: _DataSpace) -> str:
+        indices = ([[index]] if isinstance(index, str) else index for index in space.projection)
+        return f"{part}[{','.join('+'.join(map(term, index)) for index in indices)}]"
+
+    outputs = [space for space in shape.data_spaces if space.read_write]
+    inputs = sorted((space for space in shape.data_spaces if not space.read_write), key=_likeness_to_weights)
+    if len(outputs) != 1 or len(inputs) not in (1, 2):
+        raise UserError(
+            f"{place}: it has {len(inputs)} data spaces to read and {len(outputs)} to write. "
+            "Give one or two to read, and one with `read-write: True`."
+        )
+    return _Shape(f"{tensor('O', outputs[0])}+={'*'.join(map(tensor, 'IW', inputs))}", dimensions, defaults)
+
+
+def _likeness_to_weights(space: _DataSpace) -> tuple[bool, bool, bool]:
+    """By name first; then the operand with a window is the input; otherwise the first is."""
+    name = space.name.lower()
+    windowed = any(not isinstance(index, str) and len(index) > 1 for index in space.projection)
+    return name.startswith(("w", "filter", "kernel")), not name.startswith("i"), not windowed
