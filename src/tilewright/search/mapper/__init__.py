@@ -1,0 +1,1 @@
+"""The exact mapper. docs/mapper.md explains the method."""

@@ -1,0 +1,262 @@
+"""Branch and bound through the arcs of a sweep, from the outermost cut inwards.
+
+The sweep took the least of each lane on its own and forgot the room of earlier cuts. Here the cuts placed so
+far are counted in full, shared memories and ports included, and the sweep's lanes bound those still to come.
+"""
+
+import math
+
+from tilewright.cost.boundary import round_up
+from tilewright.search.mapper.cuts import room_of
+from tilewright.search.mapper.floors import links
+from tilewright.search.mapper.jit import kernel
+from tilewright.search.mapper.lattice import go_to, within
+from tilewright.search.mapper.ranking import beats, clears_bar, plain_rank, rank
+from tilewright.search.mapper.records import (
+    VISIT_SUMS,
+    VISITS_PER_STATE,
+    Entry,
+    Frame,
+    Lanes,
+    Pools,
+    PricedCut,
+    Rank,
+    Search,
+    State,
+)
+
+FRESH = -2  # a frame's cursor before its favourite is known
+
+
+@kernel
+def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
+    """Try the chains that bring outputs home finished, or as partial sums. False if the work ran out."""
+    if not _start(search, points, wide):
+        return True
+    depth = 0
+    while depth >= 0:
+        if search.work < 0 and search.found:
+            return False
+        frame = search.frames[depth]
+        choice = _next_choice(search, pools, depth)
+        if choice < 0:
+            depth -= 1
+            continue
+        arc = pools.arcs[choice >> 1]
+        entry, cut = pools.entries[arc.entry], pools.cuts[arc.cut]
+        _place(search, frame, search.frames[depth + 1], entry, cut, choice & 1 == 0)
+        if entry.state == 0:
+            _record(search, pools, depth + 1)
+        elif search.even or not _is_outdone(search, pools, search.frames[depth + 1]):
+            depth += 1
+    return True
+
+
+@kernel
+def _start(search: Search, points: int, wide: int) -> bool:
+    frame, output = search.frames[0], search.operands[2]
+    frame.state, frame.point, frame.cursor = search.state_count - 2 + wide, points - 1, FRESH
+    frame.packed, _ = go_to(search, points - 1)
+    frame.energy = frame.exposed = frame.peak = 0.0
+    for port in range(search.port_count):
+        frame.busy[port] = 0.0
+    for memory in range(search.memory_count + 1):
+        frame.used[memory] = 0.0
+    home = output.levels[output.home].memory
+    frame.used[home] = output.home_room * wide
+    return frame.used[home] <= search.free[home]
+
+
+@kernel
+def _next_choice(search: Search, pools: Pools, depth: int) -> int:
+    """The frame's best-bounded choice first, for a low bar early; then the others that clear it. -1 at the end."""
+    frame = search.frames[depth]
+    fresh = frame.cursor == FRESH
+    if fresh:
+        frame.cursor, frame.favourite = 2 * search.states[frame.state].first_arc, -1
+    choice, best = frame.cursor, Rank(math.inf, math.inf)
+    while choice >= 0:
+        arc = pools.arcs[choice >> 1]
+        cut = pools.cuts[arc.cut]
+        following = 2 * arc.next if choice & 1 else choice + 1
+        search.work -= 5
+        if not within(search, cut.packed_end, frame.packed):
+            following = 2 * arc.next
+        elif choice != frame.favourite:
+            frame.cut, frame.double = arc.cut, choice & 1 == 0
+            bound = _bound(search, pools, depth, pools.entries[arc.entry], cut)
+            if beats(bound, best) and clears_bar(search, bound) and (not search.even or _is_even(search, pools, depth)):
+                if not fresh:
+                    frame.cursor = following
+                    return choice
+                if frame.favourite < 0:
+                    frame.cursor = choice
+                best, frame.favourite = bound, choice
+        choice = following
+    if not fresh or frame.favourite < 0:
+        return -1
+    frame.cut, frame.double = pools.arcs[frame.favourite >> 1].cut, frame.favourite & 1 == 0
+    return frame.favourite
+
+
+@kernel
+def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCut) -> Rank:
+    """The best that the chain can become with this cut next. Infinite if the cut cannot come next."""
+    frame, edge, state = search.frames[depth], search.edges[cut.edge], search.states[entry.state]
+    exposed = cut.double if frame.double else cut.single
+    memory = search.operands[edge.operand].levels[edge.source].memory
+    allowed = exposed < cut.single if frame.double else exposed < math.inf
+    if not frame.double and cut.double < exposed and not _open_memories(search, state) >> memory & 1:
+        # No later cut wants this memory, so a second buffer that fits is free.
+        allowed = allowed and frame.used[memory] + room_of(search, cut, state, True) > search.free[memory]
+    if search.even and depth and cut.run == 1 and cut.start == frame.point:
+        # Cuts at one point are the same in any order, so only the order of the operands is tried.
+        outer = pools.cuts[search.frames[depth - 1].cut]
+        allowed = allowed and (outer.run > 1 or edge.operand <= search.edges[outer.edge].operand)
+    if not allowed or frame.used[memory] + room_of(search, cut, state, frame.double) > search.free[memory]:
+        return Rank(math.inf, math.inf)
+    search.work -= 25
+    peak, ports = 0.0, links(edge.boundary)
+    for k in range(4):
+        port = ports[k].port
+        if cut.loads[k]:
+            load = frame.busy[port]
+            for other in range(4):
+                load += cut.loads[other] if ports[other].port == port else 0.0
+            for x in range(3):
+                load += search.operands[x].levels[state.levels[x]].port_floors[port]
+            peak = max(peak, load)
+    exposed += frame.exposed
+    mixed = entry.mixed + search.exchange * exposed
+    lanes = Lanes(entry.energy, entry.exposed + exposed, mixed, max(entry.peak, frame.peak, round_up(peak)))
+    return rank(search, lanes, frame.energy + cut.energy)
+
+
+@kernel
+def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: PricedCut, double: bool) -> None:
+    edge = search.edges[cut.edge]
+    inner.state, inner.point, inner.packed, inner.cursor = entry.state, cut.start, cut.packed_start, FRESH
+    inner.energy = frame.energy + cut.energy
+    inner.exposed = frame.exposed + (cut.double if double else cut.single)
+    for memory in range(search.memory_count + 1):
+        inner.used[memory] = frame.used[memory]
+    memory = search.operands[edge.operand].levels[edge.source].memory
+    inner.used[memory] += room_of(search, cut, search.states[entry.state], double)
+    for port in range(search.port_count):
+        inner.busy[port] = frame.busy[port]
+    inner.peak, ports = frame.peak, links(edge.boundary)
+    for k in range(4):
+        if cut.loads[k]:
+            inner.busy[ports[k].port] += cut.loads[k]
+            inner.peak = max(inner.peak, round_up(inner.busy[ports[k].port]))
+
+
+@kernel
+def _open_memories(search: Search, state: State) -> int:
+    memories = 0
+    for x in range(3):
+        memories |= search.operands[x].levels[state.levels[x]].open_memories
+    return memories
+
+
+@kernel
+def _is_outdone(search: Search, pools: Pools, frame: Frame) -> bool:
+    """Whether its state was searched before from a point no lower and at no greater cost. If not, remember it."""
+    state, sums = search.states[frame.state], search.sums
+    sums[0], sums[1], sums[2], count = frame.energy, frame.exposed, max(frame.peak, search.floor_cycles), 3
+    for port in range(search.port_count):
+        is_open = False
+        for x in range(3):
+            is_open |= search.operands[x].levels[state.levels[x]].open_ports[port] != 0
+        sums[count] = frame.busy[port]
+        count += is_open
+    memories = _open_memories(search, state)
+    for memory in range(search.memory_count):
+        sums[count] = frame.used[memory]
+        count += memories >> memory & 1
+    if count > VISIT_SUMS:
+        return False
+    first = frame.state * VISITS_PER_STATE
+    for age in range(1, min(state.visits, VISITS_PER_STATE) + 1):
+        visit, k = pools.visits[first + (state.visits - age) % VISITS_PER_STATE], 0
+        search.work -= 3
+        if within(search, frame.packed, visit.packed):
+            while k < count and visit.sums[k] <= sums[k] * (1 + 1e-14):
+                k += 1
+            if k == count:
+                return True
+    visit = pools.visits[first + state.visits % VISITS_PER_STATE]
+    visit.packed = frame.packed
+    for k in range(count):
+        visit.sums[k] = sums[k]
+    state.visits += 1
+    return False
+
+
+@kernel
+def _is_even(search: Search, pools: Pools, depth: int) -> bool:
+    """Whether each tier's cuts, down to this frame's, can all have slid from one place."""
+    for k in range(depth + 1):
+        search.frames[k].level_with = k
+    moved = True
+    while moved:
+        moved = False
+        for k in range(depth + 1):
+            for other in range(depth + 1):
+                frame, lower = search.frames[k], search.frames[other].level_with
+                if lower > frame.level_with and _cannot_be_above(search, pools, k, other):
+                    frame.level_with, moved = lower, True
+    for k in range(depth + 1):
+        cut = pools.cuts[search.frames[k].cut]
+        place, x = (
+            pools.cuts[search.frames[search.frames[k].level_with].cut].packed_start,
+            search.edges[cut.edge].operand,
+        )
+        if (place ^ cut.packed_start) & (search.operands[x].fields if cut.run == 1 else -1):
+            return False
+        for outer in range(k if cut.run > 1 else 0):
+            above = search.frames[outer]
+            same = search.edges[pools.cuts[above.cut].edge].operand == x
+            if same and pools.cuts[search.frames[above.level_with].cut].start < cut.end:
+                return False
+    return True
+
+
+@kernel
+def _cannot_be_above(search: Search, pools: Pools, k: int, other: int) -> bool:
+    """Whether frame k's cut must be written no higher than the other's: in its tier, or under it in its operand."""
+    edge = search.edges[pools.cuts[search.frames[k].cut].edge]
+    second = search.edges[pools.cuts[search.frames[other].cut].edge]
+    if edge.source == 0 or second.source == 0:
+        return False
+    tier = search.operands[second.operand].levels[second.source].tier
+    return search.operands[edge.operand].levels[edge.source].tier == tier or (
+        edge.operand == second.operand and k > other
+    )
+
+
+@kernel
+def _record(search: Search, pools: Pools, count: int) -> None:
+    """Make the finished chain the best one, if it is."""
+    last = search.frames[count]
+    cost = plain_rank(search, search.fixed_energy + last.energy, max(search.base_cycles + last.exposed, last.peak))
+    if not clears_bar(search, cost):
+        return
+    if search.even:
+        _is_even(search, pools, count - 1)
+    search.found, search.bar_primary, search.bar_secondary, search.best_count = (
+        True,
+        cost.primary,
+        cost.secondary,
+        count,
+    )
+    for axis in range(search.axis_count):
+        search.best_choice[axis] = search.choice[axis]
+    for k in range(count):
+        frame, placed = search.frames[k], search.best_cuts[k]
+        cut = pools.cuts[frame.cut]
+        placed.edge, placed.double, placed.along, placed.run = cut.edge, frame.double, cut.along, cut.run
+        placed.level_with = frame.level_with if search.even else k
+        go_to(search, cut.start)
+        for d in range(search.dim_count):
+            placed.tile[d], search.best_lengths[d] = search.tiles[search.dims[d].at].size, search.dims[d].length

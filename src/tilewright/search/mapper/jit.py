@@ -1,0 +1,57 @@
+"""How the kernels are compiled, and the cost model's functions as kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba.extending import overload, register_jitable
+
+from tilewright.cost import boundary, traffic, windows
+from tilewright.cost.windows import Block, Slide
+from tilewright.search import space
+from tilewright.search.mapper.pipeline import KERNEL
+from tilewright.search.mapper.records import MEMO_SLOTS, MemoWindow
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing and divide only by positive numbers.
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+INNER = OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": KERNEL}
+MIXER = 0x2545F4914F6CDD1D
+
+
+def kernel(function: Function) -> Function:
+    """Let compiled code call a function, which stays plain Python for everyone else."""
+    return cast(Function, register_jitable(**INNER)(function))
+
+
+for shared in (
+    *(windows.distinct, windows.real, windows.count_tiled, windows.count_fresh, windows.clear_of_borders),
+    *(windows.lacking, windows.output_of, windows.covers),
+    *(traffic.share_out, traffic.block, traffic.moved, traffic.held, traffic.summed),
+    *(boundary.round_up, boundary.whole, boundary.stays_put, boundary.price, boundary.fetched, boundary.flux),
+    *(space.useful, space.admissible, space.temporal_size, space.smooth),
+):
+    kernel(shared)
+
+
+def _remembered_tiled(window: MemoWindow, length: Block) -> tuple[int, int]:
+    key = min(length.outputs, window.outputs) << 20 | min(length.taps, window.kernel)
+    memo = window.tiled_memo[key * MIXER >> 40 & MEMO_SLOTS - 1]
+    if memo.key != key:
+        memo.key = key
+        memo.first, memo.second = windows.count_tiled(window, length)
+    return memo.first, memo.second
+
+
+def _remembered_fresh(window: MemoWindow, slide: Slide) -> int:
+    key = 4 * slide.run + 2 * slide.along_taps + slide.shared
+    for length in (slide.child, slide.group, slide.step):
+        key = (key * MIXER + length.outputs) * MIXER + length.taps
+    memo = window.fresh_memo[key * MIXER >> 40 & MEMO_SLOTS - 1]
+    if memo.key != key:
+        memo.key, memo.first = key, windows.count_fresh(window, slide)
+    return memo.first
+
+
+overload(windows.tiled, jit_options=INNER, strict=False)(lambda window, length: _remembered_tiled)
+overload(windows.fresh, jit_options=INNER, strict=False)(lambda window, slide: _remembered_fresh)

@@ -1,0 +1,109 @@
+"""The tiles of a candidate: the divisors of its temporal sizes, with one axis for each loop and prime.
+
+A point has a number, which rises with every coordinate, and a packed form with a guard bit over each coordinate.
+"""
+
+from tilewright.search.mapper.jit import kernel
+from tilewright.search.mapper.records import MAX_TILES, Loop, Search
+from tilewright.search.mapper.rivalry import least_prime
+
+MAX_POINTS = 1 << 22
+
+
+@kernel
+def lay_out(search: Search, thinning: int) -> int:
+    """Build the lattice from every `thinning`-th power of each prime. Returns its points, or 0 if too many."""
+    points, tiles, shift = 1, 0, 0
+    search.lattice_count = search.guards = 0
+    for d in range(search.dim_count):
+        dim = search.dims[d]
+        dim.first_tile, dim.tile_count, dim.stride, dim.fields = tiles, 1, points, 0
+        search.tiles[tiles].size, search.tiles[tiles].packed = 1, 0
+        left = dim.length
+        while left > 1:
+            prime, power = least_prime(left), 0
+            while left % prime == 0:
+                left, power = left // prime, power + 1
+            top = -(-power // thinning) if thinning <= 4 else power // thinning
+            if points * (top + 1) > MAX_POINTS or tiles + dim.tile_count * (top + 1) + search.dim_count > MAX_TILES:
+                return 0
+            if top:
+                shift = _add_axis(search, d, points, shift, top)
+                _multiply_tiles(search, dim, prime, power, thinning)
+                points *= top + 1
+        for k in range(tiles, tiles + dim.tile_count):
+            search.tiles[k].positions = -(-dim.steps // search.tiles[k].size)
+        tiles += dim.tile_count
+    for x in range(3):
+        operand = search.operands[x]
+        operand.fields = 0
+        for d in range(search.dim_count):
+            operand.fields |= search.dims[d].fields if operand.relevant >> d & 1 else 0
+    return points
+
+
+@kernel
+def _add_axis(search: Search, d: int, stride: int, shift: int, top: int) -> int:
+    """Returns where the next axis starts in a packed point."""
+    width = 1
+    while top >> width:
+        width += 1
+    axis = search.lattice[search.lattice_count]
+    axis.dim, axis.stride, axis.shift, axis.mask, axis.top = d, stride, shift, (1 << width) - 1, top
+    search.lattice_count += 1
+    search.dims[d].fields |= axis.mask << shift
+    search.guards |= 1 << shift + width
+    return shift + width + 1
+
+
+@kernel
+def _multiply_tiles(search: Search, dim: Loop, prime: int, power: int, thinning: int) -> None:
+    axis = search.lattice[search.lattice_count - 1]
+    factor = 1
+    for step in range(1, axis.top + 1):
+        for _ in range(min(thinning, power - (step - 1) * thinning)):
+            factor *= prime
+        for k in range(dim.first_tile, dim.first_tile + dim.tile_count):
+            tile = search.tiles[k + step * dim.tile_count]
+            tile.size, tile.packed = search.tiles[k].size * factor, search.tiles[k].packed | step << axis.shift
+    dim.tile_count *= axis.top + 1
+
+
+@kernel
+def go_to(search: Search, point: int) -> tuple[int, int]:
+    """Make a point the nest's tile. Returns its packed form, and the loops that run in it."""
+    packed = running = 0
+    for d in range(search.dim_count):
+        dim = search.dims[d]
+        above = point // dim.tile_count
+        dim.at, point = dim.first_tile + point - above * dim.tile_count, above
+        tile = search.tiles[dim.at]
+        dim.tile, dim.positions = min(tile.size, dim.steps), tile.positions
+        packed |= tile.packed
+        running |= (tile.size > 1) << d
+    return packed, running
+
+
+@kernel
+def within(search: Search, inner: int, outer: int) -> bool:
+    """Whether one packed point divides another: no coordinate's subtraction borrows its guard bit."""
+    return ((outer | search.guards) - inner) & search.guards == search.guards
+
+
+@kernel
+def follows_order(search: Search, along: int, run: int) -> bool:
+    """Whether the current tile, grown `run` times along a loop, can be the inner part of the pinned order."""
+    for d in range(search.dim_count):
+        search.reached[d] = 1
+    for k in range(search.order_count):
+        d, size = search.order[k].dim, search.order[k].size
+        target = search.reached[d] * size if size else search.dims[d].length
+        tile = search.tiles[search.dims[d].at].size * (run if d == along else 1)
+        if tile % target:
+            for other in range(search.dim_count):
+                size = search.tiles[search.dims[other].at].size * (run if other == along else 1)
+                if other != d and size != search.reached[other]:
+                    return False
+            return target % tile == 0
+        search.reached[d] = target
+    return True

@@ -1,0 +1,52 @@
+"""Numba pipelines that compile a deep tree of small kernels once.
+
+Numba optimises each function together with everything that it calls, and makes machine code of the lot, so a
+leaf is compiled again for every level above it. That took most of the first run's time. Here the kernels are
+only linked, and the entry point alone is optimised.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
+    _finalized = False
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        # There is no machine code in which to store the function's environment, and kernels use none.
+        return SimpleNamespace(set_env=lambda name, env: None) if self._finalized else self._codegen
+
+
+class _Scalar(JITCodeLibrary):  # type: ignore[misc]
+    """The kernels' loops run a few times each, so vectorising them only makes them larger and slower."""
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
+        passes.run(self._final_module, builder)
+
+
+def _pipeline(library: type) -> type:
+    class Pipeline(Compiler):  # type: ignore[misc]
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    return Pipeline
+
+
+KERNEL, ENTRY_POINT = _pipeline(_LinkOnly), _pipeline(_Scalar)

@@ -1,0 +1,257 @@
+"""Writing a request into a `Search` record."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.cost.anatomy import Anatomy
+from tilewright.cost.boundary import Boundary, Link
+from tilewright.cost.windows import Window
+from tilewright.errors import UserError
+from tilewright.hardware import Flow
+from tilewright.search.mapper import records
+from tilewright.search.request import Objective, Request
+from tilewright.search.space import Option, axis_options, freedoms, pinned_order
+from tilewright.workload import Relevance
+
+OPERANDS = "WIO"
+
+
+class Way(NamedTuple):
+    """An edge: an operand's number, and the levels that it joins. Level 0 is the MAC units."""
+
+    operand: int
+    source: int
+    target: int
+
+
+class Problem:
+    """A request in the form that the kernels read, with what is needed to read their answer."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.nest = Anatomy(request.layer, request.hardware, request.residence)
+        self.routes = [self.nest.routes.get(operand, ()) for operand in OPERANDS]
+        self.order = pinned_order(request)
+        self._check_limits()
+        self.ways = list(self._ways())
+        self.searches = np.zeros(1, records.dtype(records.Search))
+        self.search: Any = self.searches[0]
+        self.options = self._write_axes()
+        self._write_loops()
+        self._write_operands()
+        self._write_edges()
+        self._write_states()
+        self._write_least_cost()
+        self.set(
+            objective=list(Objective).index(request.objective),
+            even=request.even,
+            fills_once=self.nest.fills_once,
+            packs_sums=request.hardware.counting.packs_sums,
+            thinning=1,
+            bar_primary=math.inf,
+            bar_secondary=math.inf,
+        )
+
+    def set(self, **values: object) -> None:
+        for name, value in values.items():
+            self.search[name] = value
+
+    def _check_limits(self) -> None:
+        hardware = self.request.hardware
+        for count, limit, what in (
+            (len(hardware.axes), records.MAX_AXES, "axes"),
+            (max(map(len, self.routes)), records.MAX_LEVELS, "memories for one operand"),
+            (len(self.nest.ports), records.MAX_PORTS, "ports"),
+            (len(hardware.memories), records.MAX_MEMORIES, "memories"),
+            (len(self.order), records.MAX_ORDER, "loops in a pinned order"),
+        ):
+            if count > limit:
+                raise UserError(f"The exact mapper takes at most {limit} {what}, and got {count}. Merge some.")
+
+    def _ways(self) -> Iterator[Way]:
+        for x, levels in enumerate(self.routes):
+            for source in range(len(levels)):
+                for target in range(source + 1, len(levels) + 1):
+                    yield Way(x, source, target)
+                    if not levels[target - 1].optional:
+                        break
+
+    def _write_axes(self) -> list[Option]:
+        axes = self.request.hardware.axes
+        by_axis = [axis_options(self.request, axis) for axis in axes]
+        options = [option for listed in by_axis for option in listed]
+        self.factors = np.concatenate([_factors((), ()), *(_factors(tuple(self.nest.loops), x) for x in by_axis)])
+        levels = [level for levels in self.routes for level in levels]
+        traits = [(axis.systolic, *(axis.name in level.served for level in levels)) for axis in axes]
+        fullest = [math.prod(size for _, size in listed[0]) for listed in by_axis]
+        _fill(self.search["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
+        _fill(self.search["axis_kinds"], [traits.index(trait) for trait in traits])
+        _fill(self.search["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
+        self.set(axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
+        return options
+
+    def _write_loops(self) -> None:
+        nest, layer = self.nest, self.request.layer
+        free = list(freedoms(self.request).values())
+        dims = self.search["dims"][: nest.dim_count + 1]
+        unused = [
+            [x for x, name in enumerate(OPERANDS) if not nest.relevant.get(name, -1) >> d & 1] for d in range(len(free))
+        ]
+        extents = {window.outer: window.extent for window in nest.windows}
+        _columns(dims, size=[dim.size for dim in nest.dims], tile=[1] * len(dims), systolic=[1] * len(dims))
+        _columns(
+            dims,
+            freedom=free,
+            reuses=[operands[0] if len(operands) == 1 else -1 for operands in unused],
+            is_taps=[any(window.taps == d for window in nest.windows) for d in range(len(free))],
+            slides=[layer.relevance(layer.windowed, loop) is Relevance.PARTLY for loop in nest.loops],
+            room_extent=[min(loop.extent, extents.get(d, loop.extent)) for d, loop in enumerate(free)],
+        )
+        _fill(self.search["windows"][list(Window._fields)], nest.windows)
+        _fill(self.search["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
+        awkward = sum(loop.awkward << d for d, loop in enumerate(free))
+        self.set(dim_count=len(free), window_count=nest.window_count, order_count=len(self.order), awkward=awkward)
+
+    def _write_operands(self) -> None:
+        nest, hardware, layer = self.nest, self.request.hardware, self.request.layer
+        names, tiers = [memory.name for memory in hardware.memories], hardware.tiers()
+        reserved = dict(self.request.residence.reserved_bits)
+        capacities = [
+            math.inf if m.size_bits is None else m.size_bits - reserved.get(m.name, 0) for m in hardware.memories
+        ]
+        _fill(self.search["capacity"], [*capacities, math.inf])  # the last is the MAC units', which hold nothing
+        for x, (name, levels) in enumerate(zip(OPERANDS, self.routes, strict=True)):
+            operand = self.search["operands"][x]
+            operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
+            operand["bits"], operand["partial_bits"] = nest.bits.of(name), nest.bits.of("partial" if x == 2 else name)
+            slides = name == layer.windowed != "O"
+            sources = [(way.operand, way.source) for way in self.ways]
+            starts = [sum(source < (x, level) for source in sources) for level in range(len(levels) + 2)]
+            _columns(
+                operand["levels"],
+                side=[0, *(nest.holder(name, level) for level in levels)],
+                memory=[len(names), *(names.index(level.memory.name) for level in levels)],
+                tier=[-1, *(tiers[level.memory.name] for level in levels)],
+                buffers=[1, *(level.memory.buffers or 0 for level in levels)],
+                slides=[False, *(slides and level.memory.window != "none" for level in levels)],
+                first_edge=starts[:-1],
+                end_edge=starts[1:],
+            )
+        self.set(memory_count=len(names), port_count=len(nest.ports))
+
+    def _write_edges(self) -> None:
+        nest, boundaries = self.nest, []
+        for x, source, target in self.ways:
+            levels = self.routes[x]
+            boundary = nest.boundary(OPERANDS[x], levels[source - 1] if source else None, levels[target - 1])
+            boundaries.append(boundary if boundary.hop_pj_per_bit else boundary._replace(group=boundary.child))
+        levels = self.search["operands"]["levels"]
+        memories, open_ports, open_memories = levels["memory"].tolist(), levels["open_ports"], levels["open_memories"]
+        for (x, source, target), boundary in zip(self.ways, boundaries, strict=True):
+            open_memories[x, target:] |= 1 << memories[x][source]
+            for port in {link.port for link in boundary[:4]} - {-1}:
+                open_ports[x, target:, port] = True
+        edges = self.search["edges"]
+        _fill(edges[list(Way._fields)], self.ways)
+        _columns(edges, boundary=boundaries, ideal=[_ideal(boundary) for boundary in boundaries])
+        fields = ["relevant", "in_windows", "axes", "padded_units", "padded_served"]
+        sides = self.search["sides"][: len(nest.sides)]
+        _fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
+        sides["shares"] = (1, 1, 1)
+        self.set(edge_count=len(self.ways), side_count=len(sides), outer_port=boundaries[-1].parent_link.port)
+
+    def _write_states(self) -> None:
+        tiers = self.request.hardware.tiers()
+        stops = tuple(tuple((tiers[level.memory.name], level.optional) for level in levels) for levels in self.routes)
+        groups, partitions, states = _hierarchy(stops)
+        _columns(self.search["groups"], targets=groups)
+        written = self.search["states"][: len(states)]
+        written[["levels", "wide", "done", "pending_groups"]] = states
+        frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
+        written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
+        sizes = [len(levels) + 1 for levels in self.routes]
+        self.search["operands"]["state_stride"] = (2 * sizes[2] * sizes[1], 2 * sizes[2], 2)
+        self.set(group_count=len(groups), partitions=partitions, state_count=len(states))
+
+    def _write_least_cost(self) -> None:
+        """Whatever the unrolling, each element passes every level that it may not bypass."""
+        nest, layer = self.nest, self.request.layer
+        fixed = energy = nest.mac_energy_pj + nest.fused_energy_pj
+        busy = dict.fromkeys(range(len(nest.ports)), 0.0)
+        for name, levels in nest.routes.items():
+            # Whole tiles count other elements than the real ones, but never fewer.
+            bits = layer.elements(name) * nest.bits.of(name)
+            lower, upper = (
+                (Flow.WRITE_FROM_BELOW, Flow.READ_UP) if name == "O" else (Flow.READ_DOWN, Flow.WRITE_FROM_ABOVE)
+            )
+            for level in (level for level in levels if not level.optional):
+                units = math.prod(axis.size for axis in nest.hardware.axes if axis.name not in level.served)
+                for link in (nest.link(level, flow) for flow in (lower, upper)[: 1 + (level is not levels[-1])]):
+                    energy += bits / link.word_bits * link.word_pj
+                    busy[link.port] += bits / link.width_bits * link.access_cycles / units
+        self.set(fixed_energy=fixed, least_energy=energy * (1 - 1e-12), least_cycles=max(busy.values()) * (1 - 1e-12))
+
+
+def _fill(array: Any, values: Sequence[object]) -> None:
+    if values:
+        array[: len(values)] = values
+
+
+def _columns(array: Any, **columns: Sequence[object]) -> None:
+    for name, values in columns.items():
+        _fill(array[name], values)
+
+
+@lru_cache(maxsize=256)
+def _factors(loops: tuple[str, ...], options: tuple[Option, ...]) -> Any:
+    factors = np.ones((len(options), records.MAX_LOOPS), np.int64)
+    for row, option in enumerate(options):
+        for name, size in option:
+            factors[row, loops.index(name)] = size
+    return factors
+
+
+def _ideal(boundary: Boundary) -> Boundary:
+    """The boundary with words of one bit and no hops. At the MAC units the tile is known, so nothing need go."""
+    if boundary.at_macs:
+        return boundary
+    links = (Link(x.port, 1, x.word_pj / x.word_bits, 1, x.access_cycles / x.width_bits) for x in boundary[:4])
+    return Boundary(*links, *boundary[4:])._replace(group=boundary.child)  # type: ignore
+
+
+Stops = tuple[tuple[tuple[int, bool], ...], ...]  # for each operand and level: its tier, and whether it is optional
+
+
+@lru_cache(maxsize=64)
+def _hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], Any]:
+    """The groups of rival cuts, the two ways to pick groups that share no cut, and the states."""
+    targets = [[n for n, (_, optional) in enumerate(levels, 1) if not optional] for levels in stops]
+    from_the_top = list(itertools.zip_longest(*map(reversed, targets), fillvalue=0))
+    tiers = [
+        {levels[n - 2][0] if n > 1 else -1: n for n in own[:-1]} for levels, own in zip(stops, targets, strict=True)
+    ]
+    by_tier = [tuple(own.get(tier, 0) for own in tiers) for tier in sorted(set().union(*tiers))]
+    chosen = [_rivals(from_the_top), _rivals([from_the_top[0], *by_tier])]
+    groups = list(dict.fromkeys([from_the_top[0], *chosen[0], *chosen[1]]))
+    first, second = (sum(1 << groups.index(group) for group in partition) for partition in chosen)
+    homes = tuple(map(len, stops))
+    states = [
+        (levels, wide, levels == homes, sum(_pending(group, levels) << g for g, group in enumerate(groups)))
+        for levels in itertools.product(*(range(home + 1) for home in homes))
+        for wide in (False, True)
+    ]
+    layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_), ("pending_groups", np.int64)]
+    return groups, (first, second), np.array(states, layout)
+
+
+def _rivals(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return [group for group in groups if sum(map(bool, group)) > 1]
+
+
+def _pending(group: tuple[int, ...], levels: tuple[int, ...]) -> bool:
+    return all(level < target for level, target in zip(levels, group, strict=True) if target)

@@ -1,0 +1,58 @@
+"""From lower bounds on energy and cycles to a lower bound on the objective."""
+
+from tilewright.search.mapper.jit import kernel
+from tilewright.search.mapper.records import Lanes, Rank, Search
+
+EDP, ENERGY, LATENCY = range(3)
+
+# Values closer than these shares are ties: the first absorbs the order of floating-point sums.
+PRIMARY_TIE = 1e-11
+SECONDARY_TIE = 1e-6
+
+
+@kernel
+def plain_rank(search: Search, energy: float, cycles: float) -> Rank:
+    if search.objective == ENERGY:
+        return Rank(energy, cycles)
+    return Rank(cycles if search.objective == LATENCY else energy * cycles, energy)
+
+
+@kernel
+def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
+    """The best that a mapping can be, given that it costs at least `lanes` and `more_energy` besides.
+
+    Where only a tie with the bar is left, the mixed lane turns the bar into a bound on the other metric.
+    """
+    energy, mixed = lanes.energy + more_energy, lanes.mixed + more_energy
+    base, exchange = search.base_cycles, search.exchange
+    cycles = max(base + lanes.exposed, lanes.peak, search.floor_cycles)
+    if search.objective == ENERGY:
+        return Rank(energy, max(cycles, base + (mixed - search.bar_primary * (1 + PRIMARY_TIE)) / exchange))
+    if search.objective == LATENCY:
+        return Rank(cycles, max(energy, mixed - exchange * (search.bar_primary - base)))
+    # A product is least at a corner of the region that the three lanes leave.
+    fastest = max(energy, mixed - exchange * (cycles - base)) * cycles
+    leanest = energy * max(cycles, base + (mixed - energy) / exchange)
+    return Rank(min(fastest, leanest), energy)
+
+
+@kernel
+def beats(one: Rank, other: Rank) -> bool:
+    if one.primary < other.primary * (1 - PRIMARY_TIE):
+        return True
+    return one.primary <= other.primary * (1 + PRIMARY_TIE) and one.secondary < other.secondary * (1 - SECONDARY_TIE)
+
+
+@kernel
+def clears_bar(search: Search, bound: Rank) -> bool:
+    if beats(bound, Rank(search.bar_primary, search.bar_secondary)):
+        return True
+    search.pruned = True
+    return False
+
+
+@kernel
+def set_exchange(search: Search, energy: float, cycles: float) -> None:
+    """Price a cycle as the objective does near this cost."""
+    weight = 1e-4 if search.objective == ENERGY else 1e4 if search.objective == LATENCY else 1.0
+    search.exchange = weight * max(energy, 1e-9) / cycles

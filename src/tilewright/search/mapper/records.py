@@ -1,0 +1,390 @@
+"""The exact mapper's working memory.
+
+Each class describes a NumPy record, and none is instantiated. The kernels get one pointer, to a `Search`,
+and allocate nothing, which keeps them free of reference counting and quick to compile.
+"""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
+
+import numpy as np
+
+from tilewright.cost.boundary import Boundary
+from tilewright.cost.traffic import Dim, Nest, Side
+from tilewright.cost.windows import Window
+from tilewright.search.space import Freedom
+from tilewright.workload.layer import MAX_LOOPS
+
+MAX_AXES = 12
+MAX_LEVELS = 8  # on one operand's route
+MAX_MEMORIES = 3 * MAX_LEVELS
+MAX_PORTS = 128
+MAX_ORDER = 64
+MAX_EDGES = 3 * MAX_LEVELS * (MAX_LEVELS + 1) // 2
+MAX_STATES = 2 * (MAX_LEVELS + 1) ** 3
+MAX_DIVISORS = 1024
+MAX_TILES = 4096
+MEMO_SLOTS = 512
+VISIT_SUMS = 23
+VISITS_PER_STATE = 128
+SEEN_SLOTS = 1 << 15
+
+Index = Annotated[int, np.int32]
+Flag = Annotated[bool, np.uint8]
+Memory = Annotated[list[float], MAX_MEMORIES + 1]
+PortCycles = Annotated[list[float], MAX_PORTS]
+
+
+class Rank(NamedTuple):
+    """A value of the objective, and of the metric that breaks its ties."""
+
+    primary: float
+    secondary: float
+
+
+class Lanes(NamedTuple):
+    """The least that any way here costs, by each measure on its own."""
+
+    energy: float
+    exposed: float
+    mixed: float  # energy + exchange * exposed, which knows that the two trade against each other
+    peak: float  # the busiest port
+
+
+class Loop(Dim):
+    """A loop in the current candidate. Its tile sizes are `tile_count` entries from `first_tile`."""
+
+    freedom: Freedom
+    length: int  # the product of its temporal factors, which may overshoot `steps`
+    reuses: int  # the one operand to which it is irrelevant, or -1
+    is_taps: bool
+    slides: bool
+    room_extent: int
+    first_tile: int
+    tile_count: int
+    stride: int
+    at: int  # the current point's entry
+    fields: int  # its bits in a packed point
+
+
+class Memo:
+    key: int
+    first: int
+    second: int
+
+
+class MemoWindow(Window):
+    tiled_memo: Annotated[list[Memo], MEMO_SLOTS]
+    fresh_memo: Annotated[list[Memo], MEMO_SLOTS]
+
+
+class Curve:
+    """What a cut costs above its floor when data is fetched `r` times over: `jump + slope * (r - 1)`."""
+
+    jump: float
+    slope: float
+
+
+class Edge:
+    """A way for an operand to go from one level to a higher one: one cut."""
+
+    boundary: Boundary
+    ideal: Boundary  # no dearer at any tile: without rounding to words
+    operand: int
+    source: int  # this and the next are levels of the operand; 0 is the MAC units
+    target: int
+    holds: bool
+    floor: float  # the least energy at any tile
+    reuse: float  # the most by which irrelevant loops under the cut can divide its traffic
+    energy: Curve
+    cycles: Curve  # on the outermost port
+    priced_at: int  # the point for which the cuts from `first_cut` to `end_cut` were priced
+    first_cut: int
+    end_cut: int
+
+
+class Level:
+    """A place where an operand's next cut can be: the MAC units, or a memory."""
+
+    side: int
+    memory: int
+    tier: int
+    buffers: int  # 0 lets the search choose
+    slides: bool
+    first_edge: int
+    end_edge: int
+    remaining: float  # the least energy of the edges from here to the home
+    held: float  # elements, at the point `held_at`
+    held_at: int
+    open_ports: Annotated[list[Flag], MAX_PORTS]  # those that the edges from the MAC units to here may use
+    open_memories: int  # and the memories in which their cuts may lie
+    port_floors: PortCycles  # the least load of the edges from the MAC units to here
+
+
+class Operand:
+    home: int
+    bits: int
+    partial_bits: int
+    relevant: int
+    state_stride: int
+    fields: int  # the bits of its relevant loops in a packed point
+    home_room: float  # what partial sums take in the home beyond the results' room
+    reuse_steps: float  # of the loops that are irrelevant to it alone
+    reuse_length: float
+    tap_length: float
+    divided: float  # the length whose divisors are listed
+    divisor_count: int
+    divisors: Annotated[list[float], MAX_DIVISORS]
+    levels: Annotated[list[Level], MAX_LEVELS + 1]
+
+
+class State:
+    """Where each operand's next cut is, and whether the outputs reach theirs as partial sums."""
+
+    levels: Annotated[list[int], 3]
+    wide: bool
+    done: bool
+    frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
+    pending_groups: int
+    remaining: float
+    energy: float  # this and the next three are the lanes at the current point
+    exposed: float
+    mixed: float
+    peak: float
+    first_arc: int
+    visits: int
+
+
+class Member:
+    """One operand's part in a group of cuts that compete for the same inner loops."""
+
+    memory: int  # -1 if it shares with nobody
+    capacity: float
+    unit: float  # the room of its tile grows at least as this times the other operands' reuse
+    wide_unit: float
+    windowed: bool
+    reuse: float
+    energy: Curve
+    cycles: Curve
+
+
+class Group:
+    targets: Annotated[list[int], 3]  # each operand's level above the cut; 0 if it takes no part
+    surplus: float
+
+
+class Tile:
+    size: int
+    positions: int
+    packed: int
+
+
+class LatticeAxis:
+    """The powers of one prime in one loop."""
+
+    dim: int
+    stride: int
+    shift: int
+    mask: int
+    top: int
+
+
+class Ordered(NamedTuple):
+    dim: int
+    size: int  # 0 for all that is left
+
+
+class Frame:
+    """One depth of the search through chains, which places cuts from the outermost inwards."""
+
+    state: int
+    point: int
+    packed: int
+    energy: float  # this and the next four are of the cuts placed so far
+    exposed: float
+    peak: float
+    busy: PortCycles
+    used: Memory
+    cursor: int  # the next choice to try: twice an arc's number, plus 1 for a single buffer
+    favourite: int
+    cut: int
+    double: bool
+    level_with: int  # in an even mapping, the frame at whose point this cut is written
+
+
+class Placed:
+    """A cut of the best chain."""
+
+    edge: int
+    double: bool
+    along: int
+    run: int
+    level_with: int
+    tile: Annotated[list[int], MAX_LOOPS]
+
+
+class Search(Nest):
+    """One layer on one accelerator, the candidate being worked on, and the best mapping so far."""
+
+    dims: Annotated[Sequence[Loop], MAX_LOOPS + 1]
+    windows: Annotated[Sequence[MemoWindow], MAX_LOOPS]
+    unrolled: Annotated[Sequence[Annotated[list[int], MAX_AXES]], MAX_LOOPS + 1]
+    sides: Annotated[Sequence[Side], 12 * (MAX_LEVELS + 1)]
+    side_count: int
+    operands: Annotated[list[Operand], 3]
+    edges: Annotated[list[Edge], MAX_EDGES]
+    edge_count: int
+    states: Annotated[list[State], MAX_STATES]
+    state_count: int
+    groups: Annotated[list[Group], 2 * MAX_LEVELS]
+    group_count: int
+    partitions: Annotated[list[int], 2]  # sets of groups that share no edge
+    members: Annotated[list[Member], 3]
+    capacity: Memory
+    memory_count: int
+    port_count: int
+    outer_port: int
+    order: Annotated[list[Ordered], MAX_ORDER]
+    order_count: int
+    option_ends: Annotated[list[int], MAX_AXES + 1]
+    axis_kinds: Annotated[list[int], MAX_AXES]  # equal for axes that only the systolic fill tells apart
+    spare_units: Annotated[list[float], MAX_AXES + 1]  # on this axis and the later ones
+    objective: int
+    even: bool
+    fills_once: bool
+    packs_sums: bool
+    awkward: int
+    fixed_energy: float
+    least_energy: float  # this and the next hold for every unrolling
+    least_cycles: float
+    version: int
+
+    choice: Annotated[list[int], MAX_AXES + 1]
+    padding: int
+    free: Memory
+    base_cycles: float
+    floor_energy: float
+    floor_cycles: float
+    exchange: float  # picojoules for a cycle
+
+    tiles: Annotated[list[Tile], MAX_TILES]
+    lattice: Annotated[list[LatticeAxis], 32]
+    lattice_count: int
+    guards: int
+    live: Annotated[list[int], MAX_STATES // 32 + 1]
+    reached: Annotated[list[int], MAX_LOOPS + 1]
+    entry_count: int
+    cut_count: int
+    arc_count: int
+    frames: Annotated[list[Frame], 3 * MAX_LEVELS + 1]
+
+    sums: Annotated[list[float], 3 + MAX_PORTS + MAX_MEMORIES]
+
+    work: float  # what is left of the slice, in roughly nanoseconds
+    priced: int
+    surveys: int
+    next_candidate: int
+    thinning: int
+    pruned: bool
+    bar_primary: float  # what a mapping must beat
+    bar_secondary: float
+    found: bool
+    best_choice: Annotated[list[int], MAX_AXES]
+    best_lengths: Annotated[list[int], MAX_LOOPS]
+    best_cuts: Annotated[list[Placed], 3 * MAX_LEVELS]
+    best_count: int
+
+
+class Candidate:
+    """An unrolling and its temporal sizes, with a lower bound. Once settled, the bound is infinite."""
+
+    primary: float
+    secondary: float
+    padding: Index
+    choice: Annotated[list[Index], MAX_AXES]
+
+
+class Seen:
+    tag: int
+    fill: float
+
+
+class Point:
+    first_entry: Index
+    end_entry: Index
+    jumps: Index  # the first arc that a sliding window carries here
+    wanted: bool
+
+
+class Entry:
+    """A state that can be reached at a point."""
+
+    state: int
+    energy: float
+    exposed: float
+    mixed: float
+    peak: float
+
+
+class PricedCut:
+    """An edge at a point. A sliding window ends at a higher point than it starts."""
+
+    edge: Index
+    along: Index
+    run: int
+    start: Index
+    end: Index
+    packed_start: int
+    packed_end: int
+    finished: bool
+    energy: float
+    single: float  # exposed cycles, infinite where that number of buffers is ruled out
+    double: float
+    held: float
+    peak: float
+    loads: Annotated[list[float], 4]
+
+
+class Arc:
+    """A cut made from an entry."""
+
+    entry: Index
+    cut: Index
+    next: Index  # into the same state
+    next_jump: Index  # to the same point
+
+
+class Visit:
+    """A frame that has been searched: its point, and those of its sums that can still matter."""
+
+    packed: int
+    sums: Annotated[list[float], VISIT_SUMS]
+
+
+class Pools(NamedTuple):
+    points: list[Point]
+    entries: list[Entry]
+    cuts: list[PricedCut]
+    arcs: list[Arc]
+    visits: list[Visit]  # the latest few of each state
+
+
+@cache
+def dtype(kind: Any) -> np.dtype[Any]:
+    """The NumPy type that an annotation describes."""
+    if get_origin(kind) is Annotated:
+        inner, detail = get_args(kind)
+        if not isinstance(detail, int):
+            return np.dtype(detail)
+        item = dtype(get_args(inner)[0])
+        return np.dtype((item.base, (detail, *item.shape)))
+    if kind in (int, float, bool):
+        return np.dtype({int: np.int64, float: np.float64, bool: np.bool_}[kind])
+    fields = {name: hint for base in reversed(kind.__mro__) for name, hint in _own_fields(base).items()}
+    return np.dtype([(name, dtype(hint)) for name, hint in fields.items()], align=True)
+
+
+def _own_fields(kind: type) -> dict[str, Any]:
+    return {} if kind in (object, tuple) else inspect.get_annotations(kind)

@@ -1,0 +1,155 @@
+"""One sweep up the lattice, which finds the least cost of reaching each state at each point.
+
+A state says where each operand's next cut is. It climbs while those cuts still fit, and a cut takes it to a
+later state. Whatever cannot clear the bar, even with the floors of the cuts to come, is dropped, so most
+candidates die among the first few points. What is left is a graph of arcs for chains.py to search.
+"""
+
+import math
+
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from tilewright.search.mapper.cuts import has_room, price_edge, room_of
+from tilewright.search.mapper.jit import kernel
+from tilewright.search.mapper.lattice import go_to
+from tilewright.search.mapper.ranking import clears_bar, rank
+from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Search
+from tilewright.search.mapper.rivalry import surplus
+
+
+@kernel
+def sweep(search: Search, pools: Pools, points: int) -> bool:
+    """False if the pools are too small."""
+    if points > len(pools.points):
+        return False
+    _reset(search, pools, points)
+    _merge(search, 0, Lanes(search.fixed_energy, 0.0, search.fixed_energy, 0.0))
+    for point in range(points):
+        here = pools.points[point]
+        if not here.wanted:
+            continue
+        packed, running = go_to(search, point)
+        _gather(search, pools, point, packed)
+        here.first_entry, climbing = search.entry_count, 0
+        for word in range(search.state_count // 32 + 1):
+            while search.live[word]:
+                s = 32 * word + trailing_zeros(search.live[word])
+                search.live[word] &= search.live[word] - 1
+                state = search.states[s]
+                if not state.done and not running & state.frozen and has_room(search, state, point):
+                    if not _branch(search, pools, s, point, packed):
+                        return False
+                    climbing |= ~state.frozen
+        here.end_entry = search.entry_count
+        for a in range(search.lattice_count):
+            axis = search.lattice[a]
+            if climbing >> axis.dim & 1 and packed >> axis.shift & axis.mask < axis.top:
+                pools.points[point + axis.stride].wanted = True
+        search.work -= 100 + 60 * (here.end_entry - here.first_entry)
+    return True
+
+
+@kernel
+def _reset(search: Search, pools: Pools, points: int) -> None:
+    search.entry_count = search.cut_count = search.arc_count = 0
+    search.work -= 3000 + 2 * points
+    for point in range(points):
+        here = pools.points[point]
+        here.first_entry, here.end_entry, here.jumps, here.wanted = 0, 0, -1, point == 0
+    for e in range(search.edge_count):
+        search.edges[e].priced_at = -1
+    for x in range(3):
+        for number in range(search.operands[x].home):
+            search.operands[x].levels[number].held_at = -1
+    for s in range(search.state_count):
+        state = search.states[s]
+        search.live[s >> 5], state.first_arc, state.visits = 0, -1, 0
+        state.remaining = surplus(search, state.pending_groups)
+        for x in range(3):
+            state.remaining += search.operands[x].levels[state.levels[x]].remaining
+
+
+@kernel
+def _merge(search: Search, s: int, lanes: Lanes) -> None:
+    state = search.states[s]
+    if search.live[s >> 5] >> (s & 31) & 1:
+        state.energy, state.exposed = min(state.energy, lanes.energy), min(state.exposed, lanes.exposed)
+        state.mixed, state.peak = min(state.mixed, lanes.mixed), min(state.peak, lanes.peak)
+    else:
+        search.live[s >> 5] |= 1 << (s & 31)
+        state.energy, state.exposed, state.mixed, state.peak = lanes
+
+
+@kernel
+def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
+    """Take over the states of the points just below, and those that sliding windows carry here."""
+    for a in range(search.lattice_count):
+        axis = search.lattice[a]
+        if packed >> axis.shift & axis.mask:
+            below = pools.points[point - axis.stride]
+            for k in range(below.first_entry, below.end_entry):
+                entry = pools.entries[k]
+                _merge(search, entry.state, Lanes(entry.energy, entry.exposed, entry.mixed, entry.peak))
+    jump = pools.points[point].jumps
+    while jump >= 0:
+        entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
+        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut))
+        jump = pools.arcs[jump].next_jump
+
+
+@kernel
+def _after(search: Search, s: int, cut: PricedCut) -> int:
+    """The state that a cut leads to. Its lowest bit says whether outputs arrive as partial sums."""
+    edge = search.edges[cut.edge]
+    s += (edge.target - edge.source) * search.operands[edge.operand].state_stride
+    return s & ~1 | (not cut.finished) if edge.operand == 2 else s
+
+
+@kernel
+def _extend(search: Search, entry: Entry, cut: PricedCut) -> Lanes:
+    state, edge = search.states[entry.state], search.edges[cut.edge]
+    free = search.free[search.operands[edge.operand].levels[edge.source].memory]
+    exposed = cut.single if room_of(search, cut, state, False) <= free else math.inf
+    if cut.double < exposed and room_of(search, cut, state, True) <= free:
+        exposed = cut.double
+    mixed = entry.mixed + cut.energy + search.exchange * exposed
+    return Lanes(entry.energy + cut.energy, entry.exposed + exposed, mixed, max(entry.peak, cut.peak))
+
+
+@kernel
+def _branch(search: Search, pools: Pools, s: int, point: int, packed: int) -> bool:
+    """Record the state at this point, and make every cut from it that may still clear the bar."""
+    state = search.states[s]
+    if search.entry_count == len(pools.entries):
+        return False
+    entry = pools.entries[search.entry_count]
+    entry.state, entry.energy, entry.exposed = s, state.energy, state.exposed
+    entry.mixed, entry.peak = state.mixed, state.peak
+    for x in range(3):
+        level = search.operands[x].levels[state.levels[x]]
+        for e in range(level.first_edge, level.end_edge):
+            if search.cut_count + MAX_TILES > len(pools.cuts) or search.arc_count + MAX_TILES > len(pools.arcs):
+                return False
+            if search.edges[e].priced_at != point:
+                price_edge(search, pools.cuts, e, point, packed)
+            for c in range(search.edges[e].first_cut, search.edges[e].end_cut):
+                lanes, target = _extend(search, entry, pools.cuts[c]), _after(search, s, pools.cuts[c])
+                if lanes.exposed < math.inf and clears_bar(
+                    search, rank(search, lanes, search.states[target].remaining)
+                ):
+                    _add_arc(search, pools, c, target, lanes)
+    search.entry_count += 1
+    return True
+
+
+@kernel
+def _add_arc(search: Search, pools: Pools, c: int, target: int, lanes: Lanes) -> None:
+    number, cut, state = search.arc_count, pools.cuts[c], search.states[target]
+    arc = pools.arcs[number]
+    arc.entry, arc.cut, arc.next, state.first_arc = search.entry_count, c, state.first_arc, number
+    search.arc_count += 1
+    if cut.run == 1:
+        _merge(search, target, lanes)
+    else:
+        end = pools.points[cut.end]
+        arc.next_jump, end.jumps, end.wanted = end.jumps, number, True

@@ -1,0 +1,171 @@
+"""Mapping many layers: each distinct one once, on threads, within one time limit."""
+
+import heapq
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tilewright.cost import evaluate
+from tilewright.errors import UserError
+from tilewright.hardware import Hardware
+from tilewright.mapping import Rules
+from tilewright.search.request import Found, LayerPlan, Objective, Plan, Request
+from tilewright.workload import Network
+
+if TYPE_CHECKING:
+    from tilewright.search.mapper.solver import Solver
+
+DEFAULT_TIME_LIMIT = 7.0
+
+Progress = Callable[[int, int], None]
+
+
+def map_network(
+    network: Network,
+    hardware: Hardware,
+    *,
+    objective: Objective = Objective.EDP,
+    rules: Rules | None = None,
+    strategy: str = "exact",
+    even: bool = False,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Map every layer on its own. Raises the error of the first layer that cannot be mapped."""
+    if strategy == "exact":
+        prepare()
+    start, rules = time.perf_counter(), rules or Rules()
+    requests = [
+        Request(layer, hardware, Objective(objective), rules.for_layer(layer), even) for layer in network.layers
+    ]
+    layers = []
+    for answer in solve_all(requests, strategy=strategy, time_limit=time_limit, threads=threads, progress=progress):
+        if isinstance(answer, UserError):
+            raise answer
+        layers.append(answer)
+    return Plan(network, hardware, tuple(layers), time.perf_counter() - start)
+
+
+def solve_all(
+    requests: Sequence[Request],
+    *,
+    strategy: str = "exact",
+    time_limit: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> list[LayerPlan | UserError]:
+    """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests)."""
+    numbers: dict[Request, int] = {}
+    distinct, places = [], []
+    for request in requests:
+        places.append(numbers.setdefault(replace(request, layer=request.layer.anonymous()), len(distinct)))
+        if places[-1] == len(distinct):
+            distinct.append(request)
+    batch = _Batch(distinct, strategy, progress)
+    batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or _cores())
+    answers = (batch.answers[place] for place in places)
+    return [
+        answer if isinstance(answer, UserError) else answer._replace(layer=request.layer)
+        for request, answer in zip(requests, answers, strict=True)
+    ]
+
+
+def prepare(on_compile: Callable[[], None] = lambda: None) -> None:
+    """Load the exact mapper's kernels. If they have to be compiled, `on_compile` is called first."""
+    from tilewright.search.mapper import solver
+
+    solver.prepare(on_compile)
+
+
+def exact(request: Request, seconds: float) -> Found:
+    """The best mapping in the space, or after `seconds` the best so far with its proven gap."""
+    from tilewright.search.mapper.solver import Solver
+
+    deadline = time.monotonic() + seconds
+    solver = Solver(request)
+    while solver.advance() and time.monotonic() < deadline:
+        pass
+    return solver.found()
+
+
+def lower_bound(request: Request) -> tuple[float, float]:
+    """An energy in pJ and a number of cycles that no mapping goes below. Infinite if nothing fits."""
+    from tilewright.search.mapper import solver
+
+    return solver.lower_bound(request)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Batch:
+    """Every request gets a first turn. After that, the next turn goes to the one with the widest gap."""
+
+    def __init__(self, requests: list[Request], strategy: str, progress: Progress | None) -> None:
+        self.requests, self.strategy, self.progress = requests, strategy, progress
+        self.answers: dict[int, LayerPlan | UserError] = {}
+        self.solvers: dict[int, Solver] = {}
+        self.waiting = [(-math.inf, number) for number in range(len(requests))]
+        self.lock = threading.Lock()
+
+    def run(self, seconds: float, threads: int) -> None:
+        if self.strategy == "exact":
+            prepare()
+        self.deadline = time.monotonic() + seconds
+        helpers = min(threads, len(self.requests)) - 1 if self.strategy == "exact" else 0
+        with ThreadPoolExecutor(max(helpers, 1)) as pool:
+            futures = [pool.submit(self._work) for _ in range(helpers)]
+            try:
+                self._work()
+            except BaseException:
+                self.deadline, self.waiting = 0, []  # so that Ctrl-C does not wait for the other threads' layers
+                raise
+        for future in futures:
+            future.result()
+
+    def _work(self) -> None:
+        while True:
+            with self.lock:
+                if not self.waiting:
+                    return
+                _, number = heapq.heappop(self.waiting)
+            request = self.requests[number]
+            try:
+                found = self._turn(number, request)
+                if found is None:
+                    continue
+                cost = evaluate(request.layer, request.hardware, found.mapping)
+                answer: LayerPlan | UserError = LayerPlan(request.layer, found.mapping, cost, found.gap, found.priced)
+            except UserError as error:
+                answer = error
+            with self.lock:
+                self.answers[number] = answer
+                if self.progress:
+                    self.progress(len(self.answers), len(self.requests))
+
+    def _turn(self, number: int, request: Request) -> Found | None:
+        """The request's answer, or None if it has been put back to wait."""
+        if request.constraints.mapping:
+            return Found(request.constraints.mapping, 0.0, 1)
+        if self.strategy != "exact":
+            from tilewright.search.classic import CLASSIC
+
+            share = max(0.0, self.deadline - time.monotonic()) / (len(self.waiting) + 1)
+            return CLASSIC[self.strategy](request, share)
+        from tilewright.search.mapper.solver import Solver
+
+        started = self.solvers.pop(number, None)
+        solver = started or Solver(request)
+        if (started and time.monotonic() >= self.deadline) or not solver.advance():
+            return solver.found()
+        with self.lock:
+            self.solvers[number] = solver
+            heapq.heappush(self.waiting, (-solver.gap, number))
+        return None

@@ -1,0 +1,247 @@
+"""The space that every strategy searches: unrollings, the temporal sizes they leave, and the pinned order."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from tilewright.errors import UserError
+from tilewright.hardware import Axis, Unroll
+from tilewright.mapping import Loop, Ordered, route
+from tilewright.search.request import Request
+from tilewright.workload import Layer, LoopKind
+
+LOOPS_PER_AXIS = 2
+LARGEST_PLAIN_PRIME = 23  # a size with a larger prime factor is awkward, and is also tried padded
+
+Option = tuple[Loop, ...]
+
+
+class Candidate(NamedTuple):
+    """An unrolling, and the product of each loop's temporal factors."""
+
+    spatial: dict[str, Option]
+    steps: dict[str, int]
+
+
+class Freedom(NamedTuple):
+    """What the search may do with one loop. Sets of axes are bit masks."""
+
+    extent: int
+    pinned_axes: int  # where the user fixed its unrolling
+    gapless: bool  # no unit may be left without work
+    splitting_axes: int  # unrolled on these, it cannot be padded in time
+    awkward: bool
+    ordered: int  # the product of its sizes in the pinned order
+    ordered_least: int  # the fewest steps that need all of those
+
+
+def useful(size: int, unrolled: int, factor: int) -> bool:
+    """Whether one of the factors of a loop's unrolling saves a step over the next smaller one."""
+    return factor == 1 or -(-size // (unrolled - unrolled // factor)) > -(-size // unrolled)
+
+
+def admissible(freedom: Freedom, factors: Sequence[int], axes: int) -> bool:
+    """Whether a loop may be unrolled by these factors on the first `axes` axes. More axes never mend a refusal."""
+    unrolled = 1
+    for axis in range(axes):
+        unrolled *= factors[axis]
+    if unrolled > freedom.extent or -(-freedom.extent // unrolled) < freedom.ordered_least:
+        return False
+    for axis in range(axes):
+        if not freedom.pinned_axes >> axis & 1 and not useful(freedom.extent, unrolled, factors[axis]):
+            return False
+    return True
+
+
+def temporal_size(freedom: Freedom, factors: Sequence[int], axes: int, padded: bool) -> int:
+    """The product of a loop's temporal factors, as it comes or rounded up to one that splits well; 0 if neither."""
+    unrolled, split = 1, False
+    for axis in range(axes):
+        unrolled *= factors[axis]
+        split = split or (factors[axis] > 1 and freedom.splitting_axes >> axis & 1 == 1)
+    steps = -(-freedom.extent // unrolled)
+    free = -(-steps // freedom.ordered)
+    size = smooth(free) if padded else free
+    if (padded and size == free) or (split and size * freedom.ordered != steps):
+        return 0
+    return 0 if freedom.gapless and not useful(freedom.extent, unrolled, unrolled) else size * freedom.ordered
+
+
+def smooth(size: int) -> int:
+    """The least number from `size` up whose prime factors are 2, 3 and 5."""
+    best = 2 * size
+    fives = 1
+    while fives < best:
+        odd = fives
+        while odd < best:
+            number = odd
+            while number < size:
+                number *= 2
+            best, odd = min(best, number), odd * 3
+        fives *= 5
+    return best
+
+
+def candidates(request: Request) -> Iterator[Candidate]:
+    """Every unrolling that the request allows, with each choice of temporal sizes."""
+    axes = request.hardware.axes
+    loops = freedoms(request)
+    for options in itertools.product(*(axis_options(request, axis) for axis in axes)):
+        sizes = []
+        for name, freedom in loops.items():
+            factors = [dict(option).get(name, 1) for option in options]
+            ways = (False, True)[: 1 + freedom.awkward] if admissible(freedom, factors, len(axes)) else ()
+            sizes.append([size for padded in ways if (size := temporal_size(freedom, factors, len(axes), padded))])
+        spatial = {axis.name: option for axis, option in zip(axes, options, strict=True)}
+        for steps in itertools.product(*sizes):
+            yield Candidate(spatial, dict(zip(loops, steps, strict=True)))
+
+
+def freedoms(request: Request) -> dict[str, Freedom]:
+    """For each loop longer than 1, in the layer's order."""
+    layer, axes = request.layer, request.hardware.axes
+    pins = [{rule.loop for rule in _rules(request, axis) or () if rule.exact} for axis in axes]
+    in_windows = {loop for index in layer.windows(layer.windowed) for loop in index.loops}
+    innermost = route(layer, request.hardware, layer.windowed, request.residence)[0]
+    unserved = sum(1 << number for number, axis in enumerate(axes) if axis.name not in innermost.served)
+    order = pinned_order(request)
+    result = {}
+    for name, size in layer.loops:
+        if size > 1:
+            pinned = sum(1 << number for number, loops in enumerate(pins) if name in loops)
+            sizes = [loop.size for loop in order if loop.loop == name and loop.size] or [1]
+            product = math.prod(sizes)
+            result[name] = Freedom(
+                extent=size,
+                pinned_axes=pinned,
+                gapless=name in in_windows and not pinned and layer.kind(name) is LoopKind.REDUCTION,
+                splitting_axes=unserved if name in in_windows else 0,
+                awkward=_is_awkward(size),
+                ordered=product,
+                ordered_least=product - product // sizes[-1] + 1,
+            )
+    return result
+
+
+def pinned_order(request: Request) -> tuple[Ordered, ...]:
+    """The pinned innermost loops that run more than once."""
+    layer, finished, order = request.layer, set(), []
+    for name, size in request.constraints.order:
+        if not _has_loop(request, name, size or 2):
+            continue
+        if name in finished:
+            raise UserError(f"Layer {layer.name}: the order lists {name} after all of it has run. Give it a size.")
+        if size is None:
+            finished.add(name)
+        if layer.sizes[name] > 1 and size != 1:
+            order.append(Ordered(name, size))
+        before = math.prod(loop.size or 1 for loop in order[:-1] if loop.loop == name)
+        if size and size > 1 and before * (size - 1) >= layer.sizes[name]:
+            raise UserError(
+                f"Layer {layer.name}: the order runs {before * size} steps of {name}, which has {layer.sizes[name]}. "
+                f"Shrink that loop."
+            )
+    return tuple(order)
+
+
+def axis_options(request: Request, axis: Axis) -> tuple[Option, ...]:
+    """What one axis may unroll, the fullest first."""
+    layer = request.layer
+    loops = tuple(Loop(name, size) for name, size in layer.loops if size > 1)
+    rules = _rules(request, axis)
+    if rules is None:
+        return _options(loops, loops, (), axis.size, LOOPS_PER_AXIS)
+    pinned = tuple(Loop(rule.loop, rule.size) for rule in rules if rule.exact and rule.size and rule.size > 1)
+    _check_pins(request, axis, pinned)
+    limits = [Loop(name, _limit(layer, rules, name)) for name, _ in loops if name not in dict(pinned)]
+    # Loops that are each given a size by name may all be unrolled at once.
+    most = max(LOOPS_PER_AXIS, sum(rule.loop in layer.sizes and rule.size is not None for rule in rules))
+    return _options(loops, tuple(limits), pinned, axis.size, most - len(pinned))
+
+
+@lru_cache(maxsize=256)
+def _options(loops: Option, limits: Option, pinned: Option, units: int, most: int) -> tuple[Option, ...]:
+    sizes = dict(loops)
+    found = [(pinned, math.prod(size for _, size in pinned))]
+    for name, limit in limits:
+        factors = [Loop(name, n) for n in range(2, min(limit, units, sizes[name]) + 1) if useful(sizes[name], n, n)]
+        found += [
+            ((*option, loop), used * loop.size)
+            for option, used in found
+            if len(option) - len(pinned) < most
+            for loop in itertools.takewhile(lambda loop, used=used: used * loop.size <= units, factors)  # type: ignore[misc]
+        ]
+    return tuple(option for option, _ in sorted(found, key=lambda pair: (-pair[1], len(pair[0]))))
+
+
+def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
+    """The user's rules for an axis within the hardware's dataflow, with each loop named once."""
+    layer, constraints = request.layer, request.constraints
+    known = [other.name for other in request.hardware.axes]
+    for name, _ in constraints.spatial:
+        if name not in known:
+            raise UserError(f"The constraints name axis {name}; {request.hardware.name} has {', '.join(known)}.")
+    dataflow = axis.dataflow if layer.combine == "mac" else None
+    asked = dict(constraints.spatial).get(axis.name)
+    if asked is None:
+        return dataflow and tuple(rule._replace(exact=False) for rule in dataflow)
+    asked = tuple(
+        rule for rule in asked if rule.loop in list(LoopKind) or _has_loop(request, rule.loop, rule.size or 2)
+    )
+    if dataflow is None:
+        return asked
+    rules = []
+    for name in layer.sizes:
+        allowed, wanted = _limit(layer, dataflow, name), _limit(layer, asked, name)
+        exact = any(rule.exact and rule.loop == name for rule in asked)
+        if exact and wanted > allowed:
+            raise UserError(
+                f"Layer {layer.name}: the dataflow of {request.hardware.name} unrolls {name} on {axis.name} by at most "
+                f"{allowed}, and the constraints ask for {wanted}. Change either."
+            )
+        if min(allowed, wanted) > 1:
+            sized = any(rule.loop == name and rule.size for rule in (*asked, *dataflow))
+            rules.append(Unroll(name, min(allowed, wanted) if sized or allowed < layer.sizes[name] else None, exact))
+    return tuple(rules)
+
+
+def _limit(layer: Layer, rules: tuple[Unroll, ...], name: str) -> int:
+    matching = (rule.size or layer.sizes[name] for rule in rules if rule.loop in (name, layer.kind(name)))
+    return max(matching, default=1)
+
+
+def _has_loop(request: Request, name: str, size: int) -> bool:
+    layer = request.layer
+    if name not in layer.sizes and size > 1 and not request.constraints.lenient:
+        raise UserError(
+            f"Layer {layer.name}: the constraints name loop {name}, and its loops are {', '.join(layer.sizes)}."
+        )
+    return name in layer.sizes
+
+
+def _check_pins(request: Request, axis: Axis, pinned: Option) -> None:
+    layer = request.layer
+    if len(dict(pinned)) < len(pinned) or any(name not in layer.sizes for name, _ in pinned):
+        raise UserError(f"Layer {layer.name}: pin loops on {axis.name} by name, and each only once.")
+    if (used := math.prod(size for _, size in pinned)) > axis.size:
+        raise UserError(
+            f"Layer {layer.name}: axis {axis.name} has {axis.size} units and the constraints unroll {used} on it. "
+            f"Unroll less."
+        )
+    for name, _ in pinned:
+        rules = (rule for _, rules in request.constraints.spatial for rule in rules)
+        unrolled = math.prod(rule.size or 1 for rule in rules if rule.exact and rule.loop == name)
+        if unrolled > (size := layer.sizes[name]):
+            raise UserError(
+                f"Layer {layer.name}: {name} has {size} steps and the constraints unroll {unrolled}. "
+                f"Unroll it by {size} or less."
+            )
+
+
+def _is_awkward(size: int) -> bool:
+    for factor in range(2, LARGEST_PLAIN_PRIME + 1):
+        while size % factor == 0:
+            size //= factor
+    return size > 1
