@@ -78,6 +78,16 @@ def test_one_layer_is_shown_in_full(evaluate):
     assert ["W", "in", "dram", "31.2", "nJ"] in [line.split()[:5] for line in out.splitlines()]  # 24 words of 1.3 nJ
 
 
+def test_loop_information_is_in_the_json_and_shown_for_a_chosen_layer(evaluate):
+    levels = json.loads(evaluate(*SIZE, "--json").out)["layers"][0]["loop_info"]["W"]["levels"]
+    assert [(level["memory"], level["data_per_unit"]) for level in levels] == [
+        (None, 1),
+        ("registers", 1),
+        ("dram", 192),
+    ]
+    assert "Turnaround cycles" in evaluate(*SIZE, "--layer", "1").out
+
+
 def test_executing_exits_with_1_only_on_a_difference(evaluate, monkeypatch):
     agreed = evaluate(*SIZE, "--execute")
     assert (agreed.code, agreed.err) == (0, "")

@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -17,12 +18,18 @@ _FIRST = ("map", "evaluate", "explore", "simulate", "kernel")
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: with 0 on success, and with 2 and a short message for a user's mistake."""
     try:
-        build_app()(arguments, prog_name="tilewright")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *origin, **more: _tell(f"Note: {message}")
+            build_app()(arguments, prog_name="tilewright")
     except UserError as error:
-        from tilewright.report.tables import note
-
-        note(f"Error: {error}")
+        _tell(f"Error: {error}")
         sys.exit(2)
+
+
+def _tell(text: str) -> None:
+    from tilewright.report.tables import note
+
+    note(text)
 
 
 def build_app() -> typer.Typer:

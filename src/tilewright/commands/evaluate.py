@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from tilewright.formats import saved
 from tilewright.formats.constraints import rules_from
 from tilewright.formats.documents import Source, load_data, located
 from tilewright.formats.hardware import Arch, load_hardware
-from tilewright.formats.results import Result, Settings, find_layer
+from tilewright.formats.results import Result, Settings, case_of, find_layer
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Mapping, Rules
@@ -103,9 +103,9 @@ def _run(plans: list[LayerPlan], hardware: Hardware, progress: Callable[[int, in
     """Layers that are alike and mapped alike run once."""
     from tilewright.commands.check import check
 
-    keys = [(plan.layer.anonymous(), repr(plan.mapping)) for plan in plans]
+    keys = [case_of(plan) for plan in plans]
     distinct = dict(zip(keys, plans, strict=True))
-    checks: dict[tuple[Layer, str], Check] = {}
+    checks: dict[Hashable, Check] = {}
 
     def advance(share: float) -> None:
         progress(int((len(checks) + share) * _STEPS_A_LAYER), len(distinct) * _STEPS_A_LAYER)

@@ -1,8 +1,8 @@
 """Hardware files: ours, read and written, and the way in for other tools'."""
 
 from tilewright.errors import UserError
-from tilewright.formats import presets, zigzag_hardware
-from tilewright.formats.documents import FORMAT, Source, load_yaml, located, validate
+from tilewright.formats import presets, scalesim_config, zigzag_hardware
+from tilewright.formats.documents import FORMAT, Source, located, parse_yaml, read_text, validate
 from tilewright.formats.hardware_schema import HardwareFile, MemoryEntry, PortEntry
 from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
@@ -24,8 +24,12 @@ def load_hardware(arch: Arch) -> Hardware:
     if isinstance(arch, dict):
         return hardware_from_dict(arch)
     path = presets.find(arch, "accelerators")
+    text = read_text(path)
+    if scalesim_config.recognises(text):
+        with located(path):
+            return load_hardware(scalesim_config.read(text, path.stem))
     # ZigZag's own files repeat keys, and it takes the last.
-    return hardware_from_dict(load_yaml(path, may_repeat_keys=zigzag_hardware.recognises), path, path.stem)
+    return hardware_from_dict(parse_yaml(text, path, may_repeat_keys=zigzag_hardware.recognises), path, path.stem)
 
 
 def hardware_from_dict(data: object, source: Source = "the hardware", name: str = "accelerator") -> Hardware:

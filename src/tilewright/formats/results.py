@@ -1,8 +1,10 @@
 """The result of `map` and `evaluate`, and its JSON. docs/commands.md explains each key."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
 
+from tilewright.cost.loop_info import LoopInfo, loop_info
 from tilewright.errors import UserError
 from tilewright.formats.documents import FORMAT, suggestion
 from tilewright.formats.hardware import hardware_to_dict
@@ -60,6 +62,11 @@ class Result(Plan):
         found = find_layer(self.network, name)
         return next(plan for plan in self.layers if plan.layer.name == found)
 
+    def loop_info(self, name: str | int) -> LoopInfo:
+        """What a layer's loops mean for each operand at each level."""
+        plan = self.layer(name)
+        return loop_info(plan.layer, self.hardware, plan.mapping)
+
     def to_dict(self) -> dict[str, object]:
         widths = {operand: bits for operand, bits in self.settings.bits._asdict().items() if bits}
         return {
@@ -95,6 +102,11 @@ class Comparison:
 
     def to_dict(self) -> dict[str, object]:
         return {"format": FORMAT, "results": [result.to_dict() for result in self.results]}
+
+
+def case_of(plan: LayerPlan) -> Hashable:
+    """Equal for layers that are alike and mapped alike."""
+    return plan.layer.anonymous(), repr(plan.mapping)
 
 
 def find_layer(network: Network, name: str | int) -> str:

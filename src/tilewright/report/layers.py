@@ -3,19 +3,23 @@
 from collections.abc import Iterator
 
 from tilewright.cost import Cost, LevelCost
+from tilewright.cost.loop_info import LoopInfo
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping.nest import loop_nest
+from tilewright.report import loop_info
 from tilewright.report.tables import plain, table
 from tilewright.search import LayerPlan
 from tilewright.units import format_count, format_energy, format_share, format_size
 
 
-def report(plan: LayerPlan, hardware: Hardware) -> Iterator[str]:
+def report(plan: LayerPlan, hardware: Hardware, info: LoopInfo | None) -> Iterator[str]:
     layer, cost = plan.layer, plan.cost
     sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
     fused = f", then {', '.join(x.op for x in layer.fused)}" if layer.fused else ""
     yield plain(f"{layer.name} ({layer.op}{fused}): {sizes}; {format_count(cost.macs, 'MAC')}")
     yield "\n".join(map(plain, loop_nest(layer, hardware, plan.mapping)))
+    if info:
+        yield from loop_info.report(info)
     yield _energy(cost, hardware)
     yield _cycles(cost)
     yield plain(f"Utilisation {format_share(cost.utilisation)}; bottleneck: {cost.bottleneck}.")

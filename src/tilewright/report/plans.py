@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
-from tilewright.formats.results import Comparison, Result
+from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
-from tilewright.report import layers
+from tilewright.report import layers, loop_info
 from tilewright.report.tables import plain, table
 from tilewright.search import LayerPlan
 from tilewright.units import format_area, format_count, format_energy, format_frequency, format_share, format_time
@@ -23,11 +24,27 @@ def report(result: Result | Comparison) -> Iterator[str]:
         return
     yield _heading(result)
     if result.chosen or len(result.layers) == 1:
-        yield from layers.report(result.layer(result.chosen or 1), result.hardware)
+        info = result.loop_info(result.chosen) if result.chosen else None
+        yield from layers.report(result.layer(result.chosen or 1), result.hardware, info)
     else:
         yield _mappings(result)
         yield _costs(result)
     yield "\n".join(map(plain, _summary(result)))
+
+
+def to_json(result: Result | Comparison) -> dict[str, Any]:
+    """The result's own keys, and each layer's loop information. Layers that are alike and mapped alike share it."""
+    content: dict[str, Any] = result.to_dict()
+    parts = (
+        zip(result.results, content["results"], strict=True) if isinstance(result, Comparison) else [(result, content)]
+    )
+    for part, entries in parts:
+        known: dict[object, object] = {}
+        for plan, entry in zip(part.layers, entries["layers"], strict=True):
+            if (key := case_of(plan)) not in known:
+                known[key] = loop_info.to_dict(part.loop_info(plan.layer.name))
+            entry["loop_info"] = known[key]
+    return content
 
 
 def notes(result: Result | Comparison) -> list[str]:

@@ -29,7 +29,7 @@ def command(
             workload, arch, mapping, execute=execute, size=size, bits=bits, layer=layer, progress=progress
         )
     if json:
-        print_json(result.to_dict())
+        print_json(plans.to_json(result))
     else:
         echo(*plans.report(result), *checks.report(result))
     for text in (*plans.notes(result), *checks.differences(result)):

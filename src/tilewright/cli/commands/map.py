@@ -55,7 +55,7 @@ def command(
         )
     result = comparison if len(arch) > 1 else comparison.results[0]
     if json:
-        print_json(result.to_dict())
+        print_json(plans.to_json(result))
     else:
         echo(*plans.report(result))
     for text in plans.notes(result):
