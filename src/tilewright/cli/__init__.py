@@ -1,5 +1,7 @@
 """The command line. It only parses arguments; each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 import warnings
@@ -17,6 +19,8 @@ _FIRST = ("map", "evaluate", "explore", "simulate", "kernel")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: with 0 on success, and with 2 and a short message for a user's mistake."""
+    if arguments is None:
+        _collect_less()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *origin, **more: _tell(f"Note: {message}")
@@ -24,6 +28,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except UserError as error:
         _tell(f"Error: {error}")
         sys.exit(2)
+
+
+def _collect_less() -> None:
+    """Searching the imported libraries for garbage, as they load and again at exit, takes a sixth of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _tell(text: str) -> None:
