@@ -25,7 +25,7 @@ from tilewright.search.mapper.records import (
     State,
 )
 
-FRESH = -2  # a frame's cursor before its favourite is known
+FRESH = -1  # a frame's cursor before its favourite is known
 
 
 @kernel
