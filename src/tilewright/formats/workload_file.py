@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import (
@@ -26,8 +26,18 @@ from tilewright.units import parse_count
 from tilewright.workload import Fused, Layer, Network, Operand, Quantization, Skipped, Tensor, parse_einsum
 from tilewright.workload.einsum import default_index
 
-Part = Annotated[str, Field(pattern="^(W|I|O)$")]
-Width = Annotated[str, Field(pattern="^(W|I|O|partial)$")]
+
+def _key_of(*known: str) -> AfterValidator:
+    def check(key: str) -> str:
+        if key not in known:
+            raise ValueError(f"the key {key} is unknown. Choose from {', '.join(known)}.")
+        return key
+
+    return AfterValidator(check)
+
+
+Part = Annotated[str, _key_of("W", "I", "O")]
+Width = Annotated[str, _key_of(*Precision._fields)]
 Bits = Annotated[Count, Field(le=1024)]
 SizeOrName = Annotated[int | str, PlainValidator(parsed_by(lambda x: x if str(x).isidentifier() else parse_count(x)))]
 

@@ -1,14 +1,16 @@
-"""Branches and loops whose course the shapes decide, written out as the nodes that would run."""
+"""Functions, and branches and loops whose course the shapes decide, written out as the nodes that would run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, defs, helper, numpy_helper
+from onnx.inliner import inline_selected_functions
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx.kinds import MULTIPLYING
 from tilewright.formats.onnx.nodes import MAX_NODES, Node, nested_nodes, subgraphs
+from tilewright.formats.onnx.products import PRODUCTS
 from tilewright.formats.onnx.shapes import Shapes
 
 _OPSET = 13
@@ -59,17 +61,29 @@ class _Inliner:
 
 
 def inline(node: Node, shapes: Shapes, follow: Follow) -> list[Node] | None:
-    """The nodes that run for an If, Loop or Scan, already added to `shapes`.
+    """The nodes that run for an If, or for a loop or function with products in it, already added to `shapes`.
 
-    None for other nodes, where data decides the course, and for a loop that holds no product.
+    None for other nodes, and where data decides the course.
     """
-    if node.domain or node.op not in ("If", "Loop", "Scan"):
+    if node.op in PRODUCTS or not defs.has(node.op, node.domain):
         return None
     if node.op != "If" and not any(MULTIPLYING.search(x.op_type) for x in nested_nodes([node.proto])):
         return None
     inliner = _Inliner(node, shapes, follow)
-    decided = {"If": _branch, "Loop": _loop, "Scan": _scan}[node.op](inliner, node, shapes)
+    decided = {"If": _branch, "Loop": _loop, "Scan": _scan}.get(node.op, _definition)(inliner, node, shapes)
     return inliner.nodes if decided else None
+
+
+def _definition(inliner: _Inliner, node: Node, shapes: Shapes) -> bool:
+    """The standard defines its newer operators as functions of its older ones."""
+    model = shapes.model_of(node)
+    model.graph.output.extend(ValueInfoProto(name=name) for name in node.outputs if name)
+    body = inline_selected_functions(model, [(node.domain, node.op)], inline_schema_functions=True).graph
+    if any(inner.op_type == node.op for inner in body.node):
+        return False
+    for result, output in zip(inliner.run(body, node.reads), filter(None, node.outputs), strict=True):
+        inliner.op("Identity", [result], output)
+    return True
 
 
 def _branch(inliner: _Inliner, node: Node, shapes: Shapes) -> bool:

@@ -52,7 +52,8 @@ def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
         _add_constant(graph, node, outputs)
     else:
         graph.mark(outputs, constant=False)
-        sized = all(shapes.shape(x) is not None and graph.size(x) for x in (*node.reads, outputs[0]))
+        needed = (*(node.reads if node.op in kinds.ELEMENTWISE else node.inputs[:1]), node.outputs[0])
+        sized = all(shapes.shape(x) is not None and graph.size(x) for x in needed)
         if not sized or not _add_data_movement(graph, node):
             graph.skip(node.name, node.op, node.reads, outputs)
 
@@ -61,6 +62,9 @@ def _add_constant(graph: Graph, node: Node, outputs: tuple[str, ...]) -> None:
     """Work on constants is done once, before the network runs. Weights stay as narrow as they are stored."""
     graph.mark(outputs, constant=True)
     if node.op in ("Shape", "Size") or graph.tensors[outputs[0]].quantization or not node.reads:
+        return
+    if node.op in {*kinds.ALIASES, *kinds.RESHAPES, "Transpose"}:
+        graph.view(node.inputs[0], outputs[0])
         return
     source = graph.tensors[graph.stored(max(node.reads, key=graph.size))]
     for output in outputs if source.quantization else ():

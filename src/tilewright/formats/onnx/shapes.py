@@ -150,7 +150,7 @@ class Shapes:
     def _holds_at_most(self, tensor: str, elements: int) -> bool:
         return tensor in self._shapes and math.prod(self._shapes[tensor]) <= elements
 
-    def _alone(self, node: Node) -> ModelProto:
+    def model_of(self, node: Node) -> ModelProto:
         """A model of one node, with its inputs' types."""
         model = ModelProto(ir_version=onnx.IR_VERSION)
         for domain, version in (self._opsets | {node.domain: node.opset}).items():
@@ -162,7 +162,7 @@ class Shapes:
         return model
 
     def _infer(self, node: Node, values: Mapping[str, NDArray[Any]]) -> dict[str, TypeProto]:
-        model = self._alone(node)
+        model = self.model_of(node)
         model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in values.items())
         complete = all(name in self._shapes for name in node.reads)
         try:
@@ -203,7 +203,7 @@ class Shapes:
 
         try:
             with warnings.catch_warnings(action="ignore"):
-                results = ReferenceEvaluator(self._alone(node)).run(outputs, values)
+                results = ReferenceEvaluator(self.model_of(node)).run(outputs, values)
         except Exception:  # The evaluator raises whatever NumPy does. The shape is then unknown, which is reported.
             return {}
         return {name: np.asarray(result) for name, result in zip(outputs, results, strict=True)}

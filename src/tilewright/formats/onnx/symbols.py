@@ -68,7 +68,7 @@ def _dimensions(value: ValueInfoProto) -> list[int | str]:
     if not value.type.tensor_type.HasField("shape"):
         raise UserError(f"the input {value.name} is no tensor with a shape. Export the model with its inputs' shapes.")
     dimensions = [written(dim, f"{value.name}.{axis}") for axis, dim in enumerate(value.type.tensor_type.shape.dim)]
-    if any(isinstance(size, int) and size < 1 for size in dimensions):
+    if any(isinstance(size, int) and size < 0 for size in dimensions):
         raise UserError(f"the input {value.name} has the shape {dimensions}. Give every dimension 1 or more.")
     return dimensions
 
