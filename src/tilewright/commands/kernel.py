@@ -1,0 +1,137 @@
+"""`kernel`: a layer as a Tensor Core kernel."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import get_args
+
+from tilewright.commands.arguments import Sizes, parse_sizes
+from tilewright.errors import UserError
+from tilewright.formats.documents import Source, suggestion
+from tilewright.formats.workloads import Workload, load_network
+from tilewright.gpu import measure, product
+from tilewright.gpu.catalog import load_gpu
+from tilewright.gpu.device import NUMBER_TYPES, Gpu, NumberType
+from tilewright.gpu.emit import source_of
+from tilewright.gpu.ranking import rank
+from tilewright.gpu.result import Kernel, explain
+from tilewright.gpu.schedule import schedule
+from tilewright.gpu.tiling import Emit
+from tilewright.workload import Layer, Network
+
+
+def kernel(
+    workload: Workload,
+    gpu: Source | Gpu = "h100",
+    *,
+    size: Sizes = None,
+    layer: str | int | None = None,
+    emit: str | None = None,
+    dtype: str | None = None,
+    epilogue: str | Sequence[str] = (),
+    channels_last: bool | None = None,
+    tensor_cores: bool = True,
+    top: int | None = None,
+    pick: int = 1,
+    tune: bool = False,
+    output: Source | None = None,
+) -> Kernel:
+    """Rank a layer's configurations for a GPU and write the best as source. Only `tune` needs the GPU itself.
+
+    `top` keeps that many of the ranking, and is how many `tune` times. `pick` takes another than the first.
+    """
+    device, back_end = load_gpu(gpu), _back_end(emit, output, tensor_cores)
+    if top is not None and top < 1:
+        raise UserError(f"--top is {top}. Give 1 or more.")
+    if output is not None:
+        _check_writable(Path(output), (workload, gpu))
+    network = load_network(workload, parse_sizes(size))
+    chosen_layer = _chosen_layer(network, layer)
+    last = chosen_layer.op == "Conv" if channels_last is None else channels_last
+    steps = epilogue.replace(",", " ").lower().split() if isinstance(epilogue, str) else epilogue
+    strides = product.channels_last(chosen_layer) if last else None
+    problem = product.as_product(chosen_layer, _number_type(dtype, chosen_layer), steps, strides)
+
+    start = time.perf_counter()
+    ranked = rank(problem, device, back_end)
+    seconds = time.perf_counter() - start
+    if not 1 <= pick <= len(ranked):
+        raise UserError(f"--pick is {pick} and the ranking has {len(ranked)} configurations. Pick one of them.")
+    if tune:
+        timed = top or measure.TUNED
+        ranked[:timed] = measure.tune(problem, device, back_end, ranked[:timed], tensor_cores)
+    chosen = ranked[pick - 1]
+    plan = schedule(problem, device, chosen.config, back_end, tensor_cores)
+    reasons = tuple(explain(plan, chosen, ranked))
+    source = source_of(plan, reasons)
+    if output is not None:
+        _write(Path(output), source)
+    notes = tuple(_notes(network, problem, device, layer is None, last))
+    return Kernel(source, plan, chosen, tuple(ranked[:top]), len(ranked), seconds, reasons, notes)
+
+
+def _back_end(emit: str | None, output: Source | None, tensor_cores: bool) -> Emit:
+    implied = "cuda" if not tensor_cores or str(output).endswith(".cu") else "triton"
+    known: tuple[Emit, ...] = get_args(Emit)
+    back_end = next((name for name in known if name == (emit or implied).lower()), None)
+    if back_end is None:
+        raise UserError(f"--emit: there is no back end called {emit}. {suggestion(emit, known)}")
+    if back_end == "triton" and not tensor_cores:
+        raise UserError("Only the CUDA back end can leave out the Tensor Cores. Use --emit cuda.")
+    return back_end
+
+
+def _number_type(dtype: str | None, layer: Layer) -> NumberType:
+    name = dtype or ("int8" if 0 < max(layer.bits.W, layer.bits.I) <= 8 else "fp16")
+    known = NUMBER_TYPES | {number.torch: number for number in NUMBER_TYPES.values()}
+    if name.lower() not in known:
+        raise UserError(f"--dtype: kernels take no {name}. Choose from {', '.join(NUMBER_TYPES)}.")
+    return known[name.lower()]
+
+
+def _chosen_layer(network: Network, name: str | int | None) -> Layer:
+    """The layer that was named, or else the product with the most work."""
+    if name is None:
+        return max(network.layers, key=lambda layer: (product.why_no_product(layer) is None, layer.macs))
+    from tilewright.formats.results import find_layer
+
+    found = find_layer(network, name)
+    return next(layer for layer in network.layers if layer.name == found)
+
+
+def _notes(network: Network, problem: product.Product, gpu: Gpu, unnamed: bool, last: bool) -> Iterator[str]:
+    layer = problem.original
+    if unnamed and len(network.layers) > 1:
+        yield f"{layer.name} is the largest product of {len(network.layers)} layers. Choose another with --layer."
+    if last:
+        yield "Tensors have their channels last in memory. --as-written keeps the order of the indices."
+    elif layer.windows(layer.windowed) and product.channels_last(layer)["I"] != problem.views["I"].strides:
+        yield "Convolutions are much faster with the channels innermost. Try --channels-last."
+    if layer.fused and not problem.epilogue:
+        yield f"The kernel leaves out the {', '.join(x.op for x in layer.fused)} after the layer. See --epilogue."
+    if layer.repeats > 1:
+        yield f"The kernel is one of the layer's {layer.repeats} steps in sequence."
+    inputs = (network.tensors.get(operand.tensor) for operand in layer.inputs)
+    if problem.number.is_integer and any(x and x.quantization and not x.quantization.signed for x in inputs):
+        yield "The model has unsigned inputs and the kernel takes signed ones: subtract 128 and move the zero point."
+    if not gpu.fitted:
+        yield f"The timing of {gpu.name} is estimated, not fitted to measurements. On such a GPU, use --tune."
+
+
+def _check_writable(path: Path, inputs: Sequence[object]) -> None:
+    try:
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Check the path.") from error
+    read = (os.path.realpath(source) for source in inputs if isinstance(source, str | os.PathLike))
+    if path.exists() and os.path.realpath(path) in read:
+        raise UserError(f"{path} is an input, and the kernel would overwrite it. Name another file.")
+
+
+def _write(path: Path, source: str) -> None:
+    try:
+        path.write_text(source, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Check the path.") from error

@@ -1,0 +1,12 @@
+"""The back ends: a schedule as source text."""
+
+from collections.abc import Sequence
+
+from tilewright.gpu.emit.cuda import cuda_source
+from tilewright.gpu.emit.triton import triton_source
+from tilewright.gpu.schedule import Schedule
+
+
+def source_of(schedule: Schedule, comments: Sequence[str] = ()) -> str:
+    """A file that stands alone, with `comments` and the loop nest at its top."""
+    return (cuda_source if schedule.emit == "cuda" else triton_source)(schedule, comments)

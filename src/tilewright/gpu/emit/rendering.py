@@ -1,0 +1,49 @@
+"""Filling in a kernel's template. Names that users chose reach the source only inside comments."""
+
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tilewright.gpu.emit.addressing import ARGUMENTS
+from tilewright.gpu.schedule import Schedule
+
+
+def render(template: str, schedule: Schedule, comments: Sequence[str], **values: object) -> str:
+    product = schedule.product
+    title = f"{product.original.name}: {product.original}"
+    paragraphs = (title, f"Written by Tilewright for the {schedule.gpu.name}, in {product.number.name}.", *comments)
+    header = [line for text in paragraphs for line in textwrap.wrap(_as_comment(text), 114, subsequent_indent="  ")]
+    return (
+        _environment()
+        .get_template(f"{template}.jinja")
+        .render(
+            header=[*header, "", *map(_as_comment, schedule.nest.lines())],
+            schedule=schedule,
+            product=product,
+            number=product.number,
+            config=schedule.config,
+            gpu=schedule.gpu,
+            arguments={text: product.views[name] for name, text in ARGUMENTS.items() if name in product.views},
+            **values,
+        )
+    )
+
+
+def _as_comment(text: str) -> str:
+    """One line of ASCII that cannot end its comment, continue it, or pass for Python's `coding:` line."""
+    text = text.replace("×", "x").replace("µ", "u")
+    spelled = "".join(char if char.isascii() and char.isprintable() else f"<U+{ord(char):04X}>" for char in text)
+    return spelled.replace("\\", "<U+005C>").replace("??", "? ?").replace("coding:", "coding :").replace("g=", "g =")
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=PackageLoader("tilewright.gpu.emit"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )

@@ -1,0 +1,114 @@
+"""Checking and timing kernels on a GPU that is present."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.errors import UserError
+from tilewright.gpu.cuda_runtime import compile_cuda, launcher
+from tilewright.gpu.device import Gpu
+from tilewright.gpu.emit import source_of
+from tilewright.gpu.emit.cuda import launch_of
+from tilewright.gpu.extras import optional
+from tilewright.gpu.product import Product
+from tilewright.gpu.ranking import Ranked
+from tilewright.gpu.schedule import Schedule, schedule
+from tilewright.gpu.tensors import TOLERANCE, Arguments, expected, random_arguments, relative_error
+from tilewright.gpu.tiling import Emit
+from tilewright.gpu.triton_runtime import load
+
+Launcher = Callable[..., object]
+TUNED = 8  # how many of the first configurations are timed, unless the user says
+MAX_INPUT_SETS = 16
+_INPUT_BYTES = 2**29  # of all sets together, ten times an L2
+
+
+class WrongResult(RuntimeError):
+    """A kernel's values differ from PyTorch's."""
+
+
+def require_gpu(gpu: Gpu) -> None:
+    torch = optional("torch", "triton")
+    if not torch.cuda.is_available():
+        raise UserError("Timing kernels needs a GPU, and PyTorch finds none. Leave out --tune to let the model choose.")
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor != gpu.capability:
+        raise UserError(
+            f"The kernels are for the {gpu.name}, and this is an {torch.cuda.get_device_name()}. "
+            "Name it with --gpu, or leave out --tune."
+        )
+
+
+def launcher_of(chosen: Schedule) -> Launcher:
+    source = source_of(chosen)
+    if chosen.emit == "cuda":
+        return launcher(compile_cuda(source, chosen.gpu.capability), launch_of(chosen))
+    launch: Launcher = load(source).launch
+    return launch
+
+
+class Bench:
+    """Random inputs for one product. Launches rotate over several sets, so that only small ones run from L2."""
+
+    def __init__(self, product: Product) -> None:
+        self.product, self._torch = product, optional("torch", "triton")
+        size = sum(view.span * product.bytes_of(name) for name, view in product.views.items())
+        count = min(MAX_INPUT_SETS, max(1, _INPUT_BYTES // size))
+        self.sets: list[Arguments] = [random_arguments(product, "cuda") for _ in range(count)]
+        self.expected = expected(product, self.sets[0])
+
+    def check(self, launch: Launcher, what: object) -> float:
+        """The relative error of a function that writes `out`, or that returns its result."""
+        out = self.sets[0]["out"].fill_(2**31 - 1 if self.product.number.is_integer else float("nan"))
+        returned = launch(**self.sets[0])
+        error = relative_error(out if returned is None else returned, self.expected)
+        if error > TOLERANCE[self.product.number.name]:
+            raise WrongResult(f"{what} is off by {error:.2g} on {self.product.original}.")
+        return error
+
+    def time_us(self, launchers: Sequence[Launcher], rounds: int = 7) -> list[float]:
+        return time_us(launchers, self.sets, rounds)
+
+
+def time_us(launchers: Sequence[Launcher], sets: Sequence[Arguments], rounds: int = 7) -> list[float]:
+    """Each function's median time a call, under a CUDA graph. They take turns, so all see the same temperature."""
+    torch = optional("torch", "triton")
+    calls = [*sets] * (2 if len(sets) > 1 else 1)
+    graphs = [_captured(torch, launch, calls) for launch in launchers]
+    samples: list[list[float]] = [[] for _ in graphs]
+    for turn in range(rounds):
+        # Under a power limit a kernel inherits the clock that the one before it left, so the order changes too.
+        for number in list(range(len(graphs)))[:: -1 if turn % 2 else 1]:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            graphs[number].replay()
+            start.record()
+            graphs[number].replay()
+            end.record()
+            end.synchronize()
+            samples[number].append(1e3 * start.elapsed_time(end) / len(calls))
+    return [statistics.median(times) for times in samples]
+
+
+def tune(product: Product, gpu: Gpu, emit: Emit, ranked: Sequence[Ranked], tensor_cores: bool = True) -> list[Ranked]:
+    """Check and time the given configurations, and order them by what was measured."""
+    require_gpu(gpu)
+    bench = Bench(product)
+    launchers = [launcher_of(schedule(product, gpu, x.config, emit, tensor_cores)) for x in ranked]
+    for launch, candidate in zip(launchers, ranked, strict=True):
+        bench.check(launch, candidate.config)
+    timed = sorted(zip(bench.time_us(launchers), range(len(ranked)), strict=True))
+    return [ranked[number]._replace(measured_us=time) for time, number in timed]
+
+
+def _captured(torch: Any, launch: Launcher, calls: Sequence[Arguments]) -> Any:
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        launch(**calls[0])
+        graph.capture_begin()
+        # Results are kept until the end, so that a function that allocates its own rotates over buffers too.
+        results = [launch(**arguments) for arguments in calls]
+        graph.capture_end()
+    del results
+    torch.cuda.synchronize()
+    return graph

@@ -1,0 +1,82 @@
+"""PyTorch tensors for a product: laid out as its kernels take them, and the values that they should give."""
+
+from typing import Any
+
+from tilewright.gpu.emit.addressing import ARGUMENTS
+from tilewright.gpu.extras import optional
+from tilewright.gpu.product import DEPTH, Product
+from tilewright.workload import Layer, Operand
+
+Arguments = dict[str, Any]  # x, w, bias, residual and out
+TOLERANCE = {"fp16": 1e-3, "bf16": 8e-3, "int8": 0.0}  # of the error's norm: one unit in the results' last place
+
+
+def empty_arguments(product: Product, device: str) -> Arguments:
+    torch = optional("torch", "torch")
+    arguments = {}
+    for name, view in product.views.items():
+        dtype = getattr(torch, product.number.torch if name in ("I", "W") else product.number.torch_results)
+        apart = product.is_stacked(name)
+        pieces = [
+            torch.empty_strided(view.shape[apart:], view.strides[apart:], dtype=dtype, device=device)
+            for _ in range(view.shape[0] if apart else 1)
+        ]
+        arguments[ARGUMENTS[name]] = pieces if apart else pieces[0]
+    return arguments
+
+
+def random_arguments(product: Product, device: str) -> Arguments:
+    """Random inputs, scaled to give sums near one."""
+    arguments = empty_arguments(product, device)
+    for name, value in arguments.items():
+        for tensor in value if isinstance(value, list) else [value]:
+            if product.number.is_integer:
+                tensor.random_(-128, 128)
+            else:
+                tensor.normal_(0, product.extent(DEPTH) ** -0.5 if name == "w" else 1)
+    return arguments
+
+
+def expected(product: Product, arguments: Arguments) -> Any:
+    """The layer as the user wrote it, by PyTorch in fp32; integers in fp64, which holds their sums exactly."""
+    torch, layer = optional("torch", "torch"), product.original
+    dtype = torch.float64 if product.number.is_integer else torch.float32
+    values = {name: (torch.stack(x) if isinstance(x, list) else x).to(dtype) for name, x in arguments.items()}
+    x, w, out = ([list(layer.sizes).index(loop) for loop in layer.operands[name].loops] for name in "IWO")
+    inputs = _unfolded(values["x"], layer.operands["I"], layer), _unfolded(values["w"], layer.operands["W"], layer)
+    sums = torch.einsum(inputs[0], x, inputs[1], w, [loop for loop in out if loop in x + w]).reshape(
+        values["out"].shape
+    )
+    shared = set(layer.operands["W"].loops)
+    bias_shape = [index.extent if shared.intersection(index.loops) else 1 for index in layer.output.indices]
+    steps = {
+        "bias": lambda sums: sums + values["bias"].reshape(bias_shape),
+        "residual": lambda sums: sums + values["residual"],
+        "relu": torch.relu,
+        "gelu": torch.nn.functional.gelu,
+        "gelu_tanh": lambda sums: torch.nn.functional.gelu(sums, approximate="tanh"),
+    }
+    for step in product.epilogue:
+        sums = steps[step](sums)
+    return sums
+
+
+def relative_error(result: Any, reference: Any) -> float:
+    """NaN anywhere gives infinity, which passes no tolerance."""
+    error = (result.to(reference.dtype) - reference).norm() / reference.norm().clamp(min=1e-30)
+    return float(error.nan_to_num(nan=float("inf")))
+
+
+def _unfolded(tensor: Any, operand: Operand, layer: Layer) -> Any:
+    """A view with one dimension for each of the operand's loops, and zeros for padding."""
+    padding: list[int] = []
+    for index in reversed(operand.indices):
+        last = index.offset + sum(factor * (layer.sizes[loop] - 1) for loop, factor in index.terms)
+        padding += [max(0, -index.offset), max(0, last + 1 - index.extent)]
+    padded = optional("torch", "torch").nn.functional.pad(tensor, padding)
+    dimensions = list(zip(operand.indices, padded.stride(), strict=True))
+    return padded.as_strided(
+        [layer.sizes[loop] for loop in operand.loops],
+        [factor * stride for index, stride in dimensions for _, factor in index.terms],
+        sum(max(0, index.offset) * stride for index, stride in dimensions),
+    )

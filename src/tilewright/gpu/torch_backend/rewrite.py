@@ -1,0 +1,128 @@
+"""Putting our operators in the place of a graph's products and convolutions."""
+
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from tilewright.gpu.torch_backend.epilogues import RESHAPES, Epilogue, Node, aten, is_static, longest_epilogue, value
+from tilewright.gpu.torch_backend.operators import NUMBERS, gpu_of
+
+MIN_GROUP_CHANNELS = 8  # thinner groups leave a matrix intrinsic nearly empty
+_MATMUL, _CONVOLUTION = torch.ops.tilewright.matmul.default, torch.ops.tilewright.convolution.default
+# Where each operator has its input; the weight follows it.
+_INPUT = {
+    aten.mm.default: 0,
+    aten._int_mm.default: 0,
+    aten.bmm.default: 0,
+    aten.addmm.default: 1,
+    aten.convolution.default: 0,
+}
+
+
+def rewrite(graph: Any) -> None:
+    for node in list(graph.nodes):
+        if node.target in _INPUT and _is_ours(node):
+            (_replace_convolution if node.target is aten.convolution.default else _replace_product)(node)
+    graph.eliminate_dead_code()
+    # `as_strided` addresses a tensor's storage, which stacking would change.
+    if not graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        _stack_products(graph)
+        graph.eliminate_dead_code()
+
+
+def _is_ours(node: Node) -> bool:
+    x, w = node.args[_INPUT[node.target] :][:2]
+    if node.kwargs or value(x).dtype not in NUMBERS or value(w).dtype != value(x).dtype or not gpu_of(value(x).device):
+        return False
+    if value(node).dtype != getattr(torch, NUMBERS[value(x).dtype].torch_results):
+        return False
+    if not all(map(is_static, node.all_input_nodes)):
+        warnings.warn(
+            "Products with dynamic shapes stay with PyTorch. Pass dynamic=False to torch.compile.", stacklevel=1
+        )
+        return False
+    if node.target is aten.convolution.default:
+        transposed, _, groups = node.args[6:]
+        if transposed or (groups > 1 and value(w).shape[1] < MIN_GROUP_CHANNELS):
+            return False
+    return bool(value(x).numel() and value(w).numel())
+
+
+def _replace_product(node: Node) -> None:
+    x, w = node.args[_INPUT[node.target] :]
+    shape, start = value(node).shape, Epilogue(node)
+    if node.target is aten.addmm.default:
+        added = node.args[0]
+        if value(added).shape in (shape[-1:], (1, shape[-1])):
+            start = Epilogue(node, ("bias",), bias=added)
+        elif value(added).shape == shape:
+            start = Epilogue(node, ("residual",), residual=added)
+        else:
+            return
+    # A batched kernel would want a bias for each matrix.
+    last, steps, bias, residual = longest_epilogue(start, channels=-1 if len(shape) == 2 else None)
+    with node.graph.inserting_before(last):
+        biases = [_reshaped(bias, shape[-1:])] if bias else []
+        fused = _call(_MATMUL, x, [w], biases, residual and _reshaped(residual, shape), " ".join(steps))
+        last.replace_all_uses_with(_reshaped(fused, value(last).shape))
+
+
+def _replace_convolution(node: Node) -> None:
+    x, w, bias, stride, padding, dilation, _, _, groups = node.args
+    shape = value(node).shape
+    last, steps, bias, residual = longest_epilogue(Epilogue(node, ("bias",) * bool(bias), bias), 1 - len(shape))
+    with node.graph.inserting_before(last):
+        biases = [_reshaped(bias, shape[1:2])] if bias else []
+        tensors = _channels_last(x), [_channels_last(w)], biases, residual and _channels_last(residual)
+        last.replace_all_uses_with(_call(_CONVOLUTION, *tensors, " ".join(steps), stride, padding, dilation, groups))
+
+
+def _stack_products(graph: Any) -> None:
+    """Products of one input with several weights, such as attention's queries, keys and values, become one launch."""
+    alike = defaultdict(list)
+    for node in graph.find_nodes(op="call_function", target=_MATMUL):
+        x, (w,), biases, residual, steps = node.args
+        # Each result must start on a multiple of 16 bytes, as a tensor of its own would.
+        if not residual and value(x).dim() == 2 and value(node).numel() % 8 == 0 and all(map(_is_input, (w, *biases))):
+            alike[_unviewed(x), value(x).shape, value(w).shape, value(w).stride(), steps].append(node)
+    for leader, *others in (nodes for nodes in alike.values() if len(nodes) > 1):
+        with graph.inserting_before(leader):
+            weights, biases = ([_copied(y) for x in (leader, *others) for y in x.args[place]] for place in (1, 2))
+            stacked = _call(_MATMUL, leader.args[0], weights, biases, None, leader.args[4])
+            for number, node in enumerate((leader, *others)):
+                node.replace_all_uses_with(_call(aten.select.int, stacked, 0, number))
+
+
+def _unviewed(node: Node) -> Node:
+    return _unviewed(node.args[0]) if node.target in RESHAPES else node
+
+
+def _is_input(node: Node) -> bool:
+    """Whether a node only views or converts an input of the graph, and so can be computed anywhere in it."""
+    movable = (*RESHAPES, aten.permute.default, torch.ops.prims.convert_element_type.default)
+    return bool(node.op == "placeholder" or (node.target in movable and _is_input(node.args[0])))
+
+
+def _copied(node: Node) -> Node:
+    return node if node.op == "placeholder" else _call(node.target, _copied(node.args[0]), *node.args[1:])
+
+
+def _reshaped(node: Node, shape: Any) -> Node:
+    return node if value(node).shape == shape else _call(aten.reshape.default, node, list(shape))
+
+
+def _channels_last(node: Node) -> Node:
+    """A copy that is in the graph can be fused into the kernel that makes the tensor."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(value(node).dim())
+    if layout is None or value(node).is_contiguous(memory_format=layout):
+        return node
+    return _call(aten.clone.default, node, memory_format=layout)
+
+
+def _call(target: Any, source: Node, *arguments: object, **options: object) -> Node:
+    node = source.graph.call_function(target, (source, *arguments), options)
+    with value(source).fake_mode:
+        node.meta["val"] = target(*torch.fx.map_arg(node.args, value), **options)
+    return node
