@@ -18,6 +18,29 @@ def random_case(seed: int, max_points: int = 4000) -> tuple[Layer, Hardware, Map
     return layer, hardware, random_mapping(rng, layer, hardware)
 
 
+def features(layer: Layer, hardware: Hardware, mapping: Mapping) -> dict[str, bool]:
+    """Which of the cost model's features a case uses."""
+    cuts = [(hardware.memory(name), cut) for cuts in mapping.cuts.values() for name, cut in cuts.items()]
+    pairs = [index.terms for index in layer.windows(layer.windowed) if len(index.terms) == 2]
+    routes = {x: route(layer, hardware, x, mapping.residence) for x in layer.operands}
+    return {
+        "strides": any(stride > 1 for (_, stride), _ in pairs),
+        "dilation": any(spacing > 1 for _, (_, spacing) in pairs),
+        "padding": any(index.offset < 0 for index in layer.windows(layer.windowed)),
+        "groups": layer.combine == "mac" and layer.sizes.get("G", 1) > 1,
+        "transposed convolution": layer.windowed == "O",
+        "pooling or element-wise": layer.combine != "mac",
+        "repeats": layer.repeats > 1,
+        "short tiles": any(mapping.unrolled(name) * mapping.steps(name) > size for name, size in layer.loops),
+        "bypass": any(len(mapping.cuts[x]) < len(levels) for x, levels in routes.items()),
+        "windows in time": any(cut.window and memory.window == "time" for memory, cut in cuts),
+        "windows between neighbours": any(cut.window and memory.window == "neighbours" for memory, cut in cuts),
+        "systolic axes": any(axis.systolic and mapping.spatial.get(axis.name) for axis in hardware.axes),
+        "whole tiles": any(memory.whole_tiles for memory, _ in cuts),
+        "residence": any(home != "dram" for _, home in mapping.residence.homes),
+    } | {f"{name} counting": hardware.counting == counting for name, counting in COUNTINGS.items()}
+
+
 def random_layer(rng: Random, max_points: int = 200) -> Layer:
     """A convolution, product, transposed convolution, pooling or element-wise layer of at most so many points."""
     kinds = [_convolution] * 5 + [_product, _product, _transposed, _pooling, _elementwise]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from tilewright.cost.anatomy import Anatomy
-from tilewright.cost.boundary import Flux, Link, stays_put
-from tilewright.cost.model import Crossing, _cover, _cross, _unroll, evaluate
+from tilewright.cost.boundary import Flux, Link
+from tilewright.cost.model import Dissection, cover, dissect, evaluate
 from tilewright.cost.records import Accesses, LevelCost
-from tilewright.cost.traffic import Side, block, held, summed
+from tilewright.cost.traffic import block, held, share_out, summed
 from tilewright.cost.windows import distinct
 from tilewright.hardware import Hardware
 from tilewright.mapping import Level, Loop, Mapping
@@ -64,11 +63,11 @@ class LoopInfo:
 def loop_info(layer: Layer, hardware: Hardware, mapping: Mapping) -> LoopInfo:
     """The loop information of a mapping. Accesses cover all repeats of the layer, and the other figures one."""
     costs = evaluate(layer, hardware, mapping).levels
+    parts = dissect(layer, hardware, mapping)
     operands = {}
     for name in layer.operands:
         relevance = {loop: layer.relevance(name, loop) for loop, size in layer.loops if size > 1}
-        ladder = _Ladder(Anatomy(layer, hardware, mapping.residence), mapping, name)
-        levels = ladder.levels([cost for cost in costs if cost.operand == name])
+        levels = _Ladder(parts, mapping, name).levels([cost for cost in costs if cost.operand == name])
         operands[name] = OperandInfo(layer.elements(name), relevance, tuple(levels))
     return LoopInfo(_moving(mapping.temporal), operands)
 
@@ -80,17 +79,16 @@ def _moving(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
 class _Ladder:
     """One operand's levels, numbered from the MAC units. Crossing n lies above level n."""
 
-    def __init__(self, nest: Anatomy, mapping: Mapping, operand: str) -> None:
-        self.nest, self.mapping, self.operand = nest, mapping, operand
-        used = {x: [level for level in nest.routes[x] if level.memory.name in mapping.cuts[x]] for x in nest.routes}
-        self.route: list[Level | None] = [None, *used[operand]]
-        boundaries = [nest.boundary(operand, *pair) for pair in zip(self.route, used[operand], strict=False)]
-        self.served = [frozenset[str](), *(level.served for level in used[operand]), frozenset(nest.axes)]
-        sides = [nest.side(operand, axes) for axes in self.served]
-        _unroll(nest, mapping, used[nest.layer.windowed])
-        self.sides: list[Side] = [nest.sides[side] for side in sides]
-        self.crossings: list[Crossing] = list(_cross(nest, mapping, operand, used[operand], boundaries))
-        self.cuts = [self._slid(number) for number in range(len(self.route))]
+    def __init__(self, parts: Dissection, mapping: Mapping, operand: str) -> None:
+        nest, used = parts.nest, parts.used[operand]
+        self.nest, self.mapping, self.operand, self.crossings = nest, mapping, operand, parts.crossings[operand]
+        self.route: list[Level | None] = [None, *used]
+        self.cuts = [*(crossing.loops for crossing in self.crossings), len(mapping.temporal)]
+        self.served = [frozenset[str](), *(level.served for level in used), frozenset(nest.axes)]
+        numbers = [nest.side(operand, axes) for axes in self.served]
+        self.sides = [nest.sides[number] for number in numbers]
+        for side in self.sides:
+            share_out(nest, side)
 
     def levels(self, costs: list[LevelCost]) -> Iterator[LevelInfo]:
         nest, layer = self.nest, self.nest.layer
@@ -99,7 +97,7 @@ class _Ladder:
         ends = (end.elements for x in self.crossings for end in (x.price.child, x.price.parent))
         flow = [layer.iterations, *ends, layer.elements(self.operand), layer.elements(self.operand)]
         for number, (level, cost) in enumerate(zip(self.route, [None, *costs], strict=True)):
-            _cover(nest, self.mapping, self.cuts[number])
+            cover(nest, self.mapping, self.cuts[number])
             size_bits = level.memory.size_bits if level else None
             shares = self.sides[number + 1].shares
             yield LevelInfo(
@@ -119,19 +117,6 @@ class _Ladder:
                 bandwidths=tuple(self._bandwidths(number)),
             )
 
-    def _slid(self, number: int) -> int:
-        if level := self.route[number]:
-            loops, _, stays = self.mapping.cuts[self.operand][level.memory.name]
-        else:
-            _cover(self.nest, self.mapping, 0)
-            loops, stays = 0, not stays_put(self.nest, self.crossings[0].boundary)
-        return loops if stays else loops + len(self._irrelevant(self.mapping.temporal[loops:]))
-
-    def _irrelevant(self, loops: tuple[Loop, ...]) -> list[Loop]:
-        """The leading loops under which a tile stays put."""
-        relevant = self.nest.layer.operands[self.operand].loops
-        return list(takewhile(lambda loop: loop.size == 1 or loop.name not in relevant, loops))
-
     def _temporal(self, number: int) -> tuple[Loop, ...]:
         return _moving(self.mapping.temporal[self.cuts[number - 1] if number else 0 : self.cuts[number]])
 
@@ -142,7 +127,7 @@ class _Ladder:
     def _unique(self, number: int) -> int:
         """The distinct tiles among a level's instances under one parent."""
         nest, side = self.nest, self.sides[number]
-        _cover(nest, self.mapping, self.cuts[number])
+        cover(nest, self.mapping, self.cuts[number])
         copies = [x.served // y.served for x, y in zip(self.sides[number + 1].shares, side.shares, strict=True)]
         count = math.prod(units for d, units in enumerate(copies) if (side.relevant & ~side.in_windows) >> d & 1)
         for window in nest.windows if side.in_windows else ():
@@ -154,11 +139,13 @@ class _Ladder:
     def _bandwidths(self, number: int) -> Iterator[Bandwidth]:
         if number == len(self.crossings):
             return
-        nest, (boundary, price, _), child = self.nest, self.crossings[number], self.route[number]
+        nest, (boundary, price, _, _), child = self.nest, self.crossings[number], self.route[number]
         cycles: float = math.prod(dim.steps for dim in nest.dims)
         if child and self.mapping.cuts[self.operand][child.memory.name].buffers == 1:
             # A single buffer's data is needed until the last round of the irrelevant loops at its top.
-            cycles /= math.prod(size for _, size in self._irrelevant(self._temporal(number)[::-1]))
+            relevant = nest.layer.operands[self.operand].loops
+            top = takewhile(lambda loop: loop.name not in relevant, reversed(self._temporal(number)))
+            cycles /= math.prod(loop.size for loop in top)
         ends: list[tuple[Level | None, Link, Flux, int]] = [
             (child, boundary.child_link, price.child, boundary.child),
             (self.route[number + 1], boundary.parent_link, price.parent, boundary.parent),

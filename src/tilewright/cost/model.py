@@ -16,11 +16,21 @@ from tilewright.workload import Layer
 
 
 class Crossing(NamedTuple):
-    """A priced boundary, and the elements in the child's tile."""
+    """A priced boundary, the elements in the child's tile, and the temporal loops under its cut once that has slid."""
 
     boundary: Boundary
     price: Price
     held: int
+    loops: int
+
+
+class Dissection(NamedTuple):
+    """For each operand: the levels that have a cut, the crossing under each, and the elements in the last."""
+
+    nest: Anatomy
+    used: dict[str, list[Level]]
+    crossings: dict[str, list[Crossing]]
+    at_home: dict[str, int]
 
 
 def evaluate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
@@ -33,19 +43,20 @@ def evaluate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
 
 def estimate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
     """Price a well-formed mapping, whether or not it fits."""
+    nest, used, crossings, at_home = dissect(layer, hardware, mapping)
+    levels = [level for x in used for level in _levels(nest, mapping, x, used[x], crossings[x], at_home[x])]
+    return _total(nest, mapping, levels, crossings)
+
+
+def dissect(layer: Layer, hardware: Hardware, mapping: Mapping) -> Dissection:
     nest = Anatomy(layer, hardware, mapping.residence)
     used = {x: [level for level in nest.routes[x] if level.memory.name in mapping.cuts[x]] for x in layer.operands}
     boundaries = {x: [nest.boundary(x, *pair) for pair in zip([None, *used[x]], used[x], strict=False)] for x in used}
     homes = {x: nest.holder(x, used[x][-1]) for x in used}
     _unroll(nest, mapping, used[layer.windowed])
     crossings = {x: list(_cross(nest, mapping, x, used[x], boundaries[x])) for x in used}
-    _cover(nest, mapping, len(mapping.temporal))
-    levels = [
-        level
-        for x in used
-        for level in _levels(nest, mapping, x, used[x], crossings[x], held(nest, nest.sides[homes[x]]))
-    ]
-    return _total(nest, mapping, levels, crossings)
+    cover(nest, mapping, len(mapping.temporal))
+    return Dissection(nest, used, crossings, {x: held(nest, nest.sides[homes[x]]) for x in used})
 
 
 def _unroll(nest: Anatomy, mapping: Mapping, windowed_levels: list[Level]) -> None:
@@ -83,7 +94,7 @@ def _in_range(digits: list[tuple[int, bool]], size: int, unrolled: bool) -> int:
     return count + 1
 
 
-def _cover(nest: Anatomy, mapping: Mapping, loops: int) -> None:
+def cover(nest: Anatomy, mapping: Mapping, loops: int) -> None:
     """Make the nest's tile the innermost `loops` loops."""
     for loop, dim in zip(nest.loops, nest.dims, strict=False):
         dim.tile = min(mapping.steps(loop, loops), dim.steps)
@@ -97,13 +108,14 @@ def _cross(
     cuts = [Cut(0), *(mapping.cuts[operand][level.memory.name] for level in levels)]
     for boundary, cut in zip(boundaries, cuts, strict=False):
         loops, along, run = cut.loops, -1, 1
-        _cover(nest, mapping, loops)
+        cover(nest, mapping, loops)
         if cut.window:
             along, run = nest.loops.index(mapping.temporal[loops].name), mapping.temporal[loops].size
         elif stays_put(nest, boundary):
             moving = (n for n, (name, size) in enumerate(mapping.temporal) if name in relevant and size > 1)
-            _cover(nest, mapping, next((n for n in moving if n >= loops), len(mapping.temporal)))
-        yield Crossing(boundary, price(nest, boundary, along, run), held(nest, nest.sides[boundary.child]))
+            loops = next((n for n in moving if n >= cut.loops), len(mapping.temporal))
+            cover(nest, mapping, loops)
+        yield Crossing(boundary, price(nest, boundary, along, run), held(nest, nest.sides[boundary.child]), loops)
 
 
 def _levels(
@@ -133,7 +145,7 @@ def _levels(
 
 def _port_cycles(crossings: list[Crossing]) -> dict[int, float]:
     busy: dict[int, float] = defaultdict(float)
-    for boundary, cut, _ in crossings:
+    for boundary, cut, _, _ in crossings:
         links = (boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back)
         loads = (cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles)
         for link, cycles in zip(links, loads, strict=True):

@@ -20,7 +20,13 @@ _TINY = 1e-6  # of a cycle: less than this is rounding
 
 def _kernel(function: _Function) -> _Function:
     """Compile a part of `simulate` into it. A call would copy the machine's arrays and count references to them."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "forceinline": True}
+    options = {
+        "_nrt": False,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "error_model": "numpy",
+        "forceinline": True,
+    }
     return cast(_Function, numba.njit(**options)(function))
 
 

@@ -90,7 +90,7 @@ def transfers_of(boundary: Boundary, periods: list[Periods]) -> list[Transfer]:
 
 
 def home_contents(nest: Nest, operand: str, home: Stop) -> tuple[Ints, int]:
-    """A row of addresses in an operand's home over their places in the flat tensor, and the fullest instance's count."""
+    """The addresses in an operand's home over their places in the flat tensor, and the fullest instance's room."""
     layout, pitch = nest.layout(operand, home), 1
     parts, room = [np.zeros((2, 1), np.int64)], 1
     for strand in reversed(nest.strands(operand)):

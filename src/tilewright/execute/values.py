@@ -53,7 +53,7 @@ def reference(layer: Layer, inputs: dict[str, Values]) -> Values:
             combined = sum(terms) if layer.combine == "add" else math.prod(terms)
             result = reduce.reduce(combined, axis=summed, keepdims=True)
         places = _places(layer.output, point)
-        outputs[places] = reduce(outputs[places], result if places else result.item())
+        outputs[places] = reduce(outputs[places], result if result.size > 1 else result.item())
     return outputs[(*(slice(-1) for _ in layer.output.indices), ...)]
 
 

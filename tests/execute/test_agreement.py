@@ -1,0 +1,57 @@
+"""The model and the executor were written apart from docs/cost-model.md, and must count alike."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from generators import features, random_case
+
+from tilewright.commands.check import check, compare
+from tilewright.cost import Accesses
+
+CASES = 400
+
+
+@pytest.mark.parametrize("first", range(0, CASES, 100))
+def test_counts_are_equal_on_random_mappings(first):
+    for seed in range(first, first + 100):
+        assert check(*random_case(seed, 1000), seed=seed).differences == (), f"seed {seed}"
+
+
+def test_the_sample_has_every_feature():
+    seen = Counter()
+    for seed in range(CASES):
+        seen.update(features(*random_case(seed, 1000)))
+    assert min(seen.values()) >= 5, seen
+
+
+def test_room_is_equal_where_no_tile_is_short():
+    cases = [case for case in map(random_case, range(150)) if not features(*case)["short tiles"]]
+    assert len(cases) >= 20
+    for case in cases:
+        assert all(count.model == count.executed for count in check(*case).counts), case
+
+
+def test_the_array_works_in_as_many_steps_as_the_model_says_and_no_port_outruns_the_clock():
+    for seed in range(60):
+        result = check(*random_case(seed, 500))
+        cost, execution = result.cost, result.execution
+        assert execution.steps == cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
+        assert execution.cycles >= max(execution.steps, *(math.ceil(port.busy_cycles) for port in execution.ports))
+
+
+def test_differences_are_listed():
+    layer, hardware, mapping = random_case(3)
+    result = check(layer, hardware, mapping)
+    first, *others = result.cost.levels
+    reads, room = first.accesses.read_down, result.execution.levels[0].held_bits
+    wrong = first._replace(accesses=Accesses(reads + 1, *first.accesses[1:]), held_bits=room - 1)
+    spoilt = compare(layer, replace(result.cost, levels=(wrong, *others)), replace(result.execution, correct=False))
+    place = f"{first.operand} in {first.memory}"
+    assert not spoilt.agrees
+    assert spoilt.differences == (
+        "the outputs differ from NumPy's",
+        f"{place}, read down: the model has {reads + 1:,} and the executor {reads:,}",
+        f"{place}, bits held: the model has {room - 1:,} and the executor {room:,}",
+    )
