@@ -1,0 +1,168 @@
+"""Write docs/validation.md, which sets Tilewright against published figures: `python benchmarks/validation.py`."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import published
+from published import Case, Counts, EyerissLayer
+
+from tilewright.commands.check import check
+from tilewright.cost import Cost, evaluate
+
+PAGE = Path(__file__).parents[1] / "docs" / "validation.md"
+AIM = 0.10
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _counts(figures: Sequence[float]) -> str:
+    return " / ".join(f"{figure:,.12g}" for figure in figures)
+
+
+def _verdict(*accounts: object) -> str:
+    return "equal" if all(account == accounts[0] for account in accounts) else "**differs**"
+
+
+def _access_rows(case: Case, expected: Counts, convert: Callable[[Case, tuple], Counts]) -> list[tuple[str, ...]]:
+    result = check(*case)
+    model, executed = convert(case, result.cost.levels), convert(case, result.execution.levels)
+    return [
+        (f"{key[0]} in {key[1]}", _counts(figures), _counts(model[key]), _verdict(figures, model[key], executed[key]))
+        for key, figures in expected.items()
+    ]
+
+
+def zigzag() -> str:
+    ours = published.zigzag_example_figures(published.zigzag_example())
+    example = [(name, x, ours[name], _verdict(x, ours[name])) for name, x in published.ZIGZAG_EXAMPLE.items()]
+    table = _access_rows(published.zigzag_table(), published.ZIGZAG_TABLE, published.as_zigzag_v1_counts)
+    return f"""## ZigZag
+
+The worked example of Mei et al. (arXiv 2007.11360, taken from a summary of the paper): AlexNet CONV2, with FX 5, C 2
+and the unrolling FY 5, OY 26 under an input buffer of 884,736 bits.
+
+{markdown(("Figure", "Published", "Tilewright", ""), example)}
+
+A result file of ZigZag-Project/zigzag-v1: K 384, C 192, 13 × 13 outputs and a 3 × 3 kernel, unrolled C 12 × K 12.
+Inputs show reads / writes. Outputs show read down / written from below / read up / written from above. That version
+counts once whatever happens alike in all duplicates of a tile: a multicast, a reduction, and the first read of a sum
+that is skipped. Our counts are divided by the [duplicate units](loop-information.md) accordingly.
+
+{markdown(("Level", "Published", "Tilewright", "With the executor"), table)}"""
+
+
+def timeloop() -> str:
+    rows = [
+        (name, *row)
+        for name, expected in published.TIMELOOP.items()
+        for row in _access_rows(published.timeloop(name), expected, published.as_timeloop_counts)
+    ]
+    return f"""## Timeloop
+
+The reference outputs of Accelergy-Project/timeloop-accelergy-exercises for `O[k,p] += W[c,k,r] * I[c,p+r]` with P 16
+and R 3, under `counting: timeloop` and with sliding windows. Entries are reads / fills / updates in one instance.
+
+{markdown(("Case", "Level", "Published", "Tilewright", "With the executor"), rows)}"""
+
+
+def systolic() -> str:
+    cost, execution = (result := check(*published.systolic_product())).cost, result.execution
+    hops = [side.hops["W"] + side.hops["I"] for side in (cost, execution)]
+    before = cost.compute_cycles + cost.spatial_stall_cycles
+    rows = [("Hops of W and I", *hops), ("Cycles with the drain", cost.cycles, execution.cycles)]
+    return f"""## A systolic array
+
+A 4 × 4 × 4 product, output-stationary on 4 × 4 units, passes each of its 32 inputs over 3 hops, which makes 96. Its
+4 steps and a wavefront of 6 take 10 cycles before the drain; the model has {before}.
+
+{markdown(("Figure", "Model", "Executor"), rows)}"""
+
+
+def _error(ours: float, measured: float) -> str:
+    error = ours / measured - 1
+    text = f"{ours:.1f} ({error:+.0%})"
+    return f"**{text}**" if abs(error) > AIM else text
+
+
+def _milliseconds(case: Case, cycles: int) -> float:
+    return 1e3 * cycles / case.hardware.clock_hz
+
+
+def _buffer_megabytes(cost: Cost, operands: str = "IO", flows: slice = slice(None)) -> float:
+    levels = (level for level in cost.levels if level.memory == "buffer" and level.operand in operands)
+    return sum(sum(level.accesses[flows]) for level in levels) * 2 / 1e6
+
+
+def _time_row(number: int, row: EyerissLayer) -> tuple[object, ...]:
+    case = published.eyeriss(row)
+    cost, stalling = evaluate(*case), evaluate(*published.eyeriss(row, streams=False))
+    cycles = cost.cycles, cost.cycles - cost.temporal_stall_cycles, stalling.cycles
+    times = (_error(_milliseconds(case, count), row.processing_ms) for count in cycles)
+    return number, row.active_pes, published.active_units(case), row.processing_ms, *times, cost.bottleneck
+
+
+def _traffic_row(label: object, row: EyerissLayer) -> tuple[object, ...]:
+    cost = evaluate(*published.eyeriss(row))
+    ways = _buffer_megabytes(cost), _buffer_megabytes(cost, flows=slice(2)), _buffer_megabytes(cost, "WIO")
+    return label, row.buffer_mb, *(_error(megabytes, row.buffer_mb) for megabytes in ways)
+
+
+def eyeriss() -> str:
+    layers = list(enumerate(published.EYERISS, 1))
+    third, fourth = published.EYERISS[2:4]
+    borrowed = third._replace(q=fourth.q, r=fourth.r, t=fourth.t)
+    times = markdown(
+        ("Layer", "Published PEs", "PEs", "Published ms", "Tilewright", "Compute alone", "No streaming", "Our limit"),
+        (_time_row(*layer) for layer in layers),
+    )
+    traffic = markdown(
+        ("Layer", "Published MB", "Tilewright", "Array side only", "With weights"),
+        (_traffic_row(*layer) for layer in (*layers, ("3, with layer 4's q, r, t", borrowed))),
+    )
+    return f"""## Eyeriss
+
+AlexNet's five convolutions at batch 4, with the mappings and measurements of Chen et al. (ISSCC 2016, and JSSC 2017
+through a transcription). The aim is {AIM:.0%}, and figures that miss it are bold. No constant is fitted. All five
+layers run on the built-in `eyeriss` with three changes:
+
+- The 168 PEs lie on one axis, since the chip folds a PE set across its rows.
+- DRAM never keeps the array waiting, since the published processing time leaves that out.
+- Inputs and partial sums *stream*: they enter and leave a PE while it computes, which we state as a second buffer.
+  Weights are loaded between passes. This is our reading of the published times, and the column "No streaming" shows
+  how much rests on it.
+
+{times}
+
+Where our limit is a port's bandwidth, that port sets the time and not the loading of weights, so the figures may agree
+for another reason than the chip's.
+
+The published traffic does not say which accesses it counts. Our figure is every read and write of inputs and partial
+sums in the buffer. The other columns leave out the transfers with DRAM, or add weights that pass through the buffer.
+
+{traffic}
+
+- **Layer 3** misses however it is counted. Its listed mapping sums 4 channels a pass, so each partial sum visits the
+  buffer 64 times, and those visits alone exceed the published figure. With layer 4's split it visits 43 times and the
+  figure is met, which points to the listed mapping or its transcription.
+- **Layer 1** misses on the array side alone, and with weights. It has only 3 channels, so little of its traffic is
+  partial sums, and what is counted besides them decides the result. Its last strip has 6 rows of 7; counting that as
+  full gives 16.4 MB on the array side, which still misses by 11%."""
+
+
+def page() -> str:
+    heading = """# Validation
+
+`python benchmarks/validation.py` writes this page from the cases in `benchmarks/published.py`. A row is *equal* when
+the published figure, the model's and the [executor's](executor.md) are the same."""
+    return "\n\n".join((heading, zigzag(), timeloop(), systolic(), eyeriss())) + "\n"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", type=Path, default=PAGE)
+    output, text = parser.parse_args().output, page()
+    output.write_text(text, encoding="utf-8")
+    print(text)

@@ -1,0 +1,49 @@
+"""The published cases of docs/validation.md."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from tilewright.commands.check import check
+from tilewright.cost import evaluate
+
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+published, validation = map(importlib.import_module, ("published", "validation"))
+
+
+def test_zigzags_worked_example():
+    assert published.zigzag_example_figures(published.zigzag_example()) == {"inputs under the buffer": 300, "roof": 184}
+
+
+def test_zigzags_access_table():
+    case = published.zigzag_table()
+    assert published.as_zigzag_v1_counts(case, evaluate(*case).levels) == published.ZIGZAG_TABLE
+
+
+@pytest.mark.parametrize("name", published.TIMELOOP)
+def test_timeloops_cases(name):
+    result = check(*(case := published.timeloop(name)))
+    for account in (result.cost, result.execution):
+        assert published.as_timeloop_counts(case, account.levels) == published.TIMELOOP[name]
+
+
+def test_a_systolic_product_makes_96_hops_and_takes_10_cycles_before_the_drain():
+    result = check(*published.systolic_product())
+    assert result.cost.hops == result.execution.hops == {"W": 48, "I": 48, "O": 0}
+    assert result.cost.compute_cycles + result.cost.spatial_stall_cycles == 10
+    assert result.cost.cycles == result.execution.cycles
+
+
+@pytest.mark.parametrize("row", published.EYERISS)
+def test_eyeriss_has_its_active_pes_and_its_time_within_a_tenth(row):
+    case = published.eyeriss(row)
+    assert published.active_units(case) == row.active_pes
+    assert evaluate(*case).cycles / 200e3 == pytest.approx(row.processing_ms, rel=0.1)
+
+
+def test_the_page_is_what_its_command_writes():
+    page = validation.page()
+    assert "differs" not in page
+    assert validation.PAGE.read_text(encoding="utf-8") == page, "Run python benchmarks/validation.py"
