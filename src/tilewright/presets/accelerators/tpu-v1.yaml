@@ -44,6 +44,10 @@ memories:  # from the innermost
     width: 256 B
     word: 8 B
     energy: 3.2 nJ
+    ports:  # the array, the activation unit and the host link work at once
+      - {name: array, carries: [read_down]}
+      - {name: activation, carries: [write_from_below]}
+      - {name: link, carries: [write_from_above, read_up]}
   - name: weight_dram
     size: 8 GiB
     operands: [W]
@@ -57,4 +61,4 @@ memories:  # from the innermost
     serves: all
     width: 64 bit
     energy: 1.3 nJ
-    bandwidth: 14 GiB/s  # PCIe 3 × 16
+    bandwidth: 14 GiB/s  # PCIe 3 × 16, taken as one link for both directions

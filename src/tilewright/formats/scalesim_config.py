@@ -1,0 +1,128 @@
+"""SCALE-Sim's configuration files as hardware."""
+
+import configparser
+import re
+from dataclasses import replace
+
+from tilewright.errors import UserError
+from tilewright.formats.documents import located
+from tilewright.formats.memory_costs import MOST_SRAM_BITS, mac_costs, memory_costs
+from tilewright.hardware import Axis, Hardware, Memory, Port, Unroll
+from tilewright.hardware.validity import flows_of
+from tilewright.precision import Precision
+from tilewright.units import parse_count
+from tilewright.workload import LoopKind
+
+UNLIMITED_RATE = 2.0**60  # accesses a cycle; unlike infinity it can be saved as JSON
+_SECTION = "architecture_presets"
+# The operand that stays in the cells, and the kinds of loop on the rows and on the columns.
+_DATAFLOWS = {
+    "ws": ("W", LoopKind.REDUCTION, LoopKind.FILTERS),
+    "is": ("I", LoopKind.REDUCTION, LoopKind.POSITIONS),
+    "os": ("O", LoopKind.POSITIONS, LoopKind.FILTERS),
+}
+_BUFFERS = {"W": "filter", "I": "ifmap", "O": "ofmap"}
+_BITS = Precision(W=8, I=8, O=8, partial=32)
+# SCALE-Sim has no energies. These are at 45 nm: Horowitz's DDR3 access of 64 bits, and Aladdin's register bit.
+_NODE_NM, _DRAM_PJ_PER_BIT, _REGISTER_PJ_PER_BIT = 45, 1300 / 64, 0.009
+
+
+def recognises(text: str) -> bool:
+    return re.search(rf"^\s*\[\s*{_SECTION}\s*\]", text, re.MULTILINE | re.IGNORECASE) is not None
+
+
+def read(text: str, name: str) -> Hardware:
+    """The array drains between tiles, and only `InterfaceBandwidth: USER` limits the DRAM."""
+    settings = _Settings(text)
+    rows, columns = settings.count("ArrayHeight"), settings.count("ArrayWidth")
+    stationary, on_rows, on_columns = _DATAFLOWS[settings.choice("Dataflow", list(_DATAFLOWS))]
+    if settings.choice("SparsitySupport", ["false", "true"], "false") == "true":
+        raise UserError("SparsitySupport is true, and Tilewright's arrays are dense. Set it to false.")
+    axes = (Axis("rows", rows, True, (Unroll(on_rows),)), Axis("columns", columns, True, (Unroll(on_columns),)))
+    edges = {"W": rows if stationary == "I" else columns, "I": columns if stationary == "I" else rows}
+    edges["O"] = rows * columns if stationary == "O" else columns
+    buffers = [
+        _buffer(operand, 1024 * settings.count(f"{kind.title()}SramSzkB"), rows * columns, edges[operand])
+        for operand, kind in _BUFFERS.items()
+    ]
+    mac_pj, mac_area_mm2 = mac_costs(_BITS, _NODE_NM)
+    return Hardware(
+        settings.get("run_name", name).strip('"') or name,
+        axes,
+        (_cells(stationary), *buffers, _dram(settings)),
+        mac_pj,
+        mac_area_mm2,
+        _BITS,
+        hop_pj_per_bit=_REGISTER_PJ_PER_BIT,
+    )
+
+
+class _Settings:
+    """Keys are unique across SCALE-Sim's sections, and their case does not matter."""
+
+    def __init__(self, text: str) -> None:
+        parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
+        try:
+            parser.read_string("\n".join(line.strip() for line in text.splitlines()))
+        except configparser.Error as error:
+            reason = " ".join(error.message.split()).replace("'<string>'", "the file")[:200]
+            raise UserError(f"this is not a SCALE-Sim configuration ({reason}). Correct that line.") from error
+        self._values = {key: value for section in parser.values() for key, value in section.items()}
+
+    def get(self, key: str, default: str | None = None) -> str:
+        if (value := self._values.get(key.lower(), default)) is None:
+            raise UserError(f"{key} is missing. Add it under [{_SECTION}].")
+        return value
+
+    def count(self, key: str, default: int | None = None) -> int:
+        text = self.get(key, None if default is None else str(default))
+        with located(key):
+            # SCALE-Sim allows a list of bandwidths, of which it uses the first.
+            count = parse_count(text.partition(",")[0] if key == "Bandwidth" else text)
+        if not 1 <= count < 2**32:
+            raise UserError(f"{key} is {count}. Give a number from 1 to {2**32 - 1:,}.")
+        return count
+
+    def choice(self, key: str, choices: list[str], default: str | None = None) -> str:
+        if (value := self.get(key, default).strip("\"'").lower()) not in choices:
+            raise UserError(f'{key} is "{value[:40]}". Choose from {", ".join(choices)}.')
+        return value
+
+
+def _ports(operand: str, bits: int, rates: tuple[float, float] = (1, 1)) -> tuple[Port, ...]:
+    """A port for each flow. `rates` are those towards the array and towards the DRAM."""
+    return tuple(
+        Port(f"{operand}_{flow.name.lower()}", bits, 8, frozenset({(operand, flow)}), rates[flow >= 2])
+        for flow in flows_of(operand)
+    )
+
+
+def _cells(operand: str) -> Memory:
+    """A tile shifts in while the array waits. Finished sums leave as the next tile starts."""
+    bits, buffers = (_BITS.partial, 2) if operand == "O" else (_BITS.of(operand), 1)
+    energy_pj = bits * _REGISTER_PJ_PER_BIT
+    cells = Memory("cells", bits * buffers, (operand,), (), _ports(operand, bits), energy_pj, energy_pj)
+    return replace(cells, buffers=buffers, whole_tiles=operand != "O", folds=True)
+
+
+def _buffer(operand: str, words: int, tile: int, edge: int) -> Memory:
+    """Sizes count words, as in SCALE-Sim, which also fills the array whatever they are: two tiles always fit."""
+    word_bits = _BITS.partial if operand == "O" else _BITS.of(operand)
+    size_bits = max(words, 2 * tile) * word_bits
+    read_pj, write_pj, area_mm2 = memory_costs(min(size_bits, MOST_SRAM_BITS), 64, _NODE_NM)
+    width = edge * word_bits
+    ports = _ports(operand, width, (1, UNLIMITED_RATE))
+    name = f"{_BUFFERS[operand]}_sram"
+    return Memory(
+        name, size_bits, (operand,), ("rows", "columns"), ports, read_pj * width / 64, write_pj * width / 64, area_mm2
+    )
+
+
+def _dram(settings: _Settings) -> Memory:
+    """SCALE-Sim 3 takes the inputs' and the filters' words a cycle from its layout section, if there is one."""
+    rates = dict.fromkeys("WIO", UNLIMITED_RATE)
+    if settings.choice("InterfaceBandwidth", ["calc", "user"], "calc") == "user":
+        rates["O"] = words = settings.count("Bandwidth")
+        rates |= {x: settings.count(f"{_BUFFERS[x].title()}SRAMBankBandwidth", words) for x in "WI"}
+    ports = tuple(port for operand, rate in rates.items() for port in _ports(operand, 8, (rate, rate)))
+    return Memory("dram", None, tuple(rates), ("rows", "columns"), ports, 8 * _DRAM_PJ_PER_BIT, 8 * _DRAM_PJ_PER_BIT)

@@ -1,0 +1,74 @@
+"""A simulation for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tilewright.report.tables import Row, plain, table
+from tilewright.tpu.run import LayerRun, Simulation
+from tilewright.tpu.timeline import Cycles
+from tilewright.units import format_count, format_energy, format_frequency, format_share, format_size, format_time
+
+_WATCHED_SIDE = 8
+
+
+def report(result: Simulation) -> list[str]:
+    machine = result.machine
+    arrays = f"{machine.arrays} × " * (machine.arrays > 1)
+    heading = (
+        f"{plain(result.name)} on {plain(machine.hardware.name)}: {arrays}{machine.rows} × {machine.columns}, "
+        f"{machine.dataflow.name.lower()}-stationary, {machine.number}, {format_frequency(machine.clock_hz)}"
+    )
+    header = ("Layer", "Operator", "MACs", "Cycles", "Active", "Stall", "Shift", "Other", "Energy", "Error")
+    total = ("Total", "", format_count(result.macs), *_cycles(result.shares), format_energy(result.energy_pj))
+    return [heading, table(header, map(_row, result.layers), align="ll", footer=total), "\n".join(_summary(result))]
+
+
+def notes(result: Simulation) -> Iterator[str]:
+    yield from map(plain, result.notes)
+    if on_host := Counter(layer.op for layer in result.layers if layer.on_host):
+        listed = ", ".join(f"{plain(op)} × {count}" for op, count in on_host.items())
+        yield f"The host ran {listed}. Their transfers are counted; the host's own time and energy are not."
+
+
+def cells(result: Simulation, cycles: int) -> Iterator[str]:
+    """The array's top left corner. A working cell shows `stream × held → sum`, and an idle one what it holds."""
+    for state in result.cell_states[:cycles]:
+        rows, columns = (range(min(side, _WATCHED_SIDE)) for side in state.busy.shape)
+        grid = [
+            [
+                f"{state.stream[row, x]:g} × {state.held[row, x]:g} → {state.sums[row, x]:g}"
+                if state.busy[row, x]
+                else f"({state.held[row, x]:g} | {state.shadow[row, x]:g})"
+                for x in columns
+            ]
+            for row in rows
+        ]
+        yield table((f"Cycle {state.cycle}", *columns), ((row, *grid[row]) for row in rows))
+
+
+def _row(layer: LayerRun) -> Row:
+    op = f"{layer.op} (host)" if layer.on_host else layer.op
+    error = "" if layer.error is None else format_share(layer.error)
+    macs = format_count(layer.macs) if layer.macs else ""
+    return layer.name, op, macs, *_cycles(layer.cycles), format_energy(layer.energy_pj), error
+
+
+def _cycles(cycles: Cycles) -> list[str]:
+    return [f"{cycles.total:,}", *(format_share(part / cycles.total) if cycles.total else "" for part in cycles)]
+
+
+def _summary(result: Simulation) -> Iterator[str]:
+    machine = result.machine
+    yield f"Time      {format_time(result.seconds)}, {result.tops:.3g} of {machine.peak_tops:.3g} TOPS"
+    if result.cycles:
+        parts = zip(("array active", "weight stall", "weight shift", "other"), _cycles(result.shares)[1:], strict=True)
+        yield f"Cycles    {', '.join(f'{share} {name}' for name, share in parts)}"
+    if result.intensity is not None and machine.ridge:
+        limit = "the weight memory" if result.intensity < machine.ridge else "the array"
+        yield (
+            f"Roofline  {result.intensity:,.1f} MACs per weight byte and the ridge is at {machine.ridge:,.0f}, "
+            f"so {limit} sets a roof of {result.roof_tops:.3g} TOPS"
+        )
+    weights, host = (sum(sizes) for sizes in zip(*((x.weight_bytes, x.host_bytes) for x in result.layers), strict=True))
+    yield f"Traffic   {format_size(8 * weights)} of weights, {format_size(8 * host)} over the host link"
+    yield f"Program   {len(result.program.instructions):,} instructions"

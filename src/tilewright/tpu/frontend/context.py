@@ -1,0 +1,118 @@
+"""What is known of an ONNX model's tensors while its nodes become steps, and the host's way of running a node."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+from tilewright.errors import UserError
+from tilewright.formats.onnx.nodes import Node, subgraphs
+from tilewright.formats.onnx.trace import Trace
+from tilewright.tpu.builder import Builder
+from tilewright.tpu.graph import View
+from tilewright.tpu.lowering import Quantized
+from tilewright.tpu.numbers import Values
+
+Value: TypeAlias = View | Values | Quantized
+
+
+class Context:
+    def __init__(self, model: ModelProto, traced: Trace, builder: Builder) -> None:
+        self.builder, self.shapes, self._opsets = builder, traced.shapes, model.opset_import
+        self.quantized = any("Quantize" in node.op or "Integer" in node.op for node in traced.nodes)
+        self.readers: dict[str, list[str]] = defaultdict(list)  # the operator of each use
+        self._values: dict[str, Value] = {}
+        for node in traced.nodes:
+            for name in (
+                (*node.inputs, *set(node.reads).difference(node.inputs)) if node.op not in ("Shape", "Size") else ()
+            ):
+                self.readers[name].append(node.op)
+        for name in traced.outputs:
+            self.readers[name].append("")
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._values:
+            try:
+                self._values[name] = numpy_helper.to_array(self.shapes.initializers[name])
+            except (ValueError, TypeError, KeyError) as error:
+                raise UserError(
+                    f"the constant {name} has no usable values. Export the model with its weights."
+                ) from error
+        return self._values[name]
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        self._values[name] = value
+        if isinstance(value, View) and len(self.readers[name]) > 1:
+            self.builder.shared.add(value.storage)
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        if not self.shapes.element_type(name):
+            raise UserError(
+                f"{name} is no tensor of a known type. Export the model with standard operators on tensors."
+            )
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(self.shapes.element_type(name)))
+        if dtype.hasobject:
+            raise UserError(f"{name} holds text, and the simulator takes numbers. Cut the model after its tokenizer.")
+        return dtype
+
+    def shape(self, node: Node, position: int = 0) -> tuple[int, ...]:
+        """The shape of one of a node's outputs."""
+        return self.shapes.known_shape(node.outputs[position], node)
+
+    def constant(self, name: str) -> Values | None:
+        """A tensor's values, if it is given and they are known before the model runs."""
+        value = self[name] if name else None
+        return value.real if isinstance(value, Quantized) else None if isinstance(value, View) else value
+
+    def is_variable(self, *names: str) -> bool:
+        return any(name and isinstance(self[name], View) for name in names)
+
+    def view(self, name: str) -> View:
+        value = self[name]
+        return value if isinstance(value, View) else View.of(value.real if isinstance(value, Quantized) else value)
+
+    def on_chip(self, view: View) -> bool:
+        """Whether the chip has made the tensor, or can take it with no loss."""
+        return view.storage in self.builder.producers or view.storage.dtype is None or view.scale is not None
+
+    def run_on_host(self, node: Node) -> None:
+        """Run a node with onnx's own evaluator: now if its inputs are constant, and else as a step."""
+        if _loops(node.proto):
+            raise UserError(f"{node} loops a number of times that depends on data. Export the model with it unrolled.")
+        outputs = list(filter(None, node.outputs))
+        evaluator = cache(lambda: self._evaluator(node))
+
+        def compute(*values: Values) -> Sequence[Values]:
+            feed = {x: value.astype(self.dtype(x), copy=False) for x, value in zip(node.reads, values, strict=True)}
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    results = map(np.asarray, evaluator().run(outputs, feed))
+                return [
+                    result.reshape(self.shapes.shape(x) or result.shape)
+                    for x, result in zip(outputs, results, strict=True)
+                ]
+            except Exception as error:  # The evaluator raises whatever NumPy does.
+                reason = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
+                raise UserError(f"the host cannot run {node}: {reason}. Check the model and its input.") from error
+
+        if self.is_variable(*node.reads):
+            made = [View.dense(self.shapes.known_shape(x, node), self.dtype(x)) for x in outputs]
+            self.builder.host(compute, [self.view(x) for x in node.reads], *made)
+            self._values.update(zip(outputs, made, strict=True))
+        else:
+            self._values.update(zip(outputs, compute(*(np.asarray(self.constant(x)) for x in node.reads)), strict=True))
+
+    def _evaluator(self, node: Node) -> Any:
+        from onnx.reference import ReferenceEvaluator
+
+        inputs = [helper.make_value_info(name, self.shapes.types[name]) for name in node.reads]
+        alone = helper.make_model(helper.make_graph([node.proto], node.name, inputs, []), opset_imports=self._opsets)
+        return ReferenceEvaluator(alone)
+
+
+def _loops(node: Any) -> bool:
+    return bool(node.op_type == "Loop") or any(_loops(inner) for graph in subgraphs(node) for inner in graph.node)
