@@ -1,0 +1,75 @@
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import options
+
+
+def command(
+    workloads: Annotated[
+        list[str], typer.Argument(metavar="WORKLOAD...", help="Files, built-in networks or einsums to design for.")
+    ],
+    space: Annotated[str, typer.Option("--space", metavar="SPACE", help="A space file or a built-in.")] = "edge",
+    area: Annotated[str | None, typer.Option("--area", metavar="AREA", help='The budget, like "2 mm2".')] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="N,...", help="How often each workload runs; once each if left out.")
+    ] = None,
+    objective: Annotated[
+        str,
+        typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer, and to choose a design by."),
+    ] = "edp",
+    pick: Annotated[int | None, typer.Option(metavar="ROW", help="Choose this row of the front, not the best.")] = None,
+    arch: Annotated[
+        str | None, typer.Option("--arch", metavar="ARCH", help="Choose and explain this accelerator instead.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show the chosen design's limits, doublings and robustness.")
+    ] = False,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ARCH", help="Compare with this one, rebuilt from the pool at equal area.")
+    ] = None,
+    save: Annotated[str | None, typer.Option(metavar="FILE", help="Write the chosen design to a new file.")] = None,
+    store: Annotated[str | None, typer.Option(metavar="FILE", help="Keep results here, and resume from them.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Processes to use; all cores if left out.")] = None,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For one layer on one design.")] = 10.0,
+    size: options.Size = None,
+    bits: options.Bits = None,
+    json: options.Json = False,
+) -> None:
+    """Find the best accelerators for an area budget: the Pareto front of area, energy and cycles."""
+    from tilewright.commands.explore import explore
+    from tilewright.report import explore as views
+    from tilewright.report.tables import echo, note, print_json, progress_bar
+
+    try:
+        with progress_bar("Exploring") as progress:
+            result = explore(
+                workloads,
+                space,
+                area,
+                weights=weights,
+                objective=objective,
+                pick=pick,
+                arch=arch,
+                explain=explain,
+                baseline=baseline,
+                save=save,
+                store=store,
+                scheduler=scheduler,
+                workers=workers,
+                time_limit=time_limit,
+                size=size,
+                bits=bits,
+                progress=progress,
+                on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
+            )
+    except KeyboardInterrupt:
+        note("Stopped. The same command resumes." if store else "Stopped. With --store FILE a run can be resumed.")
+        raise
+    if json:
+        print_json(result.to_dict())
+    else:
+        echo(*views.report(result))
+    for text in views.notes(result):
+        note(text)

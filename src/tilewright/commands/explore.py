@@ -1,0 +1,173 @@
+"""`explore`: the best accelerators for an area budget."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tilewright import search
+from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
+from tilewright.errors import DoesNotFit, UserError
+from tilewright.explore.baseline import rebuilt_baseline
+from tilewright.explore.designs import Designs, generate
+from tilewright.explore.goals import Nobody, Point, best_of
+from tilewright.explore.limits import doublings, limits
+from tilewright.explore.results import Answers, Exploration
+from tilewright.explore.robustness import robustness
+from tilewright.explore.store import open_store
+from tilewright.explore.survey import Mix, Progress, Surveyor, Tally
+from tilewright.explore.workers import cluster_workers, local_workers
+from tilewright.formats.documents import Source, dump_yaml, located
+from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
+from tilewright.formats.space import Space, load_space
+from tilewright.formats.workloads import Workload, load_network
+from tilewright.hardware import Hardware
+from tilewright.search import Objective
+from tilewright.units import parse_area
+
+DEFAULT_SPACE = "edge"
+LAYER_SECONDS = 10.0
+
+
+def explore(
+    workloads: Workload | list[Workload],
+    space: Source | Space | dict[str, object] | None = None,
+    area: str | float | None = None,
+    *,
+    weights: Sequence[float] | str | None = None,
+    objective: str = "edp",
+    pick: int | None = None,
+    arch: Arch | None = None,
+    explain: bool = False,
+    baseline: Arch | None = None,
+    save: Source | None = None,
+    store: Source | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    time_limit: float = LAYER_SECONDS,
+    size: Sizes = None,
+    bits: Bits = None,
+    progress: Progress | None = None,
+    on_compile: Callable[[], None] = lambda: None,
+) -> Exploration:
+    """Find the Pareto front of area, energy and cycles among a space's designs, for one workload or a list.
+
+    `area` is the budget, as text with a unit or in mm². The chosen design is row `pick` of the front, `arch`, or else
+    the best under the objective; `explain`, `baseline` and `save` are about it. Without an area nothing is searched.
+    """
+    goal = Objective(parse_choice(objective, list(Objective), "--objective"))
+    _check_options(area, pick, arch, save, time_limit)
+    mix = _mix(workloads, weights, size, bits)
+    given, shape = (None if x is None else load_hardware(x) for x in (arch, baseline))
+    loaded = load_space(DEFAULT_SPACE if space is None else space)
+    budget_mm2 = None if area is None else _budget(area)
+    designs = None if budget_mm2 is None else generate(loaded, budget_mm2)
+    with ExitStack() as stack:
+        kept = stack.enter_context(open_store(store))
+        search.prepare(on_compile)
+        count = (os.cpu_count() or 1) if workers is None else workers
+        pool = stack.enter_context(local_workers(count) if scheduler is None else cluster_workers(scheduler))
+        surveyor = Surveyor(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
+        start = time.perf_counter()
+        front, tally = ((), Tally(Nobody())) if designs is None else _front(surveyor, designs)
+        seconds = time.perf_counter() - start
+        chosen = _priced(surveyor, given) if given else _picked(front, pick, goal)
+        if save is not None:
+            _save(chosen.hardware, Path(save))
+        rebuilt = rebuilt_baseline(surveyor, shape, loaded, _area_of(chosen)) if shape else None
+        answers = _answers(surveyor, chosen.hardware, designs, budget_mm2) if explain or given else None
+    counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled
+    asked = mix.networks, mix.network_weights, goal, None if designs is None else loaded.name, budget_mm2
+    return Exploration(*asked, *counts, front, chosen, answers, rebuilt, seconds)
+
+
+def _check_options(area: object, pick: int | None, arch: Arch | None, save: Source | None, time_limit: float) -> None:
+    if area is None and arch is None:
+        raise UserError('Give an area budget, like --area "2 mm2", or an accelerator to examine with --arch.')
+    if pick is not None and arch is not None:
+        raise UserError("--pick and --arch both choose a design. Keep one.")
+    if pick is not None and pick < 1:
+        raise UserError(f"--pick is {pick}. Give a row of the front, from 1.")
+    if not time_limit > 0:
+        raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
+    # Checked first, so that no long search ends in a file that cannot be written.
+    if save is not None and Path(save).exists():
+        raise UserError(f"--save: {save} exists already. Remove it, or give another name.")
+    if save is not None and not Path(save).parent.is_dir():
+        raise UserError(f"--save: the folder {Path(save).parent} does not exist. Make it first.")
+
+
+def _mix(workloads: Workload, weights: Sequence[float] | str | None, size: Sizes, bits: Bits) -> Mix:
+    pair = isinstance(workloads, tuple) and workloads and callable(workloads[0])  # a module with its inputs
+    listed = workloads if isinstance(workloads, list | tuple) and not pair else [workloads]
+    if not listed:
+        raise UserError("The list of workloads is empty. Give at least one.")
+    given = [1] * len(listed) if weights is None else weights.split(",") if isinstance(weights, str) else weights
+    if len(given) != len(listed):
+        raise UserError(f"--weights has {len(given)} values for {len(listed)} workloads. Give one each, like 1,0.5.")
+    factors, sizes = [_weight(weight) for weight in given], parse_sizes(size)
+    return Mix([load_network(workload, sizes).with_bits(parse_bits(bits)) for workload in listed], factors)
+
+
+def _weight(given: str | float) -> float:
+    try:
+        weight = float(given)
+    except ValueError:
+        weight = math.nan
+    if not 1e-12 <= weight <= 1e12:
+        raise UserError(f'--weights: "{given}" is not a weight. Give a number from 1e-12 to 1e12.')
+    return int(weight) if weight.is_integer() else weight
+
+
+def _budget(area: str | float) -> float:
+    with located("--area"):
+        budget_mm2 = parse_area(area) if isinstance(area, str) else float(area)
+        if not 0 < budget_mm2 < math.inf:
+            raise UserError(f'{area} is no budget. Give more than zero, like "2 mm2".')
+    return budget_mm2
+
+
+def _front(surveyor: Surveyor, designs: Designs) -> tuple[tuple[Point, ...], Tally]:
+    front, tally = surveyor.front(designs)
+    if not front:
+        with located(f"No design of {designs.space.name} can run every layer. In the largest"):
+            _priced(surveyor, designs.hardware(len(designs) - 1))
+    return front, tally
+
+
+def _priced(surveyor: Surveyor, hardware: Hardware) -> Point:
+    if point := surveyor.points([hardware])[0]:
+        return point
+    # The mapper knows best why a layer does not fit.
+    for network in surveyor.mix.networks:
+        search.map_network(network, hardware, objective=surveyor.objective)
+    raise DoesNotFit(f"A layer does not fit {hardware.name}. Enlarge its memories.")
+
+
+def _picked(front: tuple[Point, ...], pick: int | None, objective: Objective) -> Point:
+    if pick is None:
+        return best_of(front, objective) or front[0]
+    if pick > len(front):
+        raise UserError(f"--pick is {pick} and the front has {len(front)} designs. Give 1 to {len(front)}.")
+    return front[pick - 1]
+
+
+def _area_of(point: Point) -> float:
+    if not point.area_mm2:
+        raise UserError(f"{point.hardware.name} has no area to match. Give its file a node, or the areas of its parts.")
+    return point.area_mm2
+
+
+def _answers(surveyor: Surveyor, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:
+    outcomes = robustness(surveyor, hardware, None if designs is None else designs.space, budget_mm2 or math.inf)
+    return Answers(limits(surveyor, hardware), doublings(surveyor, hardware), outcomes)
+
+
+def _save(hardware: Hardware, path: Path) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(dump_yaml(hardware_to_dict(hardware)))
+    except OSError as error:
+        raise UserError(f"--save: cannot write {path}: {error.strerror}. Check the path.") from error

@@ -1,0 +1,233 @@
+"""Lower bounds on each layer's energy and cycles, for thousands of designs at once.
+
+A design is cut into *crossings*: one boundary for each operand, at the same place. Each crossing is bounded by itself,
+so designs that differ in one level share all crossings that do not touch it.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.explore.demands import TABULATED_ROOM, Demand, Spread, demands, most_unrolled, spreads
+from tilewright.explore.designs import Designs, Floats, Indices
+from tilewright.explore.hierarchies import Level, Stack, levels, path_of
+from tilewright.explore.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
+from tilewright.formats.space import Array
+from tilewright.hardware.validity import OPERANDS
+from tilewright.mapping import precision_of
+from tilewright.workload import Layer
+
+_MARGIN = 1 - 1e-9  # keeps a bound that is exact on paper under the cost as computed
+_LEGS_AT_ONCE = 20_000
+_OUTPUT = np.array([operand == "O" for operand in OPERANDS])
+
+
+class _End(IntEnum):
+    """The ends of a boundary that are no level of the pool. The levels are numbered after them."""
+
+    NONE = 0  # as a child it holds anything; as a parent it leaves the operand out of the crossing
+    FREE = 1  # a parent outside the PE that another crossing pays for
+    MACS = 2
+    DRAM = 3
+
+
+class _Traits(NamedTuple):
+    """An end of a boundary, in the terms that bounds need."""
+
+    size_bits: float = np.inf
+    in_pe: float = False
+    word_bits: float = 1
+    width_bits: float = 1
+    read_pj_per_bit: float = 0
+    write_pj_per_bit: float = 0
+    cycles_per_bit: float = 0
+
+
+# Outside the PE, tiles include the unrolling. `first` says that the output's child takes sums straight from the MACs.
+_CROSSING = np.dtype([("array", "i4"), ("outside", "i4"), ("first", "i4"), ("child", "i4", 3), ("parent", "i4", 3)])
+_Crossings = NDArray[np.void]
+
+
+class Bounds:
+    """Bounds for some layers on any of the designs."""
+
+    def __init__(self, designs: Designs, layers: Sequence[Layer]) -> None:
+        space, sample = designs.space, designs.hardware(0)
+        self._designs, self._layers = designs, layers
+        pool = [*levels(space, in_pe=True), *levels(space, in_pe=False)]
+        numbers = {level: number for number, level in enumerate(pool, len(_End))}
+        dram = _traits(Level(space.dram, OPERANDS, False), space.dram_rate)._replace(size_bits=np.inf)
+        self._dram = dram
+        self._ends = _columns(_Traits, [_Traits(), _Traits(), _Traits(in_pe=True), dram, *map(_traits, pool)])
+        self._inner = _paths(designs.inner, numbers, space.in_pe.most_levels)
+        self._outer = _paths(designs.outer, numbers, space.outside_pe.most_levels)
+        found, gains, halos = zip(*(demands(layer, sample) for layer in layers), strict=True)
+        self._demand, self._gains, self._halos = _columns(Demand, found), np.array(gains), np.array(halos)
+        self._spread = _columns(Spread, [[spreads(layer, array) for layer in layers] for array in space.arrays])
+        self._steps = np.array([[_least_steps(layer, array) for layer in layers] for array in space.arrays], float)
+        self._units = np.array([[most_unrolled(x, array, x.sizes) for x in layers] for array in space.arrays], float)
+        self._repeats = np.array([layer.repeats for layer in layers], float)
+        self._mac_pj = np.array([layer.macs / layer.repeats * space.mac_pj for layer in layers])
+        second_inputs = (x.elements("W") * precision_of(x, sample).W if _streams(x) else 0 for x in layers)
+        self._streamed_bits = np.array(list(second_inputs), float)
+
+    def of(self, numbers: Indices) -> tuple[Floats, Floats]:
+        """The least energy and the least cycles, by design and layer. Infinite where a layer cannot fit."""
+        arrays, inner, outer = self._designs.choices[numbers].T
+        readings = np.stack([_crossings(arrays, self._inner[inner], self._outer[outer], x) for x in (False, True)])
+        packed = readings.reshape(-1).view(f"V{_CROSSING.itemsize}")
+        distinct_crossings, where = np.unique(packed, return_inverse=True)
+        energy_pj, busy = self._least(distinct_crossings.view(_CROSSING))
+        where = where.reshape(readings.shape)
+        least_pj = energy_pj[where].sum(axis=2).max(axis=0) + self._streamed_bits * self._dram.read_pj_per_bit
+        cycles = self._least_steps(arrays, self._inner[inner], self._outer[outer])
+        for crossings, rows in zip(readings, where, strict=True):
+            cycles = np.maximum(cycles, self._busiest(crossings, busy[rows]))
+        cycles[np.isinf(least_pj)] = np.inf
+        return (least_pj + self._mac_pj) * self._repeats * _MARGIN, np.ceil(cycles * _MARGIN) * self._repeats
+
+    def _least(self, crossings: _Crossings) -> tuple[Floats, Floats]:
+        """Energy by crossing and layer, and busy cycles by crossing, end of a boundary and layer."""
+        batches = np.array_split(crossings, -(-len(crossings) * len(self._layers) // _LEGS_AT_ONCE))
+        energies, busy = zip(*(least_traffic(self._legs(batch)) for batch in batches), strict=True)
+        loads = np.concatenate(busy).reshape(len(crossings), len(self._layers), -1).swapaxes(1, 2)
+        return np.concatenate(energies), np.nan_to_num(loads, posinf=0)
+
+    def _busiest(self, crossings: _Crossings, busy: Floats) -> Floats:
+        """A memory's port serves the crossing under it and the one above."""
+        ports = np.concatenate([crossings["child"], crossings["parent"]], axis=-1).reshape(len(crossings), -1)
+        loads = (ports[:, :, None] == ports[:, None, :]).astype(float) @ busy.reshape(*ports.shape, -1)
+        loads[ports == _End.DRAM] += self._streamed_bits * self._dram.cycles_per_bit
+        return np.asarray(loads.max(axis=1))
+
+    def _least_steps(self, arrays: Indices, inner: Indices, outer: Indices) -> Floats:
+        """The cycles that the MACs need, at the pace of the memories that feed them directly."""
+        lowest = np.where(inner[..., 0], inner[..., 0], np.where(outer[..., 0], outer[..., 0], _End.DRAM))
+        feeder, demand, spread = _take(self._ends, lowest[:, None]), self._demand, _take(self._spread, arrays)
+        # An input that stays put must fit one access, so it needs the port's width as if it were read in every step.
+        elements = demand.elements * demand.reuse / spread.irrelevant * np.maximum(1, demand.halo / spread.diagonal)
+        fed = np.where(feeder.in_pe, 0, elements * demand.bits / feeder.width_bits * ~_OUTPUT)
+        fed *= np.minimum(1, feeder.cycles_per_bit * feeder.width_bits)
+        # Every unit writes its output in every step.
+        accesses = np.ceil(np.where(demand.reuse > 1, demand.partial_bits, demand.bits) / feeder.width_bits)
+        writes = demand.elements * demand.reuse * demand.halo / self._units[arrays][..., None]
+        written = np.where(feeder.in_pe * _OUTPUT, writes * accesses, 0)
+        return np.asarray(np.maximum(self._steps[arrays], np.maximum(fed, written).max(axis=-1)))
+
+    def _legs(self, crossings: _Crossings) -> Legs:
+        """By crossing, layer and operand."""
+        ends = np.stack([crossings["child"], crossings["parent"]])[:, :, None]
+        child, demand, spread = _take(self._ends, ends[CHILD]), self._demand, _take(self._spread, crossings["array"])
+        outside, first = (crossings[name][:, None, None] > 0 for name in ("outside", "first"))
+        at_macs, pooled = ends[CHILD] == _End.MACS, outside & (child.in_pe > 0)
+        # Sums arrive unfinished unless the array adds them all up on their way.
+        partial = first & (demand.reuse > np.where(child.in_pe, 1, spread.irrelevant)) & ~pooled
+        legs = np.zeros((len(crossings), *demand.bits.shape), LEG)
+        legs["element_bits"] = np.where(partial, demand.partial_bits, demand.bits)
+        legs["room_bits"] = np.where(at_macs, demand.bits, child.size_bits) * np.where(pooled, spread.relevant, 1)
+        legs["holder"] = np.where(at_macs | pooled, -1 - np.arange(3), ends[CHILD])
+        legs["reuse"], legs["squeeze"] = demand.reuse, demand.squeeze
+        legs["most"] = np.where(at_macs & _OUTPUT, np.where(outside, spread.irrelevant, 1), demand.reuse)
+        room = np.maximum(1, np.floor(legs["room_bits"] / np.maximum(legs["element_bits"], 1)))
+        legs["gain"] = _at_room(self._gains, room)
+        for side in (CHILD, PARENT):
+            paid = (ends[PARENT] != _End.NONE) & ~(pooled & (side == CHILD))
+            self._price_side(legs, side, np.where(paid, ends[side], _End.NONE), room, outside, spread)
+        return legs
+
+    def _price_side(self, legs: Legs, side: int, ends: Indices, room: Floats, outside: Any, spread: Any) -> None:
+        """A memory in the PE moves a copy for every unit. One outside moves the union of the units' tiles."""
+        end, demand = _take(self._ends, ends), self._demand
+        union = ~outside & (end.in_pe == 0)
+        legs["port"][..., side] = ends
+        legs["shared_by"][..., side] = np.where(union, spread.irrelevant, 1)
+        legs["starters"][..., side] = np.where(end.in_pe, spread.irrelevant, 1)
+        halo = _at_room(self._halos, room * np.where(union, spread.windows, 1))
+        halo = np.where(union, np.maximum(halo, demand.halo / (room * demand.squeeze * spread.diagonal)), halo)
+        largest_transfer = room * np.where(union, spread.relevant, 1)
+        reads = _OUTPUT if side == CHILD else ~_OUTPUT
+        way_pj = np.where(reads, end.read_pj_per_bit, end.write_pj_per_bit)
+        back_pj = np.where(reads, end.write_pj_per_bit, end.read_pj_per_bit)
+        for measure, unit_bits, way, back in (
+            (ENERGY, end.word_bits, way_pj, back_pj),
+            (CYCLES, end.width_bits, end.cycles_per_bit, end.cycles_per_bit),
+        ):
+            narrow, wide = (np.maximum(x, unit_bits / largest_transfer) for x in (demand.bits, demand.partial_bits))
+            legs["once"][..., side, measure] = demand.elements * halo * narrow * way
+            legs["each"][..., side, measure] = demand.elements * halo * wide * way
+            legs["back"][..., side, measure] = demand.elements * wide * back * _OUTPUT
+
+
+def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool) -> _Crossings:
+    """Each design's crossings, from its paths by operand and depth.
+
+    An operand without a level outside the PE goes from the array straight to DRAM. DRAM's side of that belongs with
+    the others' way into the array or, if `late`, with their way to DRAM; either reading gives a bound.
+    """
+    in_pe = np.concatenate([np.full_like(inner[..., :1], _End.MACS), inner], axis=-1)
+    pe_top, outer_top, buffered = in_pe.max(axis=-1), outer.max(axis=-1), outer[..., 0] > 0
+    rows = [(False, depth == 1, in_pe[..., depth], inner[..., depth]) for depth in range(inner.shape[-1])]
+    feeder = np.where(buffered, outer[..., 0], _End.FREE if late else _End.DRAM)
+    rows.append((False, pe_top[:, -1] == inner[:, -1, 0], pe_top, feeder))
+    lowest = np.where(inner[:, -1, 0], _End.NONE, outer[:, -1, 0])
+    rows += [(True, outer[:, -1, d - 1] == lowest, outer[..., d - 1], outer[..., d]) for d in range(1, outer.shape[-1])]
+    last = np.where(buffered, outer_top, pe_top if late else _End.NONE)
+    rows.append((True, outer_top[:, -1] == lowest, last, np.where(last, _End.DRAM, _End.NONE)))
+    crossings = np.zeros((len(arrays), len(rows)), _CROSSING)
+    for crossing, (outside, first, child, parent) in zip(crossings.T, rows, strict=True):
+        crossing["array"], crossing["outside"], crossing["first"] = arrays, outside, first
+        crossing["child"], crossing["parent"] = child, parent
+    return crossings
+
+
+def _paths(stacks: Sequence[Stack], numbers: dict[Level, int], depth: int) -> Indices:
+    """The levels' numbers by stack, operand and depth. They rise along a path, which ends in NONE if it is short."""
+    paths = np.zeros((len(stacks), len(OPERANDS), max(depth, 1)), np.intp)
+    for row, stack in zip(paths, stacks, strict=True):
+        for path, operand in zip(row, OPERANDS, strict=True):
+            passed = [numbers[level] for level in path_of(stack, operand)]
+            path[: len(passed)] = passed
+    return paths
+
+
+def _traits(level: Level, rate: float = 1.0) -> _Traits:
+    part = level.part
+    width_bits = part.banks * part.word_bits
+    return _Traits(
+        size_bits=part.size_bits,
+        in_pe=level.in_pe,
+        word_bits=part.word_bits,
+        width_bits=width_bits,
+        read_pj_per_bit=part.read_pj / part.word_bits,
+        write_pj_per_bit=part.write_pj / part.word_bits,
+        cycles_per_bit=0 if level.in_pe else 1 / (width_bits * rate),
+    )
+
+
+def _least_steps(layer: Layer, array: Array) -> int:
+    together = -(-layer.iterations // most_unrolled(layer, array, layer.sizes))
+    apart = 1
+    for loop, size in layer.loops:
+        apart *= -(-size // most_unrolled(layer, array, [loop]))
+    return max(together, apart)
+
+
+def _streams(layer: Layer) -> bool:
+    return layer.combine != "mac" and "W" in layer.operands
+
+
+def _columns(record: Any, rows: Any) -> Any:
+    """Nested lists of a named tuple, as one such tuple of arrays."""
+    return record(*np.moveaxis(np.array(rows, float), -1, 0))
+
+
+def _take(columns: Any, index: Indices) -> Any:
+    return columns._make(column[index] for column in columns)
+
+
+def _at_room(tables: Floats, room: Floats) -> Floats:
+    layers, operands = np.indices(tables.shape[:2])
+    return np.asarray(tables[layers, operands, np.minimum(room, TABULATED_ROOM + 1).astype(np.intp)])

@@ -1,0 +1,105 @@
+"""Finished results in SQLite, each under a digest of all that it depends on."""
+
+import hashlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tilewright.errors import UserError
+from tilewright.explore.jobs import Priced
+from tilewright.formats.documents import Source
+
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"tlwr")
+_WAIT_SECONDS = 30
+_SCHEMA = f"""
+    BEGIN IMMEDIATE;
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT};
+    CREATE TABLE IF NOT EXISTS results (
+        design BLOB NOT NULL, layer BLOB NOT NULL, result TEXT NOT NULL, checksum INTEGER NOT NULL,
+        PRIMARY KEY (design, layer)
+    ) WITHOUT ROWID;
+    COMMIT;
+"""
+
+
+def digest(*parts: object) -> bytes:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
+
+
+class Store:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def get(self, design: bytes) -> dict[bytes, Priced]:
+        """All of a design's results, by layer."""
+        rows = self._database.execute("SELECT layer, result FROM results WHERE design = ?", (design,))
+        return {layer: Priced(*json.loads(result)) for layer, result in rows}
+
+    def put(self, design: bytes, prices: Mapping[bytes, Priced]) -> None:
+        """The results are on disk when this returns."""
+        rows = [(design, layer, json.dumps(priced)) for layer, priced in prices.items()]
+        with self._database:
+            self._database.executemany(
+                "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", [(*row, _checksum(*row)) for row in rows]
+            )
+
+
+@contextmanager
+def open_store(path: Source | None) -> Iterator[Store]:
+    """The store in a file, which is made if need be, or else one that ends with the run."""
+    try:
+        name = ":memory:" if path is None else Path(path).absolute()
+        with closing(sqlite3.connect(name, timeout=_WAIT_SECONDS)) as database:
+            if database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] or _pragma(
+                database, "user_version"
+            ):
+                _check(database, name)
+            else:
+                _check_empty(path)
+                database.executescript(_SCHEMA)
+            yield Store(database)
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "SQLITE_ERROR") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR"):
+            raise _damaged(path, str(error)) from error
+        raise UserError(f"Cannot use the store {path}: {error}. Check its folder, its rights and the disk.") from error
+
+
+def _check_empty(path: Source | None) -> None:
+    # SQLite takes a file of one byte for an empty database.
+    if path is not None and Path(path).stat().st_size:
+        raise _damaged(path, "it holds no results table")
+
+
+def _check(database: sqlite3.Connection, path: Source) -> None:
+    if _pragma(database, "application_id") != _APPLICATION_ID:
+        raise UserError(f"{path} is another program's database, and was left as it is. Give --store another file.")
+    if (found := _pragma(database, "user_version")) != FORMAT:
+        raise UserError(
+            f"The store {path} has format {found} and this version reads format {FORMAT}; it was left as it is. "
+            "Upgrade tilewright, or give --store another file."
+        )
+    if (report := _pragma(database, "integrity_check(1)")) != "ok":
+        raise _damaged(path, str(report).splitlines()[-1])
+    # SQLite checks its structure but not the values.
+    columns = "CAST(design AS BLOB), CAST(layer AS BLOB), result, checksum"
+    if any(_checksum(*row) != checksum for *row, checksum in database.execute(f"SELECT {columns} FROM results")):
+        raise _damaged(path, "a result does not match its checksum")
+
+
+def _pragma(database: sqlite3.Connection, name: str) -> object:
+    return database.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def _checksum(design: bytes, layer: bytes, result: str) -> int:
+    return zlib.crc32(repr((design, layer, result)).encode())
+
+
+def _damaged(path: Source | None, cause: str) -> UserError:
+    return UserError(
+        f"{path} is damaged or is no store ({cause}), and was left as it is. Remove it, or give --store another file."
+    )

@@ -1,0 +1,75 @@
+"""Where jobs run: in processes on this machine, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tilewright.errors import UserError
+
+MAX_WORKERS = 1024
+_CONNECT_SECONDS = 10
+_WAIT_FOR_WORKER_SECONDS = 60
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    available: Callable[[], int]  # a cluster may grow or shrink during a run
+
+
+@contextmanager
+def local_workers(count: int) -> Iterator[Workers]:
+    if not 1 <= count <= MAX_WORKERS:
+        raise UserError(f"--workers is {count}. Give 1 to {MAX_WORKERS:,}.")
+    executor = ProcessPoolExecutor(count, initializer=_follow_parent)
+    try:
+        yield Workers(executor, lambda: count)
+    except BrokenExecutor as error:
+        raise UserError(
+            "A worker process was killed, perhaps for lack of memory. Try fewer --workers; a store keeps all finished."
+        ) from error
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """End at once, and without a word, on Ctrl-C or when the parent is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def cluster_workers(address: str) -> Iterator[Workers]:
+    """The scheduler runs a lost worker's jobs again elsewhere."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise UserError("--scheduler needs Dask. Install it with `pip install 'tilewright[dask]'`.") from error
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Check that it runs, and write it as tcp://HOST:PORT."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise UserError(f"The scheduler has no workers. Start some with `dask worker {address}`.") from error
+        try:
+            yield Workers(client.get_executor(pure=False), lambda: max(1, sum(client.nthreads().values())))
+        except (CancelledError, KilledWorker, ConnectionError, TimeoutError) as error:
+            raise UserError(
+                f"The cluster at {address} gave up ({type(error).__name__}). Check its logs and that every worker has "
+                "tilewright installed; a store keeps all finished."
+            ) from error

@@ -1,0 +1,282 @@
+"""A space of accelerators, and the file that describes one. docs/explore.md explains each key."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from tilewright.errors import UserError
+from tilewright.formats import presets
+from tilewright.formats.documents import (
+    Area,
+    Bandwidth,
+    Count,
+    Document,
+    Energy,
+    Format,
+    Frequency,
+    Node,
+    Size,
+    Source,
+    Whole,
+    load_yaml,
+    located,
+    validate,
+)
+from tilewright.formats.hardware_schema import BitsEntry, Name
+from tilewright.formats.memory_costs import mac_costs, memory_costs
+from tilewright.formats.notation import WrittenLoop
+from tilewright.hardware import Axis, Unroll
+from tilewright.hardware.validity import MAX_AXES, MAX_UNITS
+from tilewright.precision import Precision
+from tilewright.units import format_size
+
+MAX_LEVELS = 3
+MAX_PARTS = 100
+MAX_ARRAYS = 1000
+
+Array = tuple[Axis, ...]
+
+
+class Part(NamedTuple):
+    """A memory of the pool. Size and area cover all banks; an access is to one word of one bank."""
+
+    size_bits: int
+    word_bits: int
+    read_pj: float
+    write_pj: float
+    area_mm2: float
+    banks: int = 1
+
+
+class Pool(NamedTuple):
+    """The memories of one place, by rising size, and how many of them an operand passes there."""
+
+    parts: tuple[Part, ...]
+    least_levels: int
+    most_levels: int
+
+
+@dataclass(frozen=True)
+class Space:
+    """All that may vary between designs, and what they have in common."""
+
+    name: str
+    arrays: tuple[Array, ...]
+    in_pe: Pool
+    outside_pe: Pool
+    dram: Part
+    dram_rate: float
+    bits: Precision
+    mac_pj: float
+    mac_area_mm2: float
+    size_ratio: float = 1.0
+    least_share: float = 0.0
+    hierarchies: Literal["all", "even", "uneven"] = "all"
+    clock_hz: float | None = None
+
+
+def _share(value: object) -> object:
+    return float(value[:-1]) / 100 if isinstance(value, str) and re.fullmatch(r"\d+\.?\d* ?%", value) else value
+
+
+_Several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_Shape = Annotated[
+    list[Count],
+    Field(min_length=1, max_length=MAX_AXES),
+    BeforeValidator(lambda shape: shape if isinstance(shape, list) else re.split(r"[xX×*]", str(shape))),
+]
+_AxisLoops = Annotated[
+    list[WrittenLoop] | None,
+    BeforeValidator(lambda loops: None if loops == "free" else loops if isinstance(loops, list) else [loops]),
+]
+_Level = Annotated[Whole, Field(le=MAX_LEVELS)]
+_Levels = Annotated[tuple[_Level, _Level], BeforeValidator(lambda x: x if isinstance(x, list) else [0, x])]
+
+
+class _Priced(Document):
+    energy: Energy | None = None
+    read_energy: Energy | None = None
+    write_energy: Energy | None = None
+
+    def energies(self) -> tuple[float | None, float | None]:
+        read_pj, write_pj = (self.energy if own is None else own for own in (self.read_energy, self.write_energy))
+        return read_pj, write_pj
+
+
+class _PartEntry(_Priced):
+    size: Annotated[list[Size], Field(min_length=1, max_length=MAX_PARTS), _Several]
+    width: Annotated[list[Size], Field(min_length=1, max_length=MAX_PARTS), _Several]
+    area: Area | None = None
+
+
+class _DramEntry(_Priced):
+    width: Size
+    bandwidth: Bandwidth | None = None
+
+
+class _PoolEntry(Document):
+    in_pe: Annotated[list[_PartEntry], _Several] = Field(default_factory=list)
+    outside_pe: Annotated[list[_PartEntry], _Several] = Field(default_factory=list)
+
+
+class _MacEntry(Document):
+    energy: Energy
+    area: Area
+
+
+class _RulesEntry(Document):
+    levels_in_pe: _Levels = (0, 1)
+    levels_outside_pe: _Levels = (0, 1)
+    size_ratio: Annotated[float, Field(ge=1)] = 1
+    least_share: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = 0
+    banks: Annotated[list[Count], Field(min_length=1), _Several] = Field(default_factory=lambda: [1])
+    hierarchies: Literal["all", "even", "uneven"] = "all"
+
+
+class _SpaceFile(Document):
+    format: Format = 1
+    name: Name | None = None
+    node: Node | None = None
+    clock: Frequency | None = None
+    bits: Annotated[BitsEntry, BeforeValidator(lambda x: x if isinstance(x, dict) else dict.fromkeys("WIO", x))] = (
+        Field(default_factory=BitsEntry)
+    )
+    mac: _MacEntry | None = None
+    arrays: Annotated[list[_Shape], Field(min_length=1, max_length=MAX_ARRAYS), _Several]
+    unrollings: Annotated[
+        list[list[_AxisLoops]] | None,
+        Field(max_length=MAX_ARRAYS),
+        BeforeValidator(lambda listed: None if listed == "free" else listed),
+    ] = None
+    pool: _PoolEntry
+    dram: _DramEntry
+    rules: _RulesEntry = Field(default_factory=_RulesEntry)
+
+
+def load_space(space: Source | Space | dict[str, object]) -> Space:
+    """A space from a built-in's name, a file, a file's content as a dict, or the value itself."""
+    if isinstance(space, Space):
+        return space
+    if isinstance(space, dict):
+        return _space(validate(_SpaceFile, space, "the space"), "space")
+    path = presets.find(space, "spaces")
+    file = validate(_SpaceFile, load_yaml(path), path)
+    with located(path):
+        return _space(file, path.stem)
+
+
+def _space(file: _SpaceFile, name: str) -> Space:
+    rules, given = file.rules, file.bits
+    bits = Precision(given.W, given.I, given.O, given.partial or max(given.W + given.I, given.O))
+    with located("mac"):
+        mac_pj, mac_area_mm2 = (file.mac.energy, file.mac.area) if file.mac else mac_costs(bits, _node(file))
+    with located("pool > in_pe"):
+        in_pe = _pool(file.pool.in_pe, [1], rules.levels_in_pe, file)
+    with located("pool > outside_pe"):
+        outside_pe = _pool(file.pool.outside_pe, rules.banks, rules.levels_outside_pe, file)
+    with located("dram"):
+        dram, dram_rate = _dram(file.dram, file.clock)
+    return Space(
+        name=file.name or name,
+        arrays=_arrays(file),
+        in_pe=in_pe,
+        outside_pe=outside_pe,
+        dram=dram,
+        dram_rate=dram_rate,
+        bits=bits,
+        mac_pj=mac_pj,
+        mac_area_mm2=mac_area_mm2,
+        size_ratio=rules.size_ratio,
+        least_share=rules.least_share,
+        hierarchies=rules.hierarchies,
+        clock_hz=file.clock,
+    )
+
+
+def _node(file: _SpaceFile) -> float:
+    if file.node is None:
+        raise UserError(
+            "its costs are missing. Give its energy and area, or give the space a node, like `node: 45 nm`."
+        )
+    return file.node
+
+
+def _dram(entry: _DramEntry, clock_hz: float | None) -> tuple[Part, float]:
+    read_pj, write_pj = entry.energies()
+    if read_pj is None or write_pj is None:
+        raise UserError("its energy is missing. Give that of one access, like `energy: 512 pJ`.")
+    rate = entry.bandwidth.bits_per_cycle(clock_hz) / entry.width if entry.bandwidth else 1.0
+    return Part(0, entry.width, read_pj, write_pj, 0.0), rate
+
+
+def _pool(entries: list[_PartEntry], banks: list[int], levels: tuple[int, int], file: _SpaceFile) -> Pool:
+    least, most = levels
+    if least > most:
+        raise UserError(f"the rules ask for {least} to {most} levels here. Put the smaller number first.")
+    if least and not entries:
+        raise UserError(f"it is empty and the rules ask for {least} or more levels here. Add a memory, or allow 0.")
+    parts = {
+        part._replace(size_bits=count * part.size_bits, area_mm2=count * part.area_mm2, banks=count)
+        for entry in entries
+        for part in _parts(entry, file)
+        for count in banks
+    }
+    if len(parts) > MAX_PARTS:
+        raise UserError(
+            f"it has {len(parts):,} memories, with banks, and the limit is {MAX_PARTS}. List fewer sizes or widths."
+        )
+    return Pool(tuple(sorted(parts)), least, most)
+
+
+def _parts(entry: _PartEntry, file: _SpaceFile) -> list[Part]:
+    """Each size with each width that fits in it."""
+    shapes = [(size, width) for size in entry.size for width in entry.width if width <= size]
+    given = (*entry.energies(), entry.area)
+    if not shapes:
+        raise UserError(f"a word of {min(entry.width)} bit does not fit in {format_size(max(entry.size))}. Narrow it.")
+    if len(shapes) > 1 and any(cost is not None for cost in given):
+        raise UserError(
+            f"the entry with {format_size(entry.size[0])} gives one cost for {len(shapes)} memories. "
+            "Give each size and width an entry of its own."
+        )
+    parts = []
+    for size, width in shapes:
+        with located(f"{format_size(size)} with {width} bit"):
+            modelled = memory_costs(size, width, _node(file)) if None in given else (0.0, 0.0, 0.0)
+        read_pj, write_pj, area_mm2 = (cost if own is None else own for own, cost in zip(given, modelled, strict=True))
+        parts.append(Part(size, width, read_pj, write_pj, area_mm2))
+    return parts
+
+
+def _arrays(file: _SpaceFile) -> tuple[Array, ...]:
+    """Every shape with every unrolling for its number of axes. A transposed array is the same hardware."""
+    arrays: dict[tuple[str, ...], Array] = {}
+    for shape in file.arrays:
+        written = "x".join(map(str, shape))
+        if math.prod(shape) > MAX_UNITS:
+            raise UserError(f"the array {written} has more than the limit of {MAX_UNITS:,} units. Shrink it.")
+        listed = [[None] * len(shape)] if file.unrollings is None else file.unrollings
+        if not (fitting := [unrolling for unrolling in listed if len(unrolling) == len(shape)]):
+            raise UserError(
+                f"no unrolling has {len(shape)} entries, one for each axis of the array {written}. "
+                "Add one, like `- [K, C]`, or write `unrollings: free`."
+            )
+        for unrolling in fitting:
+            array = tuple(map(_axis, itertools.count(1), shape, unrolling))
+            arrays.setdefault(tuple(sorted(repr(axis._replace(name="")) for axis in array if axis.size > 1)), array)
+        if len(arrays) > MAX_ARRAYS:
+            raise UserError(f"shapes times unrollings are more than the limit of {MAX_ARRAYS:,}. List fewer.")
+    return tuple(arrays.values())
+
+
+def _axis(number: int, size: int, loops: list[Unroll] | None) -> Axis:
+    """Listed sizes are upper limits, and one that the axis cannot reach is none."""
+    limits: dict[str, int] = {}
+    for loop, limit, _ in loops or ():
+        limits[loop] = max(limit or size, limits.get(loop, 0))
+    dataflow = tuple(Unroll(loop, limit if limit < size else None) for loop, limit in sorted(limits.items()))
+    return Axis(f"D{number}", size, dataflow=None if loops is None else dataflow)
