@@ -74,8 +74,9 @@ def test_several_accelerators_stand_side_by_side(run, job, tmp_path):
     assert "compares chip, theirs" in run("evaluate", job[0], "--arch", "eyeriss", "--mapping", saved).err
 
 
-def test_constraints_are_obeyed(job, tmp_path):
+def test_constraints_are_obeyed_and_named_in_the_verdict(run, job, tmp_path):
     rules = written(tmp_path, "layers: {Gemm: {spatial: {rows: [C 2], columns: []}, order: [M]}}")
+    assert "optimal in EDP under the constraints" in run("map", *job, "--constraints", rules).out
     mapping = tilewright.map(job[0], job[2], constraints=rules).layer("second").mapping
     assert (mapping.spatial["rows"], mapping.unrolled("K"), mapping.temporal[0]) == ((("C", 2),), 1, ("M", 10))
 

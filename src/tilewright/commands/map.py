@@ -52,6 +52,7 @@ def map(  # type: ignore[misc]
         search=parse_choice(search, STRATEGIES, "--search"),
         even=even,
         resident=resident,
+        constrained=constraints is not None,
     )
     _check_limits(time_limit, threads)
     accelerators = [load_hardware(each) for each in (arch if isinstance(arch, list | tuple) else [arch])]

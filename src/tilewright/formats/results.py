@@ -26,6 +26,7 @@ class Settings:
     search: str | None = None
     even: bool = False
     resident: bool = False
+    constrained: bool = False
 
 
 @dataclass(frozen=True)

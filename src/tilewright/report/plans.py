@@ -117,7 +117,7 @@ def _summary(result: Result) -> Iterator[str]:
 
 def _verdict(result: Result) -> str:
     objective = {"edp": "EDP"}.get(str(result.settings.objective), result.settings.objective)
-    space = " among even mappings" * result.settings.even
+    space = " among even mappings" * result.settings.even + " under the constraints" * result.settings.constrained
     if result.gap is None:
         return f"Mapped for {objective}{space}, with no proof"
     if result.gap:
