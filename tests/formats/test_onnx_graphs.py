@@ -119,6 +119,13 @@ def test_only_a_batch_defaults_to_one(leading, is_batch):
             load_network(sample)
 
 
+def test_a_model_that_fixes_its_batch_inside_refuses_another():
+    nodes = [node("Reshape", "x shape", "flat"), node("MatMul", "flat w", "y")]
+    sample = model(nodes, {"x": ("batch", 2, 2)}, {"shape": [1, 4], "w": (4, 3)})
+    with pytest.raises(UserError, match=r"node flat \(Reshape\).*\[8, 2, 2\]"):
+        load_network(sample, {"batch": 8})
+
+
 def test_stale_shapes_in_the_file_do_not_count():
     sample = model([CONV, node("Conv", "conv w", "y")], {"x": ("batch", 4, 6, 6)}, WEIGHTS)
     sample.graph.value_info.append(helper.make_tensor_value_info("conv", TensorProto.FLOAT, (1, 4, 6, 6)))
@@ -136,8 +143,30 @@ def test_old_operator_sets(opset):
 def test_a_shape_that_depends_on_data_is_an_error_only_where_products_need_it():
     nodes = [node("Relu", "x", "r"), node("NonZero", "r", "where"), node("Cast", "where", "c", to=TensorProto.FLOAT)]
     assert [x.op for x in load_network(model(nodes, {"x": (3, 4)})).not_modelled] == ["NonZero", "Cast"]
-    with pytest.raises(UserError, match=r"node y \(MatMul\) needs the shape of c.*where \(NonZero\)"):
-        load_network(model([*nodes, node("MatMul", "w c", "y")], {"x": (3, 4)}, {"w": (5, 2)}))
+    sample = model([*nodes, node("MatMul", "w c", "y")], {"x": (3, 4)}, {"w": (5, 2)})
+    with pytest.raises(UserError, match=r"node y \(MatMul\) needs the shape of c.*\(NonZero\).*--size 'where\.1="):
+        load_network(sample)
+    assert macs(load_network(sample, {"where.1": 7})) == 5 * 2 * 7
+    with pytest.raises(UserError, match=r"no size called r\.0"):
+        load_network(sample, {"where.1": 7, "r.0": 9})
+
+
+def test_the_first_size_that_data_decides_is_the_one_to_give():
+    nodes = [node("NonZero", "x", "where"), node("Shape", "where", "shape"), node("Expand", "one shape", "ones")]
+    sample = model([*nodes, node("MatMul", "w ones", "y")], {"x": (3, 4)}, {"w": (5, 2), "one": (1,)})
+    with pytest.raises(UserError, match=r"--size 'where\.1="):
+        load_network(sample)
+    assert macs(load_network(sample, {"where.1": 7})) == 5 * 2 * 7
+
+
+def test_a_standard_operator_is_read_through_its_definition():
+    sample = model([node("AffineGrid", "theta size", "y")], {"theta": (2, 3, 4)}, {"size": [2, 1, 4, 5, 6]}, opset=20)
+    assert macs(load_network(sample)) == 2 * (4 * 5 * 6) * 3 * 4
+
+
+def test_an_operator_from_after_the_models_operator_set():
+    nodes = [node("LayerNormalization", "x c", "normed"), node("MatMul", "normed w", "y")]
+    assert macs(load_network(model(nodes, {"x": (3, 4)}, {"c": (4,), "w": (4, 5)}, opset=11))) == 60
 
 
 @pytest.mark.parametrize(
@@ -188,6 +217,8 @@ def test_loops_and_scans_of_known_length_are_unrolled():
     body = graph([node("MatMul", "row w", "product")], {"row": (2, 4)})
     scan = node("Scan", "x", "y", body=body, num_scan_inputs=1)
     assert macs(load_network(model([scan], {"x": (7, 2, 4)}, constants))) == 7 * 32
+    with pytest.raises(UserError, match="limit of 4,096 steps"):
+        load_network(model([scan], {"x": (10**9, 2, 4)}, constants))
 
 
 def with_function(body):

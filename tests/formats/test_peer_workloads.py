@@ -111,6 +111,8 @@ def test_scalesim_products(load):
         lambda text: "My network\n\n" + text.replace("\n", "# a remark\n"),
         lambda text: text.replace("1000", "1e3").replace(" 12,", '"12.0",'),
         lambda text: text.partition("\n")[2],
+        lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],
+        lambda text: text + "Total,1002,33,11\n#old,1,2,3,4,5,6,7\n",
         lambda text: "heading, in, other, words\n" + text.partition("\n")[2],
     ],
 )
@@ -164,6 +166,8 @@ def test_timeloop_shapes_by_name(load, text):
         (CONVOLUTIONS, "12,", "-12,", "line 2: IFMAP height: -12 is too small"),
         (CONVOLUTIONS, "12,", "2,", "line 2: a filter of 3 does not fit an IFMAP of 2"),
         (PRODUCTS, "1000", "1,000", "line 2: 7 stands in a column without a heading"),
+        (PRODUCTS, "1000", "1.000", "line 2: M: the point in 1.000 may mark thousands"),
+        (PRODUCTS, PRODUCTS.partition("\n")[2], "", "has no row of sizes"),
         (PRODUCTS, "30", "thirty", 'line 2: N: "thirty" is not a whole number'),
         (PRODUCTS, "M,N,K", "K,rows,N", "line 1: the heading lacks M"),
         (TIMELOOP, "Wstride: 2", "Wstide: 2", "the key Wstide is unknown. Did you mean WSTRIDE"),

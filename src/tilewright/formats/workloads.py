@@ -20,7 +20,7 @@ Workload = Any
 
 # Several of these are pickles, which run code as they load.
 _OTHER_MODELS = {".pt", ".pth", ".pt2", ".pkl", ".ckpt", ".safetensors", ".gguf", ".h5", ".keras", ".tflite", ".ort"}
-_TABLE_ROW = re.compile(r"[,;\t|] *\"?\d")
+_TABLE_ROW = re.compile(r"[,;\t|]")
 _YAML_LINE = re.compile(r"^ *(- |[{\[]|[\w\"'-]+ *:(\s|$))", re.MULTILINE)
 
 

@@ -13,6 +13,7 @@ from tilewright.formats.onnx.nodes import MAX_NODES, Node, nested_nodes, subgrap
 from tilewright.formats.onnx.products import PRODUCTS
 from tilewright.formats.onnx.shapes import Shapes
 
+MAX_STEPS = 4096
 _OPSET = 13
 
 # Adds a graph's nodes to the shapes, and yields them.
@@ -35,6 +36,8 @@ class _Inliner:
         for position, inner in enumerate(copy.node):
             inner.name = prefix + (inner.name or f"Op{position}")
         self.nodes += self._follow(copy)
+        if len(self.nodes) > MAX_NODES:
+            raise UserError(f"{self.node} runs more than the limit of {MAX_NODES:,} nodes. Map its body on its own.")
         return [x.name for x in copy.output]
 
     def op(self, op: str, inputs: Sequence[str], output: str = "", **attributes: Any) -> str:
@@ -56,8 +59,8 @@ class _Inliner:
             self.op("Concat", slices, self.node.output(len(carried) + position), axis=axis)
 
     def check_length(self, steps: int) -> None:
-        if max(len(self.nodes), steps * len(self.node.attributes["body"].node)) > MAX_NODES:
-            raise UserError(f"{self.node} runs more than the limit of {MAX_NODES:,} nodes. Map its body on its own.")
+        if steps > MAX_STEPS:
+            raise UserError(f"{self.node} runs more than the limit of {MAX_STEPS:,} steps. Map its body on its own.")
 
 
 def inline(node: Node, shapes: Shapes, follow: Follow) -> list[Node] | None:
@@ -98,7 +101,8 @@ def _loop(inliner: _Inliner, node: Node, shapes: Shapes) -> bool:
     count = shapes.value(limit) if limit else np.array(np.inf)
     if count is None or not (limit or given):
         return False
-    inliner.check_length(0 if given and count.item() > 2**30 else int(count.item()))  # a huge count means none
+    if not given:
+        inliner.check_length(count.item())
     condition = given or inliner.constant(True)
     steps: list[list[str]] = []
     while len(steps) < count.item():
@@ -110,7 +114,7 @@ def _loop(inliner: _Inliner, node: Node, shapes: Shapes) -> bool:
         condition, *results = inliner.run(node.attributes["body"], inputs, len(steps))
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
-        inliner.check_length(0)
+        inliner.check_length(len(steps))
     inliner.finish(carried, steps)
     return bool(steps)
 

@@ -81,6 +81,11 @@ def _add_data_movement(graph: Graph, node: Node) -> bool:
     elif node.op in kinds.ALIASES or node.op == "QuantizeLinear":
         graph.view(source, result, rearranged=False)
     elif node.op in kinds.RESHAPES:
+        if graph.size(source) != graph.size(result):
+            raise UserError(
+                f"{node} turns the shape {list(graph.shape(source))} into {list(graph.shape(result))}. "
+                "The model only runs at the sizes that it was exported with: give those, or export it again."
+            )
         graph.view(source, result)
     elif node.op in kinds.REARRANGEMENTS:
         for output in filter(None, node.outputs):

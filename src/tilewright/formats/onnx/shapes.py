@@ -33,12 +33,14 @@ class Shapes:
     def __init__(self, opsets: Mapping[str, int], sizes: Mapping[str, int], folder: Path | None = None) -> None:
         self.types: dict[str, TypeProto] = {}
         self.initializers: dict[str, TensorProto] = {}
+        self.given_sizes: list[str] = []  # the sizes inside the graph that were taken from `sizes`
         self._opsets, self._sizes, self._folder = dict(opsets), sizes, folder
         self._shapes: dict[str, Shape] = {}
         self._declared: dict[str, TypeProto] = {}
         self._computable: dict[str, Node] = {}
         self._values: dict[str, NDArray[Any] | None] = {}
-        self._unknown: dict[str, str] = {}
+        self._unknown: dict[str, str] = {}  # why a tensor has no shape
+        self._blocked: dict[str, str] = {}  # the same reason, for the values that are computed from such a shape
 
     def shape(self, tensor: str) -> Shape | None:
         return self._shapes.get(tensor)
@@ -48,10 +50,7 @@ class Shapes:
         if not tensor:
             raise UserError(f"{node} lacks an input or an output that it needs. Export the model again.")
         if tensor not in self._shapes:
-            raise UserError(
-                f"{node} needs the shape of {tensor}, which is unknown: {self._unknown[tensor]}. "
-                "Export the model with fixed shapes in its value_info, or cut it there."
-            )
+            raise UserError(f"{node} needs the shape of {tensor}, which is unknown: {self._unknown[tensor]}")
         return self._shapes[tensor]
 
     def element_type(self, tensor: str) -> int:
@@ -89,6 +88,8 @@ class Shapes:
                 inferred = self._infer(node, values)
         if self._is_computable(node):
             self._computable.update(dict.fromkeys(outputs, node))
+        elif all(self.is_static(x) or x in self._blocked for x in _value_inputs(node)) and (why := self._cause(node)):
+            self._blocked.update(dict.fromkeys(outputs, why))
         for name in outputs:
             self._add_output(node, name, inferred.get(name, TypeProto()))
 
@@ -121,8 +122,9 @@ class Shapes:
                 self._values.pop(name)
         if name not in self._shapes and (declared := self._declared_type(name)):
             self.add_input(name, declared)
+        open_sizes = [] if name in self._shapes else self._bind_open_sizes(name, kind)
         if name not in self._shapes:
-            self._unknown[name] = self._why_unknown(node)
+            self._unknown[name] = self._why_unknown(node, open_sizes)
         elif min(self._shapes[name], default=0) < 0:
             raise UserError(f"{node} gives a result of shape {list(self._shapes[name])}. Give it a larger input.")
 
@@ -132,12 +134,28 @@ class Shapes:
         complete = kind.HasField("shape") and all(size is not None and size >= 0 for size in sizes)
         return helper.make_tensor_type_proto(kind.elem_type, sizes) if complete else None
 
-    def _why_unknown(self, node: Node) -> str:
-        if earlier := next((self._unknown[name] for name in node.reads if name in self._unknown), None):
+    def _bind_open_sizes(self, tensor: str, kind: TypeProto) -> list[str]:
+        """A size that data decides is the user's to give, as `<tensor>.<axis>`. Returns their names."""
+        dims = {f"{tensor}.{axis}": dim for axis, dim in enumerate(kind.tensor_type.shape.dim)}
+        names = [name for name, dim in dims.items() if not dim.HasField("dim_value")]
+        if names and all(name in self._sizes for name in names):
+            self.given_sizes += names
+            shape = [self._sizes[name] if name in names else dim.dim_value for name, dim in dims.items()]
+            self.add_input(tensor, helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
+        return names
+
+    def _cause(self, node: Node) -> str:
+        """The first unknown shape on the way to a node. Once that is known, the later ones follow."""
+        return next(filter(None, (self._unknown.get(x) or self._blocked.get(x) for x in node.reads)), "")
+
+    def _why_unknown(self, node: Node, open_sizes: list[str]) -> str:
+        if earlier := self._cause(node):
             return earlier
+        example = ",".join(f"{name}=128" for name in open_sizes)
+        fix = f"Give it, like --size '{example}'." if example else "Export the model with that shape in its value_info."
         if not defs.has(node.op, node.domain):
-            return f"onnx does not know the operator of {node}"
-        return f"the shape that {node} gives depends on data, or on a constant that is missing"
+            return f"onnx does not know the operator of {node}. {fix}"
+        return f"the shape that {node} gives depends on data, or on a constant that is missing. {fix}"
 
     def _is_computable(self, node: Node) -> bool:
         """Graphs inside a node are never run: a loop need not end."""
@@ -153,8 +171,8 @@ class Shapes:
     def model_of(self, node: Node) -> ModelProto:
         """A model of one node, with its inputs' types."""
         model = ModelProto(ir_version=onnx.IR_VERSION)
-        for domain, version in (self._opsets | {node.domain: node.opset}).items():
-            model.opset_import.add(domain=domain, version=version if domain else max(version, FIRST_INFERRED_OPSET))
+        for domain, version in (self._opsets | {node.domain: _version_for(node)}).items():
+            model.opset_import.add(domain=domain, version=version)
         model.graph.node.append(node.proto)
         model.graph.node[0].domain = node.domain
         for name in node.reads:
@@ -221,6 +239,14 @@ def _load_external(tensor: TensorProto, folder: Path) -> None:
         raise ValueError("the data lies outside the model's folder")
     load_external_data_for_tensor(tensor, str(folder))
     tensor.data_location = TensorProto.DEFAULT
+
+
+def _version_for(node: Node) -> int:
+    """ONNX Runtime writes some operators into models that are older than the standard's adoption of them."""
+    version = node.opset if node.domain else max(node.opset, FIRST_INFERRED_OPSET)
+    if defs.has(node.op, version, node.domain) or not defs.has(node.op, node.domain):
+        return version
+    return int(defs.get_schema(node.op, node.domain).since_version)
 
 
 def _value_inputs(node: Node) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from tilewright.formats.onnx.control import inline
 from tilewright.formats.onnx.nodes import MAX_NODES, Node, malformed, nested_nodes, ordered_nodes
 from tilewright.formats.onnx.shapes import Shapes
 from tilewright.formats.onnx.symbols import bind_inputs
+from tilewright.formats.sizes import check_sizes
 
 
 class Trace(NamedTuple):
@@ -40,11 +41,15 @@ def trace(
     model = _with_functions_inlined(model) if model.functions else model
     opsets, graph = _opsets(model), model.graph
     constants = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
-    types, bound, notes = bind_inputs([x for x in graph.input if x.name not in constants], sizes or {})
-    shapes = Shapes(opsets, bound, folder)
+    inputs = [x for x in graph.input if x.name not in constants]
+    made = {name for node in graph.node for name in node.output}
+    inner = {x: size for x, size in (sizes or {}).items() if x.rpartition(".")[0] in made}
+    types, bound, notes = bind_inputs(inputs, {x: size for x, size in (sizes or {}).items() if x not in inner})
+    shapes = Shapes(opsets, bound | inner, folder)
     for name, kind in types.items():
         shapes.add_input(name, kind)
     nodes = tuple(_follow(graph, shapes, opsets, keep_contrib))
+    check_sizes(inner, [*bound, *shapes.given_sizes], "the model")
     outputs = tuple(x.name for x in graph.output)
     if missing := [name for name in outputs if name not in shapes.types]:
         raise UserError(f"nothing produces the output {missing[0]}. Remove it, or export the model again.")
@@ -71,19 +76,26 @@ def _follow(graph: GraphProto, shapes: Shapes, opsets: Mapping[str, int], keep_c
             elif spelt := spell_out(node, shapes):
                 yield from [node] if keep_contrib else spelt
             else:
-                shapes.add_node(current := _in_current_form(node, shapes))
-                yield current
+                for current in _in_current_form(node, shapes):
+                    shapes.add_node(current)
+                    yield current
 
 
-def _in_current_form(node: Node, shapes: Shapes) -> Node:
-    """The first Reshape took its shape as an attribute, and the first Concat had a default axis."""
-    if node.op == "Reshape" and "shape" in node.attributes:
+def _in_current_form(node: Node, shapes: Shapes) -> Iterator[Node]:
+    """Mend what runtimes accept and today's inference does not."""
+    if node.op == "Reshape" and "shape" in node.attributes:  # an attribute until version 5
         target = numpy_helper.from_array(np.array(node.attributes["shape"], np.int64))
         shapes.add_initializer(name := f"{node.outputs[0]}/shape", target)
-        return replace(node, proto=helper.make_node(node.op, [node.inputs[0], name], node.outputs))
-    if node.op == "Concat" and node.opset < 4 and "axis" not in node.attributes:
-        return replace(node, proto=helper.make_node(node.op, node.inputs, node.outputs, axis=1))
-    return node
+        yield replace(node, proto=helper.make_node(node.op, [node.inputs[0], name], node.outputs))
+    elif node.op == "Concat" and node.opset < 4 and "axis" not in node.attributes:
+        yield replace(node, proto=helper.make_node(node.op, node.inputs, node.outputs, axis=1))
+    elif node.op == "Range" and any(map(shapes.shape, node.inputs)):  # lists of one number for numbers
+        numbers = [f"{node.outputs[0]}/{part}" for part in ("start", "limit", "delta")]
+        for given, number in zip(node.inputs, numbers, strict=True):
+            yield replace(node, proto=helper.make_node("Squeeze", [given], [number]))
+        yield replace(node, proto=helper.make_node(node.op, numbers, node.outputs))
+    else:
+        yield node
 
 
 def _with_functions_inlined(model: ModelProto) -> ModelProto:

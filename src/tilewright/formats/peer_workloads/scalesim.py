@@ -38,26 +38,31 @@ Row = tuple[int, list[str]]
 
 
 def read_scalesim(text: str, source: Source, name: str) -> Network:
-    rows = list(_rows(text, source))
+    notes: list[str] = []
+    rows = list(_rows(text, source, notes))
     first = next((number for number, (_, cells) in enumerate(rows) if _numbers(cells)), None)
     if first is None:
         raise UserError(f"{source} has no row of sizes. Give a heading, then a name and its sizes for each layer.")
-    notes: list[str] = []
-    heading = next((row for row in reversed(rows[:first]) if sum(map(bool, row[1])) > 2), None)
+    above = [row for row in reversed(rows[:first]) if sum(map(bool, row[1])) > 2]
+    heading = max(above, key=lambda row: len(_known_columns(row[1])), default=None)
     with located(f"{source}, line {(heading or rows[first])[0]}"):
         columns = _columns(heading[1] if heading else [], rows[first][1], notes)
     names, layers = Names(), []
     for line, cells in rows[rows.index(heading) + 1 if heading else first :]:
         if heading and cells == heading[1]:
             continue
+        if re.fullmatch(r"(grand )?totals?:?", cells[0], re.IGNORECASE):
+            notes.append(f"Line {line} is taken for a row of totals, and is no layer.")
+            continue
         with located(f"{source}, line {line}"):
-            layer = _layer(cells, columns, heading[1] if heading else [], notes)
+            _check_other_cells(cells, columns, heading[1] if heading else [], notes)
+            layer = _layer(cells, columns, notes)
         layers.append(on_its_own(replace(layer, name=names.take(layer.name or f"line{line}"))))
     with located(source):
         return replace(network_of_layers(name, layers), notes=tuple(dict.fromkeys(notes)))
 
 
-def _rows(text: str, source: Source) -> Iterator[Row]:
+def _rows(text: str, source: Source, notes: list[str]) -> Iterator[Row]:
     """The rows that hold anything but a comment, with their line numbers."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=max(",;\t|", key=text.count), skipinitialspace=True)
     try:
@@ -67,6 +72,8 @@ def _rows(text: str, source: Source) -> Iterator[Row]:
                 cells.pop()
             if cells:
                 yield reader.line_num, cells
+            elif _numbers([cell.strip() for cell in row]):
+                notes.append("Rows that start with # are taken for remarks, and are no layers.")
     except csv.Error as error:
         raise UserError(f"{source}, line {reader.line_num}: this is not CSV ({error}). Check the quotes.") from error
 
@@ -77,13 +84,18 @@ def _numbers(cells: list[str]) -> int:
     return count if count > 1 else 0
 
 
-def _columns(heading: list[str], first: list[str], notes: list[str]) -> dict[str, int]:
-    """Where each column is: by its heading if all are known, and otherwise by SCALE-Sim's order."""
+def _known_columns(heading: list[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     for place, cell in enumerate(heading):
         letters = re.sub("[^a-z]", "", cell.lower())
         if column := next((x for x, pattern in _HEADINGS.items() if cell and re.fullmatch(pattern, letters)), None):
             found.setdefault(column, place)
+    return found
+
+
+def _columns(heading: list[str], first: list[str], notes: list[str]) -> dict[str, int]:
+    """Where each column is: by its heading if all are known, and otherwise by SCALE-Sim's order."""
+    found = _known_columns(heading)
     for kind, optional in ((_CONVOLUTION, ("stride width", "batch")), (_PRODUCT, ("batch",))):
         if found.keys() >= set(kind[1:]):
             if [found[column] for column in kind[1:]] != list(range(1, len(kind))):
@@ -100,28 +112,37 @@ def _columns(heading: list[str], first: list[str], notes: list[str]) -> dict[str
     return columns
 
 
-def _layer(cells: list[str], columns: dict[str, int], heading: list[str], notes: list[str]) -> Layer:
-    def size(column: str, default: int | None = None) -> int:
-        text = "".join(cells[columns[column] :][:1]) if column in columns else ""
-        if not text and default:
-            return default
-        if not text:
-            raise UserError(f"{column} is missing. Give {', '.join(columns)}; start a remark with #.")
-        with located(column):
-            if (count := parse_count(text)) < 1:
-                raise UserError(f"{text} is too small. Give 1 or more.")
-        return count
-
+def _check_other_cells(cells: list[str], columns: dict[str, int], heading: list[str], notes: list[str]) -> None:
     for place, cell in enumerate(cells):
         if place in columns.values() or not cell:
             continue
         if ratio := re.fullmatch(r"(\d+):(\d+)", cell):
             notes += ["Sparsity is not modelled: layers are priced as dense."] * (ratio[1] != ratio[2])
-        elif title := "".join(heading[place:][:1]):
+        elif title := _cell(heading, place):
             notes.append(f"The column {title} is not used.")
         elif _NUMBER.fullmatch(cell) and place == len(columns):
-            raise UserError(f"{cell} stands in a column without a heading. Remove it, or head it `Stride width`.")
-    name = "".join(cells[columns["name"] :][:1]) if "name" in columns else ""
+            raise UserError(f"{cell} stands in a column without a heading. Remove it, or any comma inside a number.")
+
+
+def _cell(cells: list[str], place: int | None) -> str:
+    return cells[place] if place is not None and place < len(cells) else ""
+
+
+def _layer(cells: list[str], columns: dict[str, int], notes: list[str]) -> Layer:
+    def size(column: str, default: int | None = None) -> int:
+        text = _cell(cells, columns.get(column))
+        if not text and default:
+            return default
+        if not text:
+            raise UserError(f"{column} is missing. Give {', '.join(columns)}; start a remark with #.")
+        with located(column):
+            if re.fullmatch(r"\d{1,3}\.\d{3}", text):
+                raise UserError(f"the point in {text} may mark thousands or decimals. Write the number without it.")
+            if (count := parse_count(text)) < 1:
+                raise UserError(f"{text} is too small. Give 1 or more.")
+        return count
+
+    name = _cell(cells, columns.get("name"))
     if "M" in columns:
         rows = size("batch", 1) * size("M")
         return replace(builders.matrix_product(name, rows=rows, columns=size("N"), depth=size("K")), op="Gemm")
