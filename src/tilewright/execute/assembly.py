@@ -176,7 +176,8 @@ class _Builder:
             "child_port": self._port(boundary.child, child_flow),
         }
         bits = {"parent_bits": boundary.parent_bits, "child_bits": boundary.child_bits}
-        self.channels.append(ports | bits | {"link": len(self.links)})
+        every_step = boundary.child.level is None and self._span(boundary.child) == 1
+        self.channels.append(ports | bits | {"link": len(self.links), "every_step": every_step})
         return len(self.channels) - 1
 
     def _port(self, stop: Stop, flow: Flow) -> int:

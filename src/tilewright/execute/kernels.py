@@ -69,12 +69,19 @@ def _buffer(link: Record, period: int) -> Any:
 
 
 @_kernel
+def _holding(machine: Machine, parent: Record, period: int, position: int) -> int:
+    """The parent's period, from this one on, whose tile covers a position. `fetched` if that is still to come."""
+    period = max(period, parent.fetched - parent.buffers)
+    while period < parent.fetched and _slot(machine, parent, period).end <= position:
+        period += 1
+    return period
+
+
+@_kernel
 def _find_source(machine: Machine, link: Record) -> bool:
     """Whether the parent holds the tile that the link's next period draws on."""
     parent = machine.links[link.parent]
-    link.source = max(link.source, parent.fetched - parent.buffers)
-    while link.source < parent.fetched and _slot(machine, parent, link.source).end <= link.start:
-        link.source += 1
+    link.source = _holding(machine, parent, link.source, link.start)
     return bool(link.source < parent.fetched)
 
 
@@ -128,7 +135,8 @@ def _drain(machine: Machine, link: Record) -> None:
         machine.array[0].identity,
         machine.array[0].takes_max,
     )
-    target, tile = machine.store[slot.source_address :], machine.store[_buffer(link, link.drained) :]
+    target = machine.store[_buffer(machine.links[link.parent], link.target) + slot.offset :]
+    tile = machine.store[_buffer(link, link.drained) :]
     for row in range(np.uint64(transfer.reads), np.uint64(transfer.writes)):
         bus[moves[row, 0]] = identity
     for row in range(np.uint64(transfer.writes), np.uint64(transfer.recalls)):
@@ -143,12 +151,12 @@ def _fetch(machine: Machine, number: int) -> None:
     """Move a link's next tile into its next buffer."""
     link = machine.links[number]
     slot, transfer = _slot(machine, link, link.fetched), machine.transfers[link.transfer]
-    slot.end, slot.transfer, slot.tile = link.start + link.span, link.transfer, link.tile
-    slot.source_address = _buffer(machine.links[link.parent], link.source) + link.offset
+    slot.end, slot.transfer, slot.tile, slot.offset = link.start + link.span, link.transfer, link.tile, link.offset
+    source = _buffer(machine.links[link.parent], link.source) + link.offset
     if link.is_output:
-        _move_sums_down(machine, link, transfer, slot.source_address)
+        _move_sums_down(machine, link, transfer, source)
     else:
-        _move_inputs(machine, link, transfer, slot.source_address)
+        _move_inputs(machine, link, transfer, source)
     link.peak = max(link.peak, transfer.room)
     _next_period(machine, number)
 
@@ -191,29 +199,43 @@ def _send(machine: Machine, channel: Record, transfer: Record, due: int) -> None
 
 
 @_kernel
-def _can_fetch(machine: Machine, link: Record) -> bool:
-    """Whether the next period has a free buffer and a source, and its partial sums are not still on their way up."""
-    array = machine.array[0]
-    if link.start >= array.end:
-        return False
+def _has_buffer(machine: Machine, link: Record) -> bool:
+    """Whether the next fetch can begin. A single buffer is taken until its period's last step; others less long.
+
+    One of several is free once the level below has copied from it, and new sums may follow the old ones out of it.
+    """
     if link.is_output:
-        if link.fetched - link.drained >= link.buffers:
-            return False
-        for period in range(link.drained, link.fetched):
-            if _slot(machine, link, period).tile == link.tile and _carries_down(link):
-                return False
-    elif link.fetched >= link.buffers and _slot(machine, link, link.fetched).end > array.position:
+        leaving = link.buffers > 1 and machine.channels[link.up].pending
+        return bool(link.fetched - link.drained < link.buffers + leaving)
+    reader = machine.links[link.child]
+    position = reader.start if link.buffers > 1 and reader.child >= 0 else machine.array[0].position
+    return bool(link.fetched < link.buffers or _slot(machine, link, link.fetched).end <= position)
+
+
+@_kernel
+def _can_fetch(machine: Machine, link: Record) -> bool:
+    """Whether the next period has a buffer and a source, and its partial sums are not still on their way up."""
+    if link.start >= machine.array[0].end or not _has_buffer(machine, link):
         return False
+    if not _carries_down(link):
+        # New sums need their place in the parent only when they go up, unless its one buffer holds up the array.
+        return _find_source(machine, link) or bool(machine.links[link.parent].buffers > 1)
+    for period in range(link.drained, link.fetched if link.is_output else 0):
+        if _slot(machine, link, period).tile == link.tile:
+            return False
     return _find_source(machine, link)
 
 
 @_kernel
 def _can_drain(machine: Machine, link: Record) -> bool:
-    """Whether the oldest tile of outputs has had its last step, and all its parts have come up."""
-    end, child = _slot(machine, link, link.drained).end, machine.links[link.child]
+    """Whether the oldest tile of outputs has had its last step, all its parts have come up, and it has a place."""
+    end, child, parent = _slot(machine, link, link.drained).end, machine.links[link.child], machine.links[link.parent]
     if link.drained == link.fetched or machine.array[0].position < end:
         return False
-    return bool(child.drained == child.fetched or _slot(machine, child, child.drained).end > end)
+    if child.drained < child.fetched and _slot(machine, child, child.drained).end <= end:
+        return False
+    link.target = _holding(machine, parent, link.target, end - 1)
+    return bool(link.target < parent.fetched)
 
 
 @_kernel
@@ -226,7 +248,8 @@ def _serve_down(machine: Machine, number: int) -> None:
         channel.left, channel.parent_share, channel.child_share = 1.0 if link.start else _TINY, 0.0, 0.0
         if _carries_down(link):
             _send(machine, channel, machine.transfers[link.transfer], link.start)
-    if channel.pending and channel.left <= 1 + _TINY:
+    vacated = not link.is_output or link.fetched - link.drained < link.buffers
+    if channel.pending and channel.left <= 1 + _TINY and vacated:
         channel.pending = 0
         _fetch(machine, number)
 
@@ -252,7 +275,7 @@ def _can_step(machine: Machine) -> bool:
     for number in (array.weights, array.inputs, array.outputs):
         link = machine.links[number]
         if link.start == array.position:
-            if machine.channels[link.down].left > 0 or machine.channels[link.up].left > 0:
+            if (machine.channels[link.down].left > 0 and _carries_down(link)) or machine.channels[link.up].left > 0:
                 return False
             if not _find_source(machine, link) or link.source >= machine.links[link.parent].landed:
                 return False
@@ -273,6 +296,7 @@ def _step(machine: Machine) -> None:
             _fetch(machine, number)
     _compute(machine, results)
     _send(machine, machine.channels[outputs.up], results, outputs.start)
+    outputs.target = outputs.source
     _drain(machine, outputs)
     folds = array.skew > 0 and outputs.start // array.fold > array.position // array.fold
     array.left, array.pending = 1.0 + (array.skew if folds else 0), 1
@@ -298,12 +322,17 @@ def _serve(machine: Machine) -> None:
 
 @_kernel
 def _line_up(machine: Machine) -> int:
-    """Queue the busy channels by the position at which each must start to be in time, and count them."""
+    """Queue the channels that can move, the one that must start soonest first, and count them."""
     channels, queue, busy = machine.channels, machine.queue, 0
     for number in range(len(channels)):
-        if channels[number].left > 0:
-            at, latest = busy, channels[number].due - channels[number].left
-            while at > 0 and channels[queue[at - 1]].due - channels[queue[at - 1]].left > latest:
+        channel = channels[number]
+        if channel.left > channel.pending + _TINY * channel.pending:
+            channel.latest = channel.due - channel.left
+            # Where the units take every cycle of a port, others cost them the same whenever they go, so they go first.
+            if channel.parent_share >= 1 and channel.every_step:
+                channel.latest = np.inf
+            at = busy
+            while at > 0 and channels[queue[at - 1]].latest > channel.latest:
                 queue[at] = queue[at - 1]
                 at -= 1
             queue[at] = number

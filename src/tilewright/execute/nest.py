@@ -44,7 +44,8 @@ class Stop(NamedTuple):
         return digit.axis is not None and digit.axis not in self.served
 
 
-class Strand(NamedTuple):
+@dataclass(frozen=True)
+class Strand:
     """The loops of one index, or one loop that the operand ignores. A tile is the product of its strands."""
 
     loops: tuple[str, ...]
@@ -137,7 +138,8 @@ class Nest:
         return units, *stops[:-1], stops[-1]._replace(buffers=1)
 
     def layout(self, operand: str, stop: Stop) -> Layout:
-        strides, words = {}, 1
+        strides: dict[Digit, int] = {}
+        words = 1
         for strand in reversed(self.strands(operand)):
             spanned = [digit for digit in strand.digits if stop.spans(digit) and strand.index]
             # Points of a window that meet in one element must meet in one address.

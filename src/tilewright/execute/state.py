@@ -27,14 +27,14 @@ LINK = _record(
     "parent child first_loop span first_slot buffers base words "
     "is_output returns always_returns down up "
     # The next period: its position, transfer and offset in the parent, which outputs it holds, how many of its
-    # reduction's counters are above zero, and which of the parent's periods it draws on.
-    "start transfer offset tile begun source "
+    # reduction's counters are above zero, and which of the parent's periods it draws on and drains to.
+    "start transfer offset tile begun source target "
     # Periods whose data has moved down, has fully arrived, and has moved up; and the fullest instance so far.
     "fetched landed drained peak"
 )
 
 # The period that a buffer holds.
-SLOT = _record("end transfer source_address tile")
+SLOT = _record("end transfer offset tile")
 
 # Rows of `Machine.moves`: reads run from `reads` to `writes`, and so on up to `end`.
 TRANSFER = _record(
@@ -42,10 +42,11 @@ TRANSFER = _record(
 )
 
 # One direction of a link. `left` is the cycles that its transfer still needs at full pace, and a share is the
-# part of a port's time that this pace takes. The transfer is `pending` until its values have moved.
+# part of a port's time that this pace takes. The transfer is `pending` until its values have moved,
+# and must start by the position `latest` to be done when it is `due`.
 CHANNEL = _record(
-    "link parent_port child_port parent_bits child_bits pending due parent_elements child_elements hops",
-    "left parent_share child_share pace",
+    "link parent_port child_port parent_bits child_bits every_step pending due parent_elements child_elements hops",
+    "left latest parent_share child_share pace",
 )
 
 PORT = _record("width_bits accesses", "rate spare")

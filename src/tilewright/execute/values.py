@@ -54,7 +54,7 @@ def reference(layer: Layer, inputs: dict[str, Values]) -> Values:
             result = reduce.reduce(combined, axis=summed, keepdims=True)
         places = _places(layer.output, point)
         outputs[places] = reduce(outputs[places], result if result.size > 1 else result.item())
-    return outputs[(*(slice(-1) for _ in layer.output.indices), ...)]
+    return np.asarray(outputs[tuple(slice(-1) for _ in layer.output.indices)])
 
 
 def _pad(values: Values, padding: float) -> Values:
