@@ -81,7 +81,7 @@ def _suffix(workload: Workload) -> str:
 def _lower(
     workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None, seed: int
 ) -> tuple[Model, Feed]:
-    if _suffix(workload) == ".onnx" or type(workload).__name__ == "ModelProto":
+    if type(workload).__name__ == "ModelProto" or (_suffix(workload) == ".onnx" and _brings_values(workload, given)):
         return _lower_onnx(workload, machine, sizes, given)
     network = load_network(workload, sizes)
     inputs, constants = sources_of(network)
@@ -90,6 +90,14 @@ def _lower(
         check_shape(name, values, (inputs | constants)[name])
         check_type(name, values, [FLOAT32.dtype, *BYTES])
     return lower_network(network, machine, named, seed), named
+
+
+def _brings_values(path: Source, given: Feed | None) -> bool:
+    """A model without its weights runs on random ones, unless a real input shows that real results are expected."""
+    from tilewright.tpu.frontend.model import lacks_weights
+
+    with located(path):
+        return given is not None or not lacks_weights(Path(path))
 
 
 def _lower_onnx(workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None) -> tuple[Model, Feed]:

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from tilewright.errors import UserError
@@ -109,6 +110,13 @@ class Configuration:
         zero = () if config.zero_at == NOWHERE else (Access.plain(Space.HOST, config.zero_at, size, 1, 1),)
         if not config.rows:
             return Access.plain(space, address, size, block.rows, block.columns, block.pitch), *zero
+        return Access.of(space, address, size, *self.region(role, block)), *zero
+
+    def region(self, role: Role, block: isa.Block) -> tuple[Pattern, Box]:
+        """An operand's pattern, and the block's place in it."""
+        config = self.registers[role]
+        if not config.rows:
+            return Pattern.plain(block.rows, block.columns), Box(0, block.rows, 0, block.columns)
         pattern = Pattern(config.rows, config.columns, config.windows)
         box, whole = Box(block.row, block.rows, block.column, block.columns), pattern.whole
         if box.row + box.rows > whole.rows or box.column + box.columns > whole.columns:
@@ -116,7 +124,7 @@ class Configuration:
                 f"its block ends at row {box.row + box.rows:,} and column {box.column + box.columns:,} of a pattern "
                 f"of {whole.rows:,} × {whole.columns:,}. Keep it within the pattern of {role}."
             )
-        return Access.of(space, address, size, pattern, box), *zero
+        return pattern, box
 
     def _of_routine(self, number: int) -> Footprint:
         if number >= len(self._routines):
@@ -139,14 +147,21 @@ def _table(address: int, itemsize: int, rows: int, columns: int) -> tuple[Access
     return () if address == NOWHERE else (Access.plain(Space.WEIGHTS, address, itemsize, rows, columns),)
 
 
-class _Stamps:
-    """For every address, the last of one unit's instructions that touched it. `stamps[i]` holds from `edges[i]`."""
+class Stamps:
+    """For every address, the last number stamped on it, or -1. `stamps[i]` holds from `edges[i]`."""
 
     def __init__(self) -> None:
         self._edges, self._stamps = [-(2**70)], [-1]
 
-    def latest(self, start: int, stop: int) -> int:
-        return max(self._stamps[bisect_right(self._edges, start) - 1 : bisect_left(self._edges, stop)])
+    def within(self, start: int, stop: int) -> list[int]:
+        return self._stamps[bisect_right(self._edges, start) - 1 : bisect_left(self._edges, stop)]
+
+    def stamped(self, start: int, stop: int) -> Iterable[slice]:
+        """The parts of a range that have a stamp."""
+        edges = [start, *self._edges[bisect_right(self._edges, start) : bisect_left(self._edges, stop)], stop]
+        return (
+            slice(*pair) for pair, stamp in zip(pairwise(edges), self.within(start, stop), strict=True) if stamp >= 0
+        )
 
     def stamp(self, start: int, stop: int, stamp: int) -> None:
         first, last = bisect_left(self._edges, start), bisect_right(self._edges, stop)
@@ -168,7 +183,7 @@ class Dependencies:
 
     def __init__(self) -> None:
         self.issued = dict.fromkeys(Unit, 0)
-        self._touched: dict[tuple[Space, bool], dict[Unit, _Stamps]] = defaultdict(lambda: defaultdict(_Stamps))
+        self._touched: dict[tuple[Space, bool], dict[Unit, Stamps]] = defaultdict(lambda: defaultdict(Stamps))
 
     def add(self, unit: Unit, footprint: Footprint) -> list[Dependency]:
         """Note a unit's next instruction, and return what it depends on in other units."""
@@ -190,5 +205,5 @@ class Dependencies:
         for access in accesses:
             for writes in kinds:
                 for unit, stamps in self._touched[access.space, writes].items():
-                    if unit not in own and (count := stamps.latest(access.start, access.stop)) >= 0:
+                    if unit not in own and (count := max(stamps.within(access.start, access.stop))) >= 0:
                         yield Dependency(unit, count, access, overwrites)

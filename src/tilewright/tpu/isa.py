@@ -203,9 +203,10 @@ class Activate(Activation):
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Activation):
-    """Reduce each row of a block to one value."""
+    """Reduce each row of a block to one value, passing over what the pattern of `mask` says is padding."""
 
     reduction: Reduction = Reduction.MAX
+    mask: Role = Role.INPUT
 
 
 @dataclass(frozen=True, kw_only=True)

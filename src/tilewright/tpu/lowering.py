@@ -125,7 +125,7 @@ def packed(source: Matrix, weights: Weights, sizes: Mapping[str, int], together:
         return values.reshape(groups, 1, -1) if np.ndim(values) else values
 
     def diagonal() -> Values:
-        zeros = np.broadcast_to(weights.zeros, (sizes["G"], 1, filters)).reshape(groups, 1, 1, together, filters)
+        zeros = np.broadcast_to(weights.zeros, (groups * together, 1, filters)).reshape(groups, 1, 1, together, filters)
         blocks = np.broadcast_to(zeros, (groups, depth, together, together, filters)).astype(weights.dtype, order="C")
         for place in range(together):
             blocks[:, :, place, place] = weights.values[place::together]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import UserError
-from tilewright.tpu.accesses import Access, Space
+from tilewright.tpu.accesses import Access, Space, Stamps
 from tilewright.tpu.numbers import Values
 from tilewright.tpu.patterns import gather
 from tilewright.tpu.program import Segment
@@ -16,44 +16,58 @@ _WRITTEN = 0xFF
 
 
 class _Bank(NamedTuple):
-    """`marks` has a byte for each of `content`; None for constants, which are all there and cannot be written."""
-
     address: int
     content: Values
-    marks: Values | None
 
 
 class Store:
-    """Constants are held without a copy, and the system commits the writable part only as it is used."""
+    """Constants are held without a copy, and the system commits the writable part only as it is used.
+
+    Unbroken writes are noted as ranges. Only a write with gaps marks its bytes one by one.
+    """
 
     def __init__(self, size: int, writable: range, constants: Iterable[Segment] = ()) -> None:
         self._size = size
         self.content, self._marks = np.zeros(len(writable), np.uint8), np.zeros(len(writable), np.uint8)
-        banks = [_Bank(x.address, np.ascontiguousarray(x.content).reshape(-1).view(np.uint8), None) for x in constants]
-        self._banks = sorted([_Bank(writable.start, self.content, self._marks), *banks], key=lambda x: x.address)
+        self._unbroken = Stamps()
+        banks = [_Bank(x.address, x.raw) for x in constants]
+        self._banks = sorted([_Bank(writable.start, self.content), *banks], key=lambda x: x.address)
         self._addresses = [bank.address for bank in self._banks]
 
     def read(self, access: Access, dtype: np.dtype[Any], padding: float = 0) -> Values:
         """The box's values, which may be a view of the memory."""
         bank, part = self._locate(access)
-        if bank.marks is not None and not bank.marks[part].min():
-            marks = np.dtype(f"u{access.itemsize}")
-            if _box(bank.marks[part], marks, access, np.iinfo(marks).max).min() < np.iinfo(marks).max:
-                raise _unwritten(access)
+        if bank.content is self.content and not self._is_written(access, part):
+            raise _unwritten(access)
         return _box(bank.content[part], dtype, access, padding)
 
     def writable(self, access: Access, dtype: np.dtype[Any]) -> Values:
         """A view of a plain box, which counts as written from now on."""
         bank, part = self._locate(access)
-        if bank.marks is None:
+        if bank.content is not self.content:
             raise UserError(f"it writes {access}, which hold constants. Write past them.")
-        marks = np.dtype(f"u{access.itemsize}")
-        _box(bank.marks[part], marks, access, 0).fill(np.iinfo(marks).max)
-        return _box(bank.content[part], dtype, access, 0)
+        if access.box.size * access.itemsize == access.stop - access.start:
+            self.mark(part.start, part.stop)
+        else:
+            marks = np.dtype(f"u{access.itemsize}")
+            _box(self._marks[part], marks, access, 0).fill(np.iinfo(marks).max)
+        return _box(self.content[part], dtype, access, 0)
 
     def mark(self, start: int, stop: int) -> None:
         """Count a range as written, for whoever fills `content` directly."""
-        self._marks[start:stop] = _WRITTEN
+        if start < stop:
+            self._unbroken.stamp(start, stop, 0)
+
+    def _is_written(self, access: Access, part: slice) -> bool:
+        if min(self._unbroken.within(part.start, part.stop)) == 0:
+            return True
+        for unbroken in self._unbroken.stamped(part.start, part.stop):
+            self._marks[unbroken] = _WRITTEN
+        if self._marks[part].min():
+            self.mark(part.start, part.stop)
+            return True
+        marks = np.dtype(f"u{access.itemsize}")
+        return bool(_box(self._marks[part], marks, access, np.iinfo(marks).max).min() == np.iinfo(marks).max)
 
     def _locate(self, access: Access) -> tuple[_Bank, slice]:
         if access.start < 0 or access.stop > self._size:

@@ -70,11 +70,11 @@ class Mover:
         address = self.placement.sites[step].resident.get(view.storage)
         return None if address is None else address + view.offset * self.itemsize(view)
 
-    def fetch(self, matrix: Matrix, box: Box, address: int, keep_pattern: bool = False) -> Located:
+    def fetch(self, matrix: Matrix, box: Box, address: int) -> Located:
         """Fetch a box, or the stretch of memory that it is made from if that is shorter, as with patches."""
         first, last = span(matrix.pattern, box)
         source, size = self.on_host(matrix.view), self.itemsize(matrix.view)
-        if keep_pattern or last - first < box.size:
+        if last - first < box.size:
             self.configure(Role.HOST, matrix, None)
             self.emitter.emit(isa.ReadHost(source=source + first * size, columns=last - first, target=address))
             return Located(address - first * size, matrix.pattern, box)

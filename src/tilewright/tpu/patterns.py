@@ -170,5 +170,10 @@ def _gather(
             for window in range(1, len(extents)):
                 real &= 0 <= rows[row, window] + columns[first, window] < extents[window]
             source, target = np.uint64(origin + rows[row, 0] + columns[first, 0]), np.uint64(first)
-            for lane in range(np.uint64(starts[run + 1] - first)):
-                matrix[row, target + lane] = elements[source + lane] if real else fill
+            lanes = np.uint64(starts[run + 1] - first)
+            if real:
+                for lane in range(lanes):
+                    matrix[row, target + lane] = elements[source + lane]
+            else:
+                for lane in range(lanes):
+                    matrix[row, target + lane] = fill

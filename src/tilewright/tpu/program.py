@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewright.tpu.encoding import disassemble, encode
 from tilewright.tpu.isa import CallHost, Instruction, Tag
 from tilewright.tpu.numbers import Values
@@ -23,6 +25,10 @@ class Segment(NamedTuple):
 
     address: int
     content: Values
+
+    @property
+    def raw(self) -> Values:
+        return np.ascontiguousarray(self.content).reshape(-1).view(np.uint8)
 
 
 @dataclass(frozen=True)

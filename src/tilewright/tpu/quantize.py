@@ -1,5 +1,6 @@
 """Choosing number formats: a float32 run of the model finds each tensor's range, and is the yardstick for errors."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -27,7 +28,8 @@ from tilewright.tpu.patterns import Box
 
 Feed = Mapping[str, Values]
 SAMPLED_ELEMENTS = 2**14
-_BLOCK_ELEMENTS = 2**21  # a convolution's patches are gathered this many at a time
+_BLOCK_ELEMENTS = 2**19  # a convolution's patches are gathered this many at a time
+_SCALE_BITS = 9
 _INT8 = np.iinfo(np.int8)
 
 
@@ -109,8 +111,12 @@ def stored_weights(weights: Weights, kind: Type) -> Weights:
 
 
 def _for_range(low: float, high: float) -> Encoding:
-    """The range holds 0, which then has an exact code, as padding needs."""
-    scale = float(np.float32((high - low) / (_INT8.max - _INT8.min))) or 1.0
+    """The range holds 0, which then has an exact code, as padding needs.
+
+    The scale is rounded up to a few bits, so that it does not hang on the order in which BLAS summed.
+    """
+    fraction, exponent = math.frexp((high - low) / (_INT8.max - _INT8.min))
+    scale = float(np.float32(math.ldexp(math.ceil(fraction * 2**_SCALE_BITS), exponent - _SCALE_BITS))) or 1.0
     return Encoding(Type.INT8.dtype, scale, int(np.clip(_INT8.min - round(low / scale), _INT8.min, _INT8.max)))
 
 

@@ -42,8 +42,7 @@ class Simulator:
         self.stores[Space.WEIGHTS] = Store(
             machine.size_bytes(machine.weight_memory), program.spare_weights, program.weights
         )
-        for address, content in host:
-            raw = np.ascontiguousarray(content).reshape(-1).view(np.uint8)
+        for address, raw in ((segment.address, segment.raw) for segment in host):
             self.stores[Space.HOST].content[address : address + len(raw)] = raw
             self.stores[Space.HOST].mark(address, address + len(raw))
         self._config, self._dependencies = Configuration(machine.number, program.routines), Dependencies()
@@ -209,7 +208,8 @@ class Simulator:
         result_bytes = target.box.size * target.itemsize
         if isinstance(x, isa.Activate):
             values = self._sums(footprint)
-            cycles = x.rows * math.ceil(x.columns / lanes)
+            arrays = self._machine.arrays  # each drains a row of its own a cycle
+            cycles = ceil_div(x.rows * math.ceil(x.columns * arrays / lanes), arrays)
             self._meter.activate(values.size, sum(y.stop - y.start for y in footprint.reads[1:]), result_bytes)
         else:
             values = self._vector(x, footprint)
@@ -232,10 +232,9 @@ class Simulator:
         return sums
 
     def _vector(self, x: isa.Activation, footprint: Footprint) -> Values:
-        source = footprint.reads[0]
-        values = self._encoding(Role.INPUT).decode(self._stored(Role.INPUT, source))
+        values = self._encoding(Role.INPUT).decode(self._stored(Role.INPUT, footprint.reads[0]))
         if isinstance(x, isa.Pool):
-            return pooled(x.reduction, values, source.pattern, source.box)
+            return pooled(x.reduction, values, *self._config.region(x.mask, x))
         if isinstance(x, isa.Combine) and x.operator is not Operator.COPY:
             second = self._encoding(Role.SECOND).decode(self._stored(Role.SECOND, footprint.reads[1]))
             return combined(x.operator, values, second)
@@ -263,9 +262,7 @@ class Simulator:
         return kind
 
     def _occupy(self, link: Link, earliest: int, size: int) -> tuple[int, int]:
-        cycles = link.cycles(size)
-        start = self._channels[link.port].reserve(earliest, cycles)
-        return start, start + cycles
+        return self._channels[link.port].reserve(earliest, link.cycles(size))
 
     def _record(self, track: str, start: int, end: int) -> None:
         if start < end or track is Unit.HOST:

@@ -19,7 +19,7 @@ Solve: TypeAlias = Callable[[Sequence[Request]], Sequence[LayerPlan | UserError]
 Sizes: TypeAlias = dict[str, int]
 Ranges: TypeAlias = dict[str, range]
 
-_BLOCK_ELEMENTS = 2**21  # bounds the simulator's working memory
+_BLOCK_ELEMENTS = 2**20  # bounds the simulator's working memory
 _CHUNKS = 32  # a tensor crosses the host link in about this many parts, so that little of the first and last shows
 _SMALLEST_CHUNK_BYTES = 2**12
 

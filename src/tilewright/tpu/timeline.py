@@ -1,6 +1,6 @@
 """What the simulator records: when each unit worked, and where each layer's cycles and energy went."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -77,25 +77,29 @@ class Activity:
 
 
 class Channel:
-    """A port that several units share. A transfer takes the first gap that is long enough."""
+    """A port that several units share. Transfers go in packets, so one can fill the gaps that earlier ones left."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._ends: list[int] = []
 
-    def reserve(self, earliest: int, cycles: int) -> int:
+    def reserve(self, earliest: int, cycles: int) -> tuple[int, int]:
+        """The cycles in which a transfer starts and ends."""
         if not cycles:
-            return earliest
-        place = bisect_right(self._ends, earliest)
-        while place < len(self._starts) and self._starts[place] < earliest + cycles:
-            earliest = self._ends[place]
-            place += 1
-        if place and self._ends[place - 1] == earliest:
-            self._ends[place - 1] += cycles
-        else:
-            self._starts.insert(place, earliest)
-            self._ends.insert(place, earliest + cycles)
-        return earliest
+            return earliest, earliest
+        first = last = bisect_left(self._ends, earliest)
+        busy_from = start = earliest
+        if last < len(self._starts) and self._starts[last] <= earliest:
+            busy_from, start = self._starts[last], self._ends[last]
+            last += 1
+        end = start + cycles
+        while last < len(self._starts) and self._starts[last] < end:
+            end += self._ends[last] - self._starts[last]
+            last += 1
+        touches = last < len(self._starts) and self._starts[last] == end
+        self._starts[first : last + touches] = [busy_from]
+        self._ends[first : last + touches] = [self._ends[last] if touches else end]
+        return start, end
 
 
 def perfetto(

@@ -5,26 +5,22 @@ from collections.abc import Iterator
 from tilewright.errors import DoesNotFit
 from tilewright.tpu import isa
 from tilewright.tpu.graph import ChipStep, Elementwise, Matrix, Pooling
-from tilewright.tpu.isa import Reduction, Role
+from tilewright.tpu.isa import Role
 from tilewright.tpu.operands import Located, Mover
 from tilewright.tpu.patterns import Box, span
 from tilewright.tpu.placement import Ring
 
-_BLOCK_ELEMENTS = 2**21
+_BLOCK_ELEMENTS = 2**20
 
 
 def write_vector(mover: Mover, step: ChipStep, input_room: range, outputs: Ring) -> None:
     inputs = Ring(input_room)
     pools = isinstance(step, Pooling)
-    # A gathered box has lost its padding's places, which a maximum and a mean need.
-    keep_pattern = (
-        isinstance(step, Pooling) and step.reduction is not Reduction.SUM and bool(step.source.pattern.windows)
-    )
     streamed = [x for x in step.operands if mover.resident(step, x.view) is None]
 
     def size(matrix: Matrix, box: Box) -> int:
         first, last = span(matrix.pattern, box)
-        return (last - first if keep_pattern else min(last - first, box.size)) * mover.itemsize(matrix.view)
+        return min(last - first, box.size) * mover.itemsize(matrix.view)
 
     def fits(box: Box) -> bool:
         made = (box.rows if pools else box.size) * mover.itemsize(step.output)
@@ -46,13 +42,16 @@ def write_vector(mover: Mover, step: ChipStep, input_room: range, outputs: Ring)
         if (address := mover.resident(step, matrix.view)) is not None:
             found = Located(address, matrix.pattern, box)
         else:
-            found = mover.fetch(matrix, box, inputs.take(size(matrix, box)), keep_pattern)
+            found = mover.fetch(matrix, box, inputs.take(size(matrix, box)))
         mover.configure(role, matrix, found.pattern)
         return found
 
     for box in boxes(step.source.pattern.whole):
-        fields = located(Role.INPUT, step.source, box).fields()
+        source = located(Role.INPUT, step.source, box)
+        fields = source.fields()
         if isinstance(step, Pooling):
+            if not source.pattern:  # it was gathered from the host, whose pattern still knows the padding
+                fields |= {"mask": Role.HOST, "row": box.row}
             mover.finish(step, Box(box.row, box.rows, 0, 1), outputs, isa.Pool, **fields, reduction=step.reduction)
             continue
         assert isinstance(step, Elementwise)

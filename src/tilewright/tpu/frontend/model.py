@@ -1,5 +1,6 @@
 """An ONNX model with its values. What the chip can do becomes its steps, and the rest is left to the host."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from onnx import ModelProto
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
+from tilewright.formats.onnx.file import read_structure
 from tilewright.formats.onnx.nodes import Node
 from tilewright.formats.onnx.symbols import written
 from tilewright.formats.onnx.trace import trace
@@ -57,6 +59,13 @@ def read_with_values(path: Path) -> ModelProto:
         raise UserError(
             f"cannot read the model and its weights ({reason}). Check that it is whole, with any data files beside it."
         ) from error
+
+
+def lacks_weights(path: Path) -> bool:
+    """Whether a model names a data file that is not there, as those do that are passed round for their shapes."""
+    tensors = read_structure(path).graph.initializer
+    files = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return not all(os.path.lexists(path.parent / name) for name in files)
 
 
 def input_dimensions(model: ModelProto) -> dict[str, list[int | str]]:

@@ -20,6 +20,8 @@ _BYTE_DEVIATION = math.sqrt((256**2 - 1) / 12)
 
 
 def _softmax(x: Values) -> Values:
+    """The network has lost the factor that keeps attention's scores near 1, so it is made up for here."""
+    x = _unit_mean_square(x)
     powers = np.exp(x - x.max(axis=-1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
@@ -34,6 +36,7 @@ _ON_HOST: dict[str, Callable[[Values], Values]] = {
     "LayerNormalization": lambda x: _unit_mean_square(x - x.mean(axis=-1, keepdims=True)),
     "RMSNormalization": _unit_mean_square,
     "Gelu": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "LeakyRelu": lambda x: np.maximum(x, 0.1 * x),
     "Swish": lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
 }
 
@@ -56,6 +59,10 @@ def lower_network(network: Network, machine: Machine, given: Mapping[str, Values
     return _Lowering(network, machine, given, seed).model()
 
 
+def _input(shape: tuple[int, ...], values: Values | None) -> View:
+    return View.dense(shape, FLOAT32.dtype if values is None else values.dtype)
+
+
 class _Lowering:
     def __init__(self, network: Network, machine: Machine, given: Mapping[str, Values], seed: int) -> None:
         self._network, self._given = network, given
@@ -63,10 +70,7 @@ class _Lowering:
         self._makers = {name: op for op in network.not_modelled for name in op.outputs}
         self._weights: dict[tuple[str, tuple[int, ...]], Weights] = {}
         inputs, self._constants = sources_of(network)
-        self._views = {
-            name: View.dense(shape, given[name].dtype if name in given else FLOAT32.dtype)
-            for name, shape in inputs.items()
-        }
+        self._views = {name: _input(shape, given.get(name)) for name, shape in inputs.items()}
         self._builder.model.inputs.update(self._views)
 
     def model(self) -> Model:

@@ -1,0 +1,85 @@
+"""Small systolic machines, and SCALE-Sim configurations."""
+
+from tilewright.formats.hardware import load_hardware
+
+KINDS = {"W": ("reduction", "filters"), "I": ("reduction", "positions"), "O": ("positions", "filters")}
+PRODUCT = "O[m,k] += I[m,c] * W[c,k]"
+
+
+def small(
+    rows=4, columns=4, stays="W", arrays=1, shadow=True, folds=False, number="int", buffer=4096, sums=64, weights=2**20
+):
+    """`buffer` and `weights` are bytes, and `sums` the accumulators under each column."""
+    bits, units = 8 if number == "int" else 16, max(rows, columns) * arrays
+
+    def memory(name, size, operands, width, serves="all", **more):
+        return {
+            "name": name,
+            "size": size,
+            "operands": operands,
+            "serves": serves,
+            "width": width,
+            "energy": "1 pJ",
+        } | more
+
+    held = 32 if stays == "O" else bits
+    cells = memory("cells", f"{held * (1 + shadow)} bit", [stays], f"{held} bit", [], buffers=1 + shadow, folds=folds)
+    edge = f"{units * bits} bit"
+    return load_hardware(
+        {
+            "format": 1,
+            "name": "small",
+            "clock": "100 MHz",
+            "bits": {"W": bits, "I": bits, "O": bits, "partial": 32},
+            "number_format": number,
+            "mac": {"energy": "1 pJ"},
+            "array": [
+                {"name": "rows", "size": rows, "systolic": True, "dataflow": [KINDS[stays][0]]},
+                {"name": "columns", "size": columns, "systolic": True, "dataflow": [KINDS[stays][1]]},
+                *([{"name": "arrays", "size": arrays}] if arrays > 1 else []),
+            ],
+            "memories": [
+                cells | {"whole_tiles": stays != "O"},
+                memory("accumulators", f"{4 * sums} B", ["O"], "32 bit", ["rows"]),
+                memory("fifo", f"{4 * rows * units * bits} bit", ["W"], edge, whole_tiles=stays == "W"),
+                memory("buffer", f"{buffer} B", ["I", "O"], edge),
+                memory("weight_memory", f"{weights} B", ["W"], "16 bit"),
+                memory("host", "unlimited", ["I", "O"], "32 bit", ports="shared"),
+            ],
+        }
+    )
+
+
+def random_machine(rng, **fixed):
+    choices = {
+        "rows": rng.randint(1, 5),
+        "columns": rng.randint(1, 5),
+        "stays": rng.choice("WIO"),
+        "arrays": rng.choice([1, 1, 2, 3]),
+        "shadow": rng.random() < 0.7,
+        "folds": rng.random() < 0.3,
+        "buffer": rng.choice([512, 1024, 8192]),
+        "sums": rng.choice([8, 12, 64]),
+    }
+    return small(**choices | fixed)
+
+
+def configuration(rows, columns, dataflow, kilobytes=64, bandwidth="CALC"):
+    return f"""[general]
+run_name = sample
+
+[architecture_presets]
+ArrayHeight:    {rows}
+ArrayWidth:     {columns}
+IfmapSramSzkB:  {kilobytes}
+FilterSramSzkB: {kilobytes}
+OfmapSramSzkB:  {kilobytes}
+IfmapOffset:    0
+FilterOffset:   10000000
+OfmapOffset:    20000000
+Bandwidth : 2
+Dataflow : {dataflow}
+
+[run_presets]
+InterfaceBandwidth: {bandwidth}
+"""
