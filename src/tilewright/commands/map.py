@@ -62,7 +62,7 @@ def map(  # type: ignore[misc]
     chosen = None if layer is None else find_layer(network, layer)
     rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
     if settings.search == "exact":
-        prepare(on_compile)
+        prepare(on_compile, search)
     results = []
     for number, hardware in enumerate(accelerators):
         with located(hardware.name) if len(accelerators) > 1 else nullcontext():

@@ -5,7 +5,6 @@ import math
 from tilewright.cost.boundary import round_up
 from tilewright.search.classic.moves import OUTPUT, settle, tile_at
 from tilewright.search.classic.records import NONE, Path, Tables, Walk
-from tilewright.search.mapper.floors import links
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.ranking import beats, plain_rank
 from tilewright.search.mapper.records import Rank, Search
@@ -66,12 +65,12 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
         route = tables.routes[walk.routes[x]]
         for number in range(route.length):
             stage = route.stages[number]
-            cut, ports = tables.cuts[stage.cut], links(search.edges[stage.edge].boundary)
+            cut, ports = tables.cuts[stage.cut], search.edges[stage.edge].ports
             cycles += cut.double if stage.double else cut.single
             for k in range(4):
                 if cut.loads[k]:
-                    walk.busy[ports[k].port] += cut.loads[k]
-                    peak = max(peak, walk.busy[ports[k].port])
+                    walk.busy[ports[k]] += cut.loads[k]
+                    peak = max(peak, walk.busy[ports[k]])
     return max(cycles, round_up(peak))
 
 

@@ -15,7 +15,7 @@ from tilewright.search.mapper.floors import set_floors
 from tilewright.search.mapper.jit import MIXER, OPTIONS, kernel
 from tilewright.search.mapper.lattice import go_to, lay_out
 from tilewright.search.mapper.pipeline import ENTRY_POINT
-from tilewright.search.mapper.records import Search
+from tilewright.search.mapper.records import Rank, Search
 from tilewright.search.mapper.survey import set_steps
 
 LAY_OUT, WALK, PROBE = range(3)
@@ -26,7 +26,7 @@ PROBES = 128
 def _lay_out(search: Search, walk: Walk) -> int:
     """Get the unrolling in `search` ready. Returns its lattice's points: 0 for too many, NONE if nothing fits."""
     set_steps(search, search.axis_count)
-    if not set_floors(search):
+    if not set_floors(search, Rank(math.inf, math.inf)):
         return NONE
     walk.points, walk.combination, walk.depth = lay_out(search, search.thinning), 0, NONE
     search.cut_count = 1  # so that no span of cuts ends at zero

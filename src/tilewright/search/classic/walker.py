@@ -91,9 +91,9 @@ class Walker:
         problem, loops = self.problem, self.problem.nest.loops
         unrolled = problem.search["unrolled"]
         unrolled.fill(1)
-        for axis, option in enumerate(candidate.spatial.values()):
-            for name, size in option:
-                unrolled[loops.index(name), axis] = size
+        for number, axis in enumerate(problem.nest.axes):
+            for name, size in candidate.spatial[axis]:
+                unrolled[loops.index(name), number] = size
         problem.search["dims"]["length"][: len(loops)] = [candidate.steps[name] for name in loops]
         pinned: dict[str, int] = {}
         for name, length in problem.order:
