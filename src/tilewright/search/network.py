@@ -38,8 +38,7 @@ def map_network(
     progress: Progress | None = None,
 ) -> Plan:
     """Map every layer on its own. Raises the error of the first layer that cannot be mapped."""
-    if strategy == "exact":
-        prepare()
+    prepare(strategy=strategy)
     start, rules = time.perf_counter(), rules or Rules()
     requests = [
         Request(layer, hardware, Objective(objective), rules.for_layer(layer), even) for layer in network.layers
@@ -68,7 +67,7 @@ def solve_all(
         if places[-1] == len(distinct):
             distinct.append(request)
     batch = _Batch(distinct, strategy, progress)
-    batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or _cores())
+    batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or cores())
     answers = (batch.answers[place] for place in places)
     return [
         answer if isinstance(answer, UserError) else answer._replace(layer=request.layer)
@@ -76,11 +75,16 @@ def solve_all(
     ]
 
 
-def prepare(on_compile: Callable[[], None] = lambda: None) -> None:
-    """Load the exact mapper's kernels. If they have to be compiled, `on_compile` is called first."""
-    from tilewright.search.mapper import solver
+def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exact") -> None:
+    """Load a strategy's kernels. If they have to be compiled, `on_compile` is called first."""
+    from tilewright.search.mapper.pipeline import announcing
 
-    solver.prepare(on_compile)
+    if strategy == "exact":
+        from tilewright.search.mapper.solver import prepare as load
+    else:
+        from tilewright.search.classic import prepare as load
+    with announcing(on_compile):
+        load()
 
 
 def exact(request: Request, seconds: float) -> Found:
@@ -101,7 +105,7 @@ def lower_bound(request: Request) -> tuple[float, float]:
     return solver.lower_bound(request)
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -116,8 +120,7 @@ class _Batch:
         self.lock = threading.Lock()
 
     def run(self, seconds: float, threads: int) -> None:
-        if self.strategy == "exact":
-            prepare()
+        prepare(strategy=self.strategy)
         self.deadline = time.monotonic() + seconds
         helpers = min(threads, len(self.requests)) - 1 if self.strategy == "exact" else 0
         with ThreadPoolExecutor(max(helpers, 1)) as pool:

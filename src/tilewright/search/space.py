@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.errors import UserError
-from tilewright.hardware import Axis, Unroll
+from tilewright.hardware import COUNTINGS, Axis, Unroll
 from tilewright.mapping import Loop, Ordered, route
 from tilewright.search.request import Request
 from tilewright.workload import Layer, LoopKind
@@ -32,6 +32,7 @@ class Freedom(NamedTuple):
     pinned_axes: int  # where the user fixed its unrolling
     gapless: bool  # no unit may be left without work
     splitting_axes: int  # unrolled on these, it cannot be padded in time
+    spreads_evenly: bool  # on several axes at once, its unrolling must divide it
     awkward: bool
     ordered: int  # the product of its sizes in the pinned order
     ordered_least: int  # the fewest steps that need all of those
@@ -44,10 +45,12 @@ def useful(size: int, unrolled: int, factor: int) -> bool:
 
 def admissible(freedom: Freedom, factors: Sequence[int], axes: int) -> bool:
     """Whether a loop may be unrolled by these factors on the first `axes` axes. More axes never mend a refusal."""
-    unrolled = 1
+    unrolled, used = 1, 0
     for axis in range(axes):
-        unrolled *= factors[axis]
-    if unrolled > freedom.extent or -(-freedom.extent // unrolled) < freedom.ordered_least:
+        unrolled, used = unrolled * factors[axis], used + (factors[axis] > 1)
+    if unrolled > freedom.extent or (used > 1 and freedom.spreads_evenly and freedom.extent % unrolled):
+        return False
+    if unrolled * (freedom.ordered_least - 1) >= freedom.extent:
         return False
     for axis in range(axes):
         if not freedom.pinned_axes >> axis & 1 and not useful(freedom.extent, unrolled, factors[axis]):
@@ -118,6 +121,8 @@ def freedoms(request: Request) -> dict[str, Freedom]:
                 pinned_axes=pinned,
                 gapless=name in in_windows and not pinned and layer.kind(name) is LoopKind.REDUCTION,
                 splitting_axes=unserved if name in in_windows else 0,
+                # ZigZag counts idle units as busy in any other such unrolling, and its users compare with it.
+                spreads_evenly=request.hardware.counting == COUNTINGS["zigzag"] and not pinned,
                 awkward=_is_awkward(size),
                 ordered=product,
                 ordered_least=product - product // sizes[-1] + 1,

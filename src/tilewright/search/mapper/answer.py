@@ -12,7 +12,7 @@ Tile = tuple[int, ...]
 def best_mapping(problem: Problem) -> Mapping:
     search, loops, hardware = problem.search, problem.nest.loops, problem.request.hardware
     chosen = search["best_choice"][: len(hardware.axes)].tolist()
-    spatial = {axis.name: problem.options[option] for axis, option in zip(hardware.axes, chosen, strict=True)}
+    spatial = {axis.name: problem.options[chosen[problem.nest.axes.index(axis.name)]] for axis in hardware.axes}
     chain = search["best_cuts"][: search["best_count"]]
     tiles: list[Tile] = [tuple(tile) for tile in chain["tile"][:, : len(loops)].tolist()]
     placed = chain[["edge", "double", "along", "run", "level_with"]].tolist()

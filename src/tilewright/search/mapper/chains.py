@@ -8,7 +8,6 @@ import math
 
 from tilewright.cost.boundary import round_up
 from tilewright.search.mapper.cuts import room_of
-from tilewright.search.mapper.floors import links
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to, within
 from tilewright.search.mapper.ranking import beats, clears_bar, plain_rank, rank
@@ -35,7 +34,7 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         return True
     depth = 0
     while depth >= 0:
-        if search.work < 0 and search.found:
+        if search.work < 0 and search.bar_primary < math.inf:
             return False
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)
@@ -113,16 +112,16 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
         # Cuts at one point are the same in any order, so only the order of the operands is tried.
         outer = pools.cuts[search.frames[depth - 1].cut]
         allowed = allowed and (outer.run > 1 or edge.operand <= search.edges[outer.edge].operand)
-    if not allowed or frame.used[memory] + room_of(search, cut, state, frame.double) > search.free[memory]:
+    if not allowed or frame.used[memory] + room_of(search, cut, state, frame.double) > state.left[edge.operand]:
         return Rank(math.inf, math.inf)
     search.work -= 25
-    peak, ports = 0.0, links(edge.boundary)
+    peak, ports = 0.0, edge.ports
     for k in range(4):
-        port = ports[k].port
+        port = ports[k]
         if cut.loads[k]:
             load = frame.busy[port]
             for other in range(4):
-                load += cut.loads[other] if ports[other].port == port else 0.0
+                load += cut.loads[other] if ports[other] == port else 0.0
             for x in range(3):
                 load += search.operands[x].levels[state.levels[x]].port_floors[port]
             peak = max(peak, load)
@@ -144,11 +143,11 @@ def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: Priced
     inner.used[memory] += room_of(search, cut, search.states[entry.state], double)
     for port in range(search.port_count):
         inner.busy[port] = frame.busy[port]
-    inner.peak, ports = frame.peak, links(edge.boundary)
+    inner.peak, ports = frame.peak, edge.ports
     for k in range(4):
         if cut.loads[k]:
-            inner.busy[ports[k].port] += cut.loads[k]
-            inner.peak = max(inner.peak, round_up(inner.busy[ports[k].port]))
+            inner.busy[ports[k]] += cut.loads[k]
+            inner.peak = max(inner.peak, round_up(inner.busy[ports[k]]))
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 from tilewright.cost.boundary import price, round_up
 from tilewright.cost.traffic import held
-from tilewright.search.mapper.floors import links, loads, port_floor
+from tilewright.search.mapper.floors import loads, port_floor
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import follows_order, within
 from tilewright.search.mapper.records import Level, PricedCut, Search, State
@@ -19,24 +19,41 @@ def held_at(search: Search, level: Level, point: int) -> float:
 
 @kernel
 def has_room(search: Search, state: State, point: int) -> bool:
-    """Whether the state's next cuts fit together if they are all made here. Higher points need no less."""
+    """Whether the state's next cuts fit together if they are all made here. Higher points need no less.
+
+    Sets each operand's `spare`: the most room that the others leave to its next cut.
+    """
+    if state.left[0] == -1:
+        _set_left(search, state)
     for x in range(3):
-        search.members[x].memory = -1
-        operand = search.operands[x]
-        level, wide = operand.levels[state.levels[x]], x == 2 and state.wide
+        operand, wide = search.operands[x], x == 2 and state.wide
+        level = operand.levels[state.levels[x]]
+        operand.memory, operand.room = level.memory, 0.0
         if state.levels[x] == operand.home:
-            room = operand.home_room if wide else 0.0
+            operand.room = operand.home_room if wide else 0.0
         elif state.levels[x]:
             bits = operand.partial_bits if wide and not search.packs_sums else operand.bits
-            room = held_at(search, level, point) * bits * max(level.buffers, 1)
-        else:
-            continue
-        search.members[x].memory, search.members[x].unit = level.memory, room
-        for y in range(x):
-            room += search.members[y].unit if search.members[y].memory == level.memory else 0.0
-        if room > search.free[level.memory]:
+            operand.room = held_at(search, level, point) * bits * max(level.buffers, 1)
+    for x in range(3):
+        operand = search.operands[x]
+        operand.spare = state.left[x]
+        for y in range(3):
+            operand.spare -= search.operands[y].room if y != x and search.operands[y].memory == operand.memory else 0.0
+        if operand.room > operand.spare:
             return False
     return True
+
+
+@kernel
+def _set_left(search: Search, state: State) -> None:
+    """The room in each operand's next memory, less the smallest tiles of the cuts that were made there before."""
+    for x in range(3):
+        memory = search.operands[x].levels[state.levels[x]].memory
+        state.left[x] = search.free[memory]
+        for y in range(3):
+            for number in range(1, state.levels[y]):
+                level = search.operands[y].levels[number]
+                state.left[x] -= level.least_room if level.memory == memory else 0.0
 
 
 @kernel
@@ -76,14 +93,14 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
     cut.single = priced.single_cycles + priced.fill_cycles if level.buffers <= 1 else math.inf
     cut.double = priced.double_cycles + priced.fill_cycles if level.buffers != 1 and edge.source else math.inf
     cut.held = held_at(search, level, point) if edge.source else 0.0
-    ports, cycles = links(edge.boundary), loads(priced)
+    ports, cycles = edge.ports, loads(priced)
     cut.peak = 0.0
     for k in range(4):
-        cut.loads[k], port = cycles[k], ports[k].port
+        cut.loads[k], port = cycles[k], ports[k]
         if cycles[k]:
             load = port_floor(search, port) - operand.levels[operand.home].port_floors[port] + level.port_floors[port]
             for other in range(4):
-                load += cycles[other] if ports[other].port == port else 0.0
+                load += cycles[other] if ports[other] == port else 0.0
             cut.peak = max(cut.peak, load)
     cut.peak = round_up(cut.peak * (1 - 1e-12))
     search.cut_count += 1

@@ -2,10 +2,11 @@
 
 import math
 
-from tilewright.cost.boundary import Boundary, Link, Price, price, round_up, stays_put
-from tilewright.cost.traffic import Side, held, share_out
+from tilewright.cost.boundary import Price, price, round_up, stays_put
+from tilewright.cost.traffic import held, share_out
 from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import Edge, Search
+from tilewright.search.mapper.ranking import beats, plain_rank
+from tilewright.search.mapper.records import Edge, Operand, Rank, Search
 
 
 @kernel
@@ -17,41 +18,66 @@ def cover(search: Search, loops: int) -> None:
 
 
 @kernel
-def links(boundary: Boundary) -> tuple[Link, Link, Link, Link]:
-    return boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back
-
-
-@kernel
 def loads(cut: Price) -> tuple[float, float, float, float]:
-    """The busy cycles on each of `links`."""
+    """The busy cycles on each of an edge's `ports`."""
     return cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles
 
 
 @kernel
-def set_floors(search: Search) -> bool:
-    """Bound every edge of the unrolling in `search`, and from them the whole. False if the homes overflow."""
-    for s in range(search.side_count):
-        share_out(search, search.sides[s])
-    if not _take_homes(search):
-        return False
+def set_floors(search: Search, bar: Rank) -> bool:
+    """Bound every edge of the unrolling in `search`, and from them the whole. False as soon as that misses the bar."""
+    energy, cycles = search.fixed_energy, max(search.base_cycles, search.least_cycles)
     for x in range(3):
-        for number in range(search.operands[x].home + 1):
-            level = search.operands[x].levels[number]
-            level.remaining = 0.0 if number == search.operands[x].home else math.inf
-            for port in range(search.port_count):
-                level.port_floors[port] = math.inf if number else 0.0
-    for e in range(search.edge_count):
-        _bound_edge(search, search.edges[e])
-    for e in range(search.edge_count - 1, -1, -1):
-        edge = search.edges[e]
-        levels = search.operands[edge.operand].levels
-        levels[edge.source].remaining = min(levels[edge.source].remaining, edge.floor + levels[edge.target].remaining)
+        energy += search.operands[x].least_energy
+    for k in range(3):
+        # The operand that ruled out the last candidate is the likeliest to rule out this one.
+        x = (search.vetoing_operand + k) % 3
+        energy += _bound_operand(search, search.operands[x]) - search.operands[x].least_energy
+        if not beats(plain_rank(search, energy * (1 - 1e-13), cycles), bar):
+            search.vetoing_operand = x
+            return False
     search.floor_energy, search.floor_cycles = search.fixed_energy, search.base_cycles
     for x in range(3):
         search.floor_energy += search.operands[x].levels[0].remaining
+        _bound_ports(search, search.operands[x])
     for port in range(search.port_count):
         search.floor_cycles = max(search.floor_cycles, round_up(port_floor(search, port)))
-    return True
+    return beats(plain_rank(search, search.floor_energy, search.floor_cycles), bar) and _take_homes(search)
+
+
+@kernel
+def _bound_operand(search: Search, operand: Operand) -> float:
+    """Set the floors of the operand's edges, and return the least energy of its whole route."""
+    for s in range(operand.first_side, operand.end_side):
+        share_out(search, search.sides[s])
+    for number in range(operand.home - 1, -1, -1):
+        level = operand.levels[number]
+        level.remaining = math.inf
+        for e in range(level.first_edge, level.end_edge):
+            edge = search.edges[e]
+            if not (edge.is_fixed and edge.floor):
+                _bound_edge(search, edge)
+            level.remaining = min(level.remaining, edge.floor + operand.levels[edge.target].remaining)
+    return operand.levels[0].remaining
+
+
+@kernel
+def _bound_ports(search: Search, operand: Operand) -> None:
+    """Edges come in the order of their sources, so a source's floors are final when its edges are read."""
+    search.work -= 100
+    for number in range(1, operand.home + 1):
+        for port in range(search.port_count):
+            operand.levels[number].port_floors[port] = math.inf
+    for e in range(operand.levels[0].first_edge, operand.levels[operand.home].first_edge):
+        edge, through = search.edges[e], search.sums
+        source, target = operand.levels[edge.source].port_floors, operand.levels[edge.target].port_floors
+        for port in range(search.port_count):
+            through[port] = source[port]
+        for k in range(4):
+            if edge.floor_loads[k]:
+                through[edge.ports[k]] += edge.floor_loads[k]
+        for port in range(search.port_count):
+            target[port] = min(target[port], through[port])
 
 
 @kernel
@@ -82,9 +108,8 @@ def _take_homes(search: Search) -> bool:
 
 @kernel
 def _bound_edge(search: Search, edge: Edge) -> None:
-    """Edges come in the order of their sources, so the source's port floors are final."""
-    operand, ideal = search.operands[edge.operand], edge.ideal
-    source, target = operand.levels[edge.source], operand.levels[edge.target]
+    search.work -= 150
+    source, ideal = search.operands[edge.operand].levels[edge.source], edge.ideal
     child = search.sides[ideal.child]
     edge.holds = True
     if edge.source == 0:
@@ -98,24 +123,14 @@ def _bound_edge(search: Search, edge: Edge) -> None:
                 search.dims[d].tile = search.dims[d].freedom.extent  # a sliding window may fetch no halo at all
     cut = price(search, ideal, -1, 1)
     edge.floor = cut.child.energy_pj + cut.parent.energy_pj + cut.hop_energy_pj
-    ports, cycles = links(ideal), loads(cut)
-    for port in range(search.port_count):
-        load = source.port_floors[port]
-        for k in range(4):
-            load += cycles[k] if ports[k].port == port else 0.0
-        target.port_floors[port] = min(target.port_floors[port], load)
-    _set_curves(search, edge, child, cut)
+    edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads(cut)
+    _set_curves(search, edge, cut)
 
 
 @kernel
-def _set_curves(search: Search, edge: Edge, child: Side, cut: Price) -> None:
+def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
     """How the edge's energy, and its load on the outermost port, grow when its tile is fetched several times."""
     ideal, outer = edge.ideal, search.outer_port
-    edge.reuse = 1.0
-    for d in range(search.dim_count):
-        if edge.holds and search.dims[d].reuses == edge.operand:
-            share = child.shares[d]
-            edge.reuse *= share.size / share.copies if share.served == 1 else search.dims[d].steps
     energy = cut.child.energy_pj + cut.parent.energy_pj
     cycles = cut.parent.cycles * (ideal.parent_link.port == outer)
     edge.energy.jump, edge.energy.slope, edge.cycles.jump, edge.cycles.slope = 0.0, energy, 0.0, cycles

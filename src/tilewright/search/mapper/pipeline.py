@@ -5,9 +5,13 @@ leaf is compiled again for every level above it. That took most of the first run
 only linked, and the entry point alone is optimised.
 """
 
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -50,3 +54,28 @@ def _pipeline(library: type) -> type:
 
 
 KERNEL, ENTRY_POINT = _pipeline(_LinkOnly), _pipeline(_Scalar)
+
+
+class _FirstCompile(event.Listener):  # type: ignore[misc]
+    def __init__(self, on_compile: Callable[[], None]) -> None:
+        self.pending = [on_compile]
+
+    def on_start(self, _: object) -> None:
+        while self.pending:
+            self.pending.pop()()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def announcing(on_compile: Callable[[], None]) -> Iterator[None]:
+    """Call `on_compile` before anything is compiled. Compiling makes little garbage, so collection waits."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with event.install_listener("numba:compile", _FirstCompile(on_compile)):
+            yield
+    finally:
+        if collecting:
+            gc.enable()

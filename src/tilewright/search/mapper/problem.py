@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from tilewright.cost.windows import Window
 from tilewright.errors import UserError
 from tilewright.hardware import Flow
 from tilewright.search.mapper import records
+from tilewright.search.mapper.symmetry import grouped, mirror
 from tilewright.search.request import Objective, Request
-from tilewright.search.space import Option, axis_options, freedoms, pinned_order
+from tilewright.search.space import Freedom, Option, axis_options, freedoms, pinned_order
 from tilewright.workload import Relevance
 
 OPERANDS = "WIO"
@@ -34,21 +36,24 @@ class Problem:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.nest = Anatomy(request.layer, request.hardware, request.residence)
+        hardware, kind_starts = grouped(request.hardware)
+        request = replace(request, hardware=hardware)
+        self.nest = Anatomy(request.layer, hardware, request.residence)
         self.routes = [self.nest.routes.get(operand, ()) for operand in OPERANDS]
         self.order = pinned_order(request)
         self._check_limits()
         self.ways = list(self._ways())
         self.searches = np.zeros(1, records.dtype(records.Search))
         self.search: Any = self.searches[0]
-        self.options = self._write_axes()
-        self._write_loops()
-        self._write_operands()
-        self._write_edges()
+        by_axis = [axis_options(request, axis) for axis in hardware.axes]
+        self.options = [option for listed in by_axis for option in listed]
+        self._write_axes(by_axis, kind_starts)
+        self._write_loops(list(freedoms(request).values()), by_axis)
+        self._write_edges(self._write_operands())
         self._write_states()
-        self._write_least_cost()
+        self.least_cost = self._write_least_cost()
+        self.aim_at(request.objective)
         self.set(
-            objective=list(Objective).index(request.objective),
             even=request.even,
             fills_once=self.nest.fills_once,
             packs_sums=request.hardware.counting.packs_sums,
@@ -60,6 +65,9 @@ class Problem:
     def set(self, **values: object) -> None:
         for name, value in values.items():
             self.search[name] = value
+
+    def aim_at(self, objective: Objective) -> None:
+        self.set(objective=list(Objective).index(objective))
 
     def _check_limits(self) -> None:
         hardware = self.request.hardware
@@ -81,23 +89,19 @@ class Problem:
                     if not levels[target - 1].optional:
                         break
 
-    def _write_axes(self) -> list[Option]:
-        axes = self.request.hardware.axes
-        by_axis = [axis_options(self.request, axis) for axis in axes]
-        options = [option for listed in by_axis for option in listed]
+    def _write_axes(self, by_axis: list[tuple[Option, ...]], kind_starts: list[int]) -> None:
+        axes = self.nest.axes
         self.factors = np.concatenate([_factors((), ()), *(_factors(tuple(self.nest.loops), x) for x in by_axis)])
-        levels = [level for levels in self.routes for level in levels]
-        traits = [(axis.systolic, *(axis.name in level.served for level in levels)) for axis in axes]
         fullest = [math.prod(size for _, size in listed[0]) for listed in by_axis]
         _fill(self.search["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
-        _fill(self.search["axis_kinds"], [traits.index(trait) for trait in traits])
+        _fill(self.search["kind_starts"], kind_starts)
         _fill(self.search["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
         self.set(axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
-        return options
 
-    def _write_loops(self) -> None:
+    def _write_loops(self, free: list[Freedom], by_axis: list[tuple[Option, ...]]) -> None:
         nest, layer = self.nest, self.request.layer
-        free = list(freedoms(self.request).values())
+        images = list(range(len(free))) if self.order else mirror(nest, free, by_axis)
+        self.search["mirrored"][0] = images != sorted(images)
         dims = self.search["dims"][: nest.dim_count + 1]
         unused = [
             [x for x, name in enumerate(OPERANDS) if not nest.relevant.get(name, -1) >> d & 1] for d in range(len(free))
@@ -107,6 +111,7 @@ class Problem:
         _columns(
             dims,
             freedom=free,
+            mirror=images,
             reuses=[operands[0] if len(operands) == 1 else -1 for operands in unused],
             is_taps=[any(window.taps == d for window in nest.windows) for d in range(len(free))],
             slides=[layer.relevance(layer.windowed, loop) is Relevance.PARTLY for loop in nest.loops],
@@ -117,7 +122,9 @@ class Problem:
         awkward = sum(loop.awkward << d for d, loop in enumerate(free))
         self.set(dim_count=len(free), window_count=nest.window_count, order_count=len(self.order), awkward=awkward)
 
-    def _write_operands(self) -> None:
+    def _write_operands(self) -> list[Boundary]:
+        """Returns the edges' boundaries, which are made here so that each operand's sides are adjacent."""
+        boundaries = []
         nest, hardware, layer = self.nest, self.request.hardware, self.request.layer
         names, tiers = [memory.name for memory in hardware.memories], hardware.tiers()
         reserved = dict(self.request.residence.reserved_bits)
@@ -129,6 +136,9 @@ class Problem:
             operand = self.search["operands"][x]
             operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
             operand["bits"], operand["partial_bits"] = nest.bits.of(name), nest.bits.of("partial" if x == 2 else name)
+            operand["first_side"] = len(nest.sides)
+            ways = (way for way in self.ways if way.operand == x)
+            boundaries += [nest.boundary(name, (None, *levels)[way.source], levels[way.target - 1]) for way in ways]
             slides = name == layer.windowed != "O"
             sources = [(way.operand, way.source) for way in self.ways]
             starts = [sum(source < (x, level) for source in sources) for level in range(len(levels) + 2)]
@@ -139,18 +149,16 @@ class Problem:
                 tier=[-1, *(tiers[level.memory.name] for level in levels)],
                 buffers=[1, *(level.memory.buffers or 0 for level in levels)],
                 slides=[False, *(slides and level.memory.window != "none" for level in levels)],
+                optional=[False, *(level.optional for level in levels)],
                 first_edge=starts[:-1],
                 end_edge=starts[1:],
             )
+            operand["end_side"] = len(nest.sides)
         self.set(memory_count=len(names), port_count=len(nest.ports))
+        return [edge if edge.hop_pj_per_bit else edge._replace(group=edge.child) for edge in boundaries]
 
-    def _write_edges(self) -> None:
-        nest, boundaries = self.nest, []
-        for x, source, target in self.ways:
-            levels = self.routes[x]
-            boundary = nest.boundary(OPERANDS[x], levels[source - 1] if source else None, levels[target - 1])
-            boundaries.append(boundary if boundary.hop_pj_per_bit else boundary._replace(group=boundary.child))
-        levels = self.search["operands"]["levels"]
+    def _write_edges(self, boundaries: list[Boundary]) -> None:
+        nest, levels = self.nest, self.search["operands"]["levels"]
         memories, open_ports, open_memories = levels["memory"].tolist(), levels["open_ports"], levels["open_memories"]
         for (x, source, target), boundary in zip(self.ways, boundaries, strict=True):
             open_memories[x, target:] |= 1 << memories[x][source]
@@ -158,7 +166,17 @@ class Problem:
                 open_ports[x, target:, port] = True
         edges = self.search["edges"]
         _fill(edges[list(Way._fields)], self.ways)
-        _columns(edges, boundary=boundaries, ideal=[_ideal(boundary) for boundary in boundaries])
+        children = [nest.sides[edge.child] for edge in boundaries]
+        _columns(
+            edges,
+            boundary=boundaries,
+            ideal=[_ideal(edge) for edge in boundaries],
+            ports=[[x.port for x in (e.child_link, e.child_back, e.parent_link, e.parent_back)] for e in boundaries],
+            is_fixed=[
+                not edge.at_macs and not child.padded_units and child.axes.bit_count() == nest.axis_count
+                for edge, child in zip(boundaries, children, strict=True)
+            ],
+        )
         fields = ["relevant", "in_windows", "axes", "padded_units", "padded_served"]
         sides = self.search["sides"][: len(nest.sides)]
         _fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
@@ -178,23 +196,26 @@ class Problem:
         self.search["operands"]["state_stride"] = (2 * sizes[2] * sizes[1], 2 * sizes[2], 2)
         self.set(group_count=len(groups), partitions=partitions, state_count=len(states))
 
-    def _write_least_cost(self) -> None:
+    def _write_least_cost(self) -> tuple[float, float]:
         """Whatever the unrolling, each element passes every level that it may not bypass."""
         nest, layer = self.nest, self.request.layer
-        fixed = energy = nest.mac_energy_pj + nest.fused_energy_pj
+        fixed, energies = nest.mac_energy_pj + nest.fused_energy_pj, dict.fromkeys(OPERANDS, 0.0)
         busy = dict.fromkeys(range(len(nest.ports)), 0.0)
         for name, levels in nest.routes.items():
             # Whole tiles count other elements than the real ones, but never fewer.
-            bits = layer.elements(name) * nest.bits.of(name)
+            bits = layer.elements(name) * nest.bits.of(name) * (1 - 1e-12)
             lower, upper = (
                 (Flow.WRITE_FROM_BELOW, Flow.READ_UP) if name == "O" else (Flow.READ_DOWN, Flow.WRITE_FROM_ABOVE)
             )
             for level in (level for level in levels if not level.optional):
                 units = math.prod(axis.size for axis in nest.hardware.axes if axis.name not in level.served)
                 for link in (nest.link(level, flow) for flow in (lower, upper)[: 1 + (level is not levels[-1])]):
-                    energy += bits / link.word_bits * link.word_pj
+                    energies[name] += bits / link.word_bits * link.word_pj
                     busy[link.port] += bits / link.width_bits * link.access_cycles / units
-        self.set(fixed_energy=fixed, least_energy=energy * (1 - 1e-12), least_cycles=max(busy.values()) * (1 - 1e-12))
+        energy, cycles = fixed + sum(energies.values()), max(busy.values())
+        self.search["operands"]["least_energy"] = list(energies.values())
+        self.set(fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
+        return energy, max(cycles, layer.iterations / self.search["spare_units"][0])
 
 
 def _fill(array: Any, values: Sequence[object]) -> None:

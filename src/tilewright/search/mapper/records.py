@@ -62,6 +62,7 @@ class Loop(Dim):
     is_taps: bool
     slides: bool
     room_extent: int
+    mirror: int  # the loop that it can swap with, all at once with the others, at no change in cost
     first_tile: int
     tile_count: int
     stride: int
@@ -95,9 +96,11 @@ class Edge:
     operand: int
     source: int  # this and the next are levels of the operand; 0 is the MAC units
     target: int
+    ports: Annotated[list[int], 4]  # of the child and then the parent, each on the main way and the way back
+    is_fixed: bool  # its floor is the same for every unrolling
     holds: bool
+    floor_loads: Annotated[list[float], 4]
     floor: float  # the least energy at any tile
-    reuse: float  # the most by which irrelevant loops under the cut can divide its traffic
     energy: Curve
     cycles: Curve  # on the outermost port
     priced_at: int  # the point for which the cuts from `first_cut` to `end_cut` were priced
@@ -116,6 +119,8 @@ class Level:
     first_edge: int
     end_edge: int
     remaining: float  # the least energy of the edges from here to the home
+    optional: bool
+    least_room: float
     held: float  # elements, at the point `held_at`
     held_at: int
     open_ports: Annotated[list[Flag], MAX_PORTS]  # those that the edges from the MAC units to here may use
@@ -129,7 +134,13 @@ class Operand:
     partial_bits: int
     relevant: int
     state_stride: int
+    first_side: int
+    end_side: int
+    least_energy: float  # for any unrolling
     fields: int  # the bits of its relevant loops in a packed point
+    memory: int  # this and the next two are of its next cut, in the state being looked at
+    room: float
+    spare: float
     home_room: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
     reuse_length: float
@@ -148,6 +159,7 @@ class State:
     done: bool
     frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
     pending_groups: int
+    left: Annotated[list[float], 3]
     remaining: float
     energy: float  # this and the next three are the lanes at the current point
     exposed: float
@@ -165,7 +177,7 @@ class Member:
     unit: float  # the room of its tile grows at least as this times the other operands' reuse
     wide_unit: float
     windowed: bool
-    reuse: float
+    reuse: float  # the most by which irrelevant loops under the cut can divide its traffic
     energy: Curve
     cycles: Curve
 
@@ -249,7 +261,7 @@ class Search(Nest):
     order: Annotated[list[Ordered], MAX_ORDER]
     order_count: int
     option_ends: Annotated[list[int], MAX_AXES + 1]
-    axis_kinds: Annotated[list[int], MAX_AXES]  # equal for axes that only the systolic fill tells apart
+    kind_starts: Annotated[list[int], MAX_AXES]  # the first of the adjacent axes that only the fill tells apart
     spare_units: Annotated[list[float], MAX_AXES + 1]  # on this axis and the later ones
     objective: int
     even: bool
@@ -262,6 +274,9 @@ class Search(Nest):
     version: int
 
     choice: Annotated[list[int], MAX_AXES + 1]
+    cursor: Annotated[list[int], MAX_AXES + 1]  # the survey's own choices, up to axis `depth`
+    depth: int
+    mirrored: Annotated[list[Flag], MAX_AXES + 1]  # the options before this axis are their own mirror image
     padding: int
     free: Memory
     base_cycles: float
@@ -275,6 +290,7 @@ class Search(Nest):
     guards: int
     live: Annotated[list[int], MAX_STATES // 32 + 1]
     reached: Annotated[list[int], MAX_LOOPS + 1]
+    swept_bound: float  # the least that the sweep leaves possible
     entry_count: int
     cut_count: int
     arc_count: int
@@ -284,7 +300,8 @@ class Search(Nest):
 
     work: float  # what is left of the slice, in roughly nanoseconds
     priced: int
-    surveys: int
+    vetoing_operand: int  # this and the next ruled the last candidate out
+    vetoing_group: int
     next_candidate: int
     thinning: int
     pruned: bool
@@ -298,7 +315,7 @@ class Search(Nest):
 
 
 class Candidate:
-    """An unrolling and its temporal sizes, with a lower bound. Once settled, the bound is infinite."""
+    """An unrolling and its temporal sizes, with a lower bound."""
 
     primary: float
     secondary: float
@@ -307,7 +324,7 @@ class Candidate:
 
 
 class Seen:
-    tag: int
+    key: int
     fill: float
 
 
@@ -354,6 +371,7 @@ class Arc:
     cut: Index
     next: Index  # into the same state
     next_jump: Index  # to the same point
+    exposed: float
 
 
 class Visit:

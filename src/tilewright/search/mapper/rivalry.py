@@ -10,12 +10,16 @@ import math
 from tilewright.cost.boundary import round_up
 from tilewright.search.mapper.floors import port_floor
 from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import MAX_DIVISORS, Curve, Edge, Group, Member, Operand, Search
+from tilewright.search.mapper.ranking import beats, plain_rank
+from tilewright.search.mapper.records import MAX_DIVISORS, Curve, Edge, Group, Member, Operand, Rank, Search
 
 
 @kernel
-def set_surpluses(search: Search) -> None:
-    """Bound each group of the candidate, whose floors are set. The first group is the one under the homes."""
+def set_surpluses(search: Search, bar: Rank) -> bool:
+    """Bound each group of a candidate whose floors are set. False as soon as that misses the bar.
+
+    Group 0 is the one under the homes, and also bounds the outermost port.
+    """
     for x in range(3):
         operand = search.operands[x]
         operand.reuse_steps = operand.reuse_length = operand.tap_length = 1.0
@@ -28,9 +32,18 @@ def set_surpluses(search: Search) -> None:
         if operand.divided != operand.reuse_length:
             _list_divisors(search, operand, x)
     for g in range(search.group_count):
+        search.groups[g].surplus = 0.0
+    for k in range(search.group_count):
+        g = (search.vetoing_group + k) % search.group_count
         search.groups[g].surplus, cycles = _bound_group(search, search.groups[g])
         if g == 0 and cycles < math.inf:
             search.floor_cycles = max(search.floor_cycles, round_up(port_floor(search, search.outer_port) + cycles))
+        energy = search.floor_energy + surplus(search, -1)
+        if energy == math.inf or not beats(plain_rank(search, energy, search.floor_cycles), bar):
+            if search.groups[g].surplus > search.groups[search.vetoing_group].surplus:
+                search.vetoing_group = g
+            return False
+    return True
 
 
 @kernel
@@ -90,6 +103,7 @@ def _bound_group(search: Search, group: Group) -> tuple[float, float]:
             return 0.0, 0.0
         _set_member(search, search.members[x], x, group.targets[x])
     energy = cycles = math.inf
+    search.work -= 700
     for order in range(6):
         x = order >> 1
         y = (x + 1 + (order & 1)) % 3
@@ -150,13 +164,23 @@ def _set_member(search: Search, member: Member, x: int, target: int) -> None:
         edge = search.edges[e]
         if edge.operand == x and edge.target == target:
             edges += 1
-            member.reuse = min(member.reuse, edge.reuse)
+            member.reuse = min(member.reuse, _most_reuse(search, edge))
             for own, other in ((member.energy, edge.energy), (member.cycles, edge.cycles)):
                 own.jump, own.slope = min(own.jump, max(other.jump, 0.0)), min(own.slope, other.slope)
             _set_room(search, member, edge)
             growth = max(growth, member.capacity / member.unit)
     if edges > 1:
         member.memory, member.capacity, member.unit, member.wide_unit = -1, growth, 1.0, 1.0
+
+
+@kernel
+def _most_reuse(search: Search, edge: Edge) -> float:
+    reuse = 1.0
+    for d in range(search.dim_count):
+        if edge.holds and search.dims[d].reuses == edge.operand:
+            share = search.sides[edge.ideal.child].shares[d]
+            reuse *= share.size / share.copies if share.served == 1 else search.dims[d].steps
+    return reuse
 
 
 @kernel

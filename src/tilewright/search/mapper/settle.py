@@ -34,9 +34,6 @@ def _settle_all(search: Search, options: Options, candidates: list[Candidate], p
             outcome = _settle(search, options, candidate, pools)
             if outcome != SETTLED:
                 return outcome
-        if search.thinning > 1:
-            return SETTLED  # a thinned lattice gives a mapping but proves nothing
-        candidate.primary = math.inf
         search.next_candidate += 1
     return SETTLED
 
@@ -46,28 +43,31 @@ def _settle(search: Search, options: Options, candidate: Candidate, pools: Pools
     """Find the candidate's best mapping, if that clears the bar."""
     for axis in range(search.axis_count):
         search.choice[axis] = candidate.choice[axis]
-        unroll(search, options, axis)
+        unroll(search, options[candidate.choice[axis]], axis)
     search.padding = candidate.padding
     set_steps(search, search.axis_count)
     set_lengths(search)
-    set_floors(search)
-    set_surpluses(search)
+    set_floors(search, Rank(math.inf, math.inf))
+    set_surpluses(search, Rank(math.inf, math.inf))
     set_exchange(search, search.floor_energy + surplus(search, -1), search.floor_cycles)
     points = lay_out(search, search.thinning)
     # Without a mapping to beat nothing would be pruned, so guess a bar and raise it until one is found.
-    margin = 0.02
+    margin, work = 0.02, search.work
     while True:
         if not search.found:
             search.bar_primary = candidate.primary * (1 + margin) if margin < 1e3 else math.inf
+            search.work = work
         search.pruned = False
         outcome = SETTLED if points and sweep(search, pools, points) else OUT_OF_ROOM
         for wide in range(2):
             if outcome == SETTLED and not search_chains(search, pools, points, wide):
                 outcome = OUT_OF_WORK
+        if outcome == OUT_OF_WORK and search.found and search.thinning == 1:
+            candidate.primary = max(candidate.primary, search.swept_bound * (1 - 1e-10))
         if search.found:
             return outcome
         search.bar_primary = math.inf
-        if outcome or margin >= 1e3 or not search.pruned:
+        if outcome == OUT_OF_ROOM or margin >= 1e3 or not (search.pruned or outcome == OUT_OF_WORK):
             return outcome
         margin *= 3
 

@@ -1,6 +1,5 @@
 """Going through the unrollings, and keeping those whose bound clears the bar."""
 
-import math
 from collections.abc import Sequence
 
 from tilewright.search.mapper.floors import set_floors
@@ -15,13 +14,12 @@ Options = Sequence[Sequence[int]]
 
 
 @kernel
-def unroll(search: Search, options: Options, axis: int) -> bool:
-    """Put the axis's chosen option in place. False if the unrolling up to this axis is not admissible."""
-    option = options[search.choice[axis]]
+def unroll(search: Search, option: Sequence[int], axis: int) -> bool:
+    """Put an option on an axis. False if the unrolling up to this axis is not admissible."""
     for d in range(search.dim_count):
         search.unrolled[d][axis] = option[d]
-    for d in range(search.dim_count):
-        if (option[d] > 1 or axis == 0) and not admissible(search.dims[d].freedom, search.unrolled[d], axis + 1):
+    for d in range(search.dim_count):  # noqa: SIM110
+        if option[d] > 1 and not admissible(search.dims[d].freedom, search.unrolled[d], axis + 1):
             return False
     return True
 
@@ -61,79 +59,79 @@ def set_lengths(search: Search) -> bool:
 
 @kernel
 def survey(search: Search, options: Options, seen: list[Seen], kept: list[Candidate], greedy: bool) -> int:
-    """Fill `kept` and return how many, or minus that less one if room or work ran out.
+    """Go on from the cursor until work or room runs out, and return how many were kept. `depth` ends at -1.
 
     A greedy survey keeps only candidates that beat the bounds of all before them.
     """
-    search.surveys += 1
     bar = Rank(search.bar_primary, search.bar_secondary)
-    count, axis = 0, 0
-    search.choice[0] = -1
-    while axis >= 0:
-        if search.work < 0 and (count or not greedy):
-            return -count - 1
+    count, axis = 0, search.depth
+    for earlier in range(axis):
+        unroll(search, options[search.cursor[earlier]], earlier)
+    set_steps(search, axis)
+    while axis >= 0 and count < len(kept) // 2 and (search.work > 0 or (greedy and count == 0)):
         if axis == search.axis_count:
-            if _is_new(search, seen):
-                count, bar = _keep(search, kept, count, bar, greedy)
-                if count == len(kept):
-                    return -count - 1
+            count, bar = _keep(search, kept, count, bar, greedy)
             axis -= 1
             continue
-        search.work -= 40
-        search.choice[axis] += 1
-        if search.choice[axis] == search.option_ends[axis + 1]:
+        search.work -= 30
+        search.cursor[axis] += 1
+        if search.cursor[axis] == search.option_ends[axis + 1]:
             axis -= 1
-        elif unroll(search, options, axis):
-            cycles = set_steps(search, axis + 1) / search.spare_units[axis + 1]
-            if beats(plain_rank(search, search.least_energy, max(cycles, search.least_cycles)), bar):
-                axis += 1
-                search.choice[axis] = search.option_ends[axis] - 1
+        elif _is_worth_a_look(search, options[search.cursor[axis]], axis, bar) and _is_new(search, seen, axis):
+            axis += 1
+            search.cursor[axis] = search.option_ends[axis] - 1
+    search.depth = axis
     return count
 
 
 @kernel
-def _is_new(search: Search, seen: list[Seen]) -> bool:
-    """False if the same loops were unrolled on interchangeable axes before, with no longer a fill."""
-    key = 0
-    for d in range(search.dim_count):
-        for kind in range(search.axis_count):
-            unrolled = 1
-            for axis in range(kind, search.axis_count):
-                unrolled *= search.unrolled[d][axis] if search.axis_kinds[axis] == kind else 1
-            key = (key + unrolled) * MIXER
-            key ^= key >> 29
-    slot = seen[key * MIXER >> 40 & SEEN_SLOTS - 1]
-    if slot.tag == key + search.surveys and slot.fill <= search.base_cycles:
+def _is_worth_a_look(search: Search, option: Sequence[int], axis: int, bar: Rank) -> bool:
+    """Whether the option is the first of its mirror pair, is admissible, and leaves enough units to clear the bar."""
+    difference = 0
+    for d in range(search.dim_count if search.mirrored[axis] else 0):
+        difference = difference or option[d] - option[search.dims[d].mirror]
+    search.mirrored[axis + 1] = search.mirrored[axis] and difference == 0
+    if difference < 0 or not unroll(search, option, axis):
         return False
-    slot.tag, slot.fill = key + search.surveys, search.base_cycles
+    cycles = set_steps(search, axis + 1) / search.spare_units[axis + 1]
+    return beats(plain_rank(search, search.least_energy, max(cycles, search.least_cycles)), bar)
+
+
+@kernel
+def _is_new(search: Search, seen: list[Seen], last: int) -> bool:
+    """False if the same loops were spread otherwise over interchangeable axes before, with no longer a fill."""
+    if search.kind_starts[last] == last:
+        return True
+    key = last
+    for d in range(search.dim_count):
+        unrolled = 1
+        for axis in range(last, -1, -1):
+            unrolled *= search.unrolled[d][axis]
+            if search.kind_starts[axis] == axis:
+                key, unrolled = ((key ^ key >> 29) + unrolled) * MIXER, 1
+    slot = seen[key >> 40 & SEEN_SLOTS - 1]
+    if slot.key == key and slot.fill <= search.base_cycles:
+        return False
+    slot.key, slot.fill = key, search.base_cycles
     return True
 
 
 @kernel
 def _keep(search: Search, kept: list[Candidate], count: int, bar: Rank, greedy: bool) -> tuple[int, Rank]:
     """Keep the current unrolling with each of its paddings whose bound beats `bar`."""
-    search.work -= 1500
-    if not set_floors(search) or not beats(plain_rank(search, search.floor_energy, search.floor_cycles), bar):
+    if not set_floors(search, bar):
         return count, bar
     floor_cycles = search.floor_cycles
     search.padding = search.awkward
     while count < len(kept):
-        if set_lengths(search):
-            search.work -= 3000
-            search.floor_cycles = floor_cycles
-            set_surpluses(search)
-            energy = search.floor_energy + surplus(search, -1)
-            bound = plain_rank(search, energy, search.floor_cycles)
-            if energy < math.inf and beats(bound, bar):
-                candidate = kept[count]
-                candidate.primary, candidate.secondary, candidate.padding = (
-                    bound.primary,
-                    bound.secondary,
-                    search.padding,
-                )
-                for axis in range(search.axis_count):
-                    candidate.choice[axis] = search.choice[axis]
-                count, bar = count + 1, bound if greedy else bar
+        search.floor_cycles = floor_cycles
+        if set_lengths(search) and set_surpluses(search, bar):
+            bound = plain_rank(search, search.floor_energy + surplus(search, -1), search.floor_cycles)
+            candidate = kept[count]
+            candidate.primary, candidate.secondary, candidate.padding = bound.primary, bound.secondary, search.padding
+            for axis in range(search.axis_count):
+                candidate.choice[axis] = search.cursor[axis]
+            count, bar = count + 1, bound if greedy else bar
         if search.padding == 0:
             break
         search.padding = search.padding - 1 & search.awkward

@@ -9,11 +9,11 @@ import math
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.search.mapper.cuts import has_room, price_edge, room_of
+from tilewright.search.mapper.cuts import has_room, held_at, price_edge, room_of
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to
 from tilewright.search.mapper.ranking import clears_bar, rank
-from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Search
+from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Search, State
 from tilewright.search.mapper.rivalry import surplus
 
 
@@ -52,18 +52,26 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
 @kernel
 def _reset(search: Search, pools: Pools, points: int) -> None:
     search.entry_count = search.cut_count = search.arc_count = 0
+    search.swept_bound = math.inf
     search.work -= 3000 + 2 * points
     for point in range(points):
         here = pools.points[point]
         here.first_entry, here.end_entry, here.jumps, here.wanted = 0, 0, -1, point == 0
     for e in range(search.edge_count):
         search.edges[e].priced_at = -1
+    go_to(search, 0)
     for x in range(3):
-        for number in range(search.operands[x].home):
-            search.operands[x].levels[number].held_at = -1
+        operand = search.operands[x]
+        for number in range(1, operand.home):
+            level = operand.levels[number]
+            level.held_at = -1
+            level.least_room = (
+                0.0 if level.optional else held_at(search, level, 0) * operand.bits * max(level.buffers, 1)
+            )
     for s in range(search.state_count):
         state = search.states[s]
         search.live[s >> 5], state.first_arc, state.visits = 0, -1, 0
+        state.left[0] = -1.0  # not yet known
         state.remaining = surplus(search, state.pending_groups)
         for x in range(3):
             state.remaining += search.operands[x].levels[state.levels[x]].remaining
@@ -93,7 +101,7 @@ def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
-        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut))
+        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut, pools.arcs[jump].exposed))
         jump = pools.arcs[jump].next_jump
 
 
@@ -106,12 +114,14 @@ def _after(search: Search, s: int, cut: PricedCut) -> int:
 
 
 @kernel
-def _extend(search: Search, entry: Entry, cut: PricedCut) -> Lanes:
-    state, edge = search.states[entry.state], search.edges[cut.edge]
-    free = search.free[search.operands[edge.operand].levels[edge.source].memory]
-    exposed = cut.single if room_of(search, cut, state, False) <= free else math.inf
-    if cut.double < exposed and room_of(search, cut, state, True) <= free:
-        exposed = cut.double
+def _least_exposed(search: Search, state: State, cut: PricedCut, spare: float) -> float:
+    """The cut's exposed cycles with the better number of buffers that fits; infinite if none does."""
+    exposed = cut.single if room_of(search, cut, state, False) <= spare else math.inf
+    return cut.double if cut.double < exposed and room_of(search, cut, state, True) <= spare else exposed
+
+
+@kernel
+def _extend(search: Search, entry: Entry, cut: PricedCut, exposed: float) -> Lanes:
     mixed = entry.mixed + cut.energy + search.exchange * exposed
     return Lanes(entry.energy + cut.energy, entry.exposed + exposed, mixed, max(entry.peak, cut.peak))
 
@@ -133,20 +143,25 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int) -> bo
             if search.edges[e].priced_at != point:
                 price_edge(search, pools.cuts, e, point, packed)
             for c in range(search.edges[e].first_cut, search.edges[e].end_cut):
-                lanes, target = _extend(search, entry, pools.cuts[c]), _after(search, s, pools.cuts[c])
-                if lanes.exposed < math.inf and clears_bar(
-                    search, rank(search, lanes, search.states[target].remaining)
-                ):
-                    _add_arc(search, pools, c, target, lanes)
+                exposed = _least_exposed(search, state, pools.cuts[c], search.operands[x].spare)
+                if exposed < math.inf:
+                    _try_arc(search, pools, entry, c, exposed)
     search.entry_count += 1
     return True
 
 
 @kernel
-def _add_arc(search: Search, pools: Pools, c: int, target: int, lanes: Lanes) -> None:
-    number, cut, state = search.arc_count, pools.cuts[c], search.states[target]
+def _try_arc(search: Search, pools: Pools, entry: Entry, c: int, exposed: float) -> None:
+    number, cut = search.arc_count, pools.cuts[c]
+    lanes, target = _extend(search, entry, cut, exposed), _after(search, entry.state, cut)
+    state = search.states[target]
+    bound = rank(search, lanes, state.remaining)
+    if not clears_bar(search, bound):
+        return
+    if state.done:
+        search.swept_bound = min(search.swept_bound, bound.primary)
     arc = pools.arcs[number]
-    arc.entry, arc.cut, arc.next, state.first_arc = search.entry_count, c, state.first_arc, number
+    arc.entry, arc.cut, arc.exposed, arc.next, state.first_arc = search.entry_count, c, exposed, state.first_arc, number
     search.arc_count += 1
     if cut.run == 1:
         _merge(search, target, lanes)
