@@ -61,8 +61,7 @@ def map(  # type: ignore[misc]
     network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     chosen = None if layer is None else find_layer(network, layer)
     rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
-    if settings.search == "exact":
-        prepare(on_compile, search)
+    prepare(on_compile, settings.search)
     results = []
     for number, hardware in enumerate(accelerators):
         with located(hardware.name) if len(accelerators) > 1 else nullcontext():
