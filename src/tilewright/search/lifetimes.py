@@ -56,7 +56,7 @@ def residence_of(layer: Layer, place: int, kept: Kept, hardware: Hardware) -> Re
 
     A layer counts the room for what it touches itself. The rest of a tensor is reserved if a later layer reads it.
     """
-    homes, reserved = {}, Counter[str]()
+    homes, reserved = dict[str, str](), Counter[str]()
     for lifetime, memory in kept:
         operands = [name for name, operand in layer.operands.items() if operand.tensor == lifetime.tensor]
         homes |= dict.fromkeys(operands, memory)

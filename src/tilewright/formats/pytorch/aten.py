@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 import torch
@@ -203,28 +204,27 @@ def _recurrence(graph: Graph, call: Call, given: Arguments) -> None:
     directions, depth = ["", "/reverse"][: 1 + given["bidirectional"]], given["num_layers"]
     parameters, count = iter(given["params"]), len(given["params"]) // (depth * len(directions))
     for level in range(depth):
-        name, made = call.name + (f".{level}" if depth > 1 else ""), []
+        name, results = call.name + (f".{level}" if depth > 1 else ""), []
         for direction in directions:
-            weights, recurrent, *rest = (next(parameters) for _ in range(count))
-            (gates, features), state = graph.shape(weights), graph.shape(recurrent)[1]
-            sizes = Recurrence(steps, batch, features, state, gates, 2 * gates * given["has_biases"])
-            made.append(f"{call.output}/gates{level}{direction}")
-            operators.recurrence(graph, Call(name + direction, op, (source, weights), made[-1]), sizes)
-            if len(rest) % 2:
-                hidden = graph.shape(rest[-1])[1]
-                made.append(graph.declare(f"{made[-1]}/cell", (steps, batch, hidden)))
-                graph.skip(f"{name}{direction}/cell", f"{op}Cell", [made.pop(-2)], made[-1:])
-                projection = Call(
-                    f"{name}{direction}/projection",
-                    op,
-                    (made.pop(), rest[-1]),
-                    f"{call.output}/state{level}{direction}",
-                )
-                operators.recurrence(graph, projection, Recurrence(steps, batch, hidden, 0, state, 0))
-                made.append(projection.output)
+            inputs = (source, *islice(parameters, count))
+            one_way = Call(name + direction, op, inputs, f"{call.output}/gates{level}{direction}")
+            results.append(_one_direction(graph, one_way, steps, batch))
         source = call.output if level == depth - 1 else f"{call.output}/layer{level}"
-        graph.tensors.setdefault(source, graph.tensors[call.output])
-        graph.skip(f"{name}/cell", f"{op}Cell", made, [source])
+        graph.skip(f"{name}/cell", f"{op}Cell", results, [graph.declare(source, graph.shape(call.output))])
+
+
+def _one_direction(graph: Graph, call: Call, steps: int, batch: int) -> str:
+    _, weights, recurrent, *rest = call.inputs
+    (gates, features), state = graph.shape(weights), graph.shape(recurrent)[1]
+    operators.recurrence(graph, call, Recurrence(steps, batch, features, state, gates, 2 * gates * (len(rest) > 1)))
+    if len(rest) % 2 == 0:
+        return call.output
+    hidden = graph.shape(rest[-1])[1]
+    cell = graph.declare(f"{call.output}/cell", (steps, batch, hidden))
+    graph.skip(f"{call.name}/gating", f"{call.op}Cell", [call.output], [cell])
+    projection = Call(f"{call.name}/projection", call.op, (cell, rest[-1]), f"{call.output}/state")
+    operators.recurrence(graph, projection, Recurrence(steps, batch, hidden, 0, state, 0))
+    return projection.output
 
 
 def _pooling(rank: int, reduce: Literal["sum", "max"]) -> Callable[[Graph, Call, Arguments], None]:
