@@ -1,7 +1,6 @@
 """`explore`: the best accelerators for an area budget."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -25,6 +24,7 @@ from tilewright.formats.space import Space, load_space
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
+from tilewright.search.network import cores
 from tilewright.units import parse_area
 
 DEFAULT_SPACE = "edge"
@@ -67,7 +67,7 @@ def explore(
     with ExitStack() as stack:
         kept = stack.enter_context(open_store(store))
         search.prepare(on_compile)
-        count = (os.cpu_count() or 1) if workers is None else workers
+        count = cores() if workers is None else workers
         pool = stack.enter_context(local_workers(count) if scheduler is None else cluster_workers(scheduler))
         surveyor = Surveyor(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
         start = time.perf_counter()

@@ -18,7 +18,7 @@ from tilewright.units import format_area
 
 
 def rebuilt_baseline(surveyor: Surveyor, shape: Hardware, space: Space, area_mm2: float) -> Point:
-    """The best accelerator with the levels, sharing and proportions of `shape` that is no larger than the area."""
+    """The best accelerator with the levels and the sharing of `shape` that is no larger than the area."""
     candidates = list(dict.fromkeys(_candidates(shape, space, area_mm2)))
     if best := best_of(filter(None, surveyor.points(candidates)), surveyor.objective):
         return best
@@ -42,8 +42,8 @@ def _candidates(shape: Hardware, space: Space, area_mm2: float) -> Iterator[Hard
         memories = tuple(_rebuilt(memory, parts[memory.name], memory not in buffers) for memory in on_chip)
         for axes in _with_dataflows(shape.axes, space):
             bare = build(space, axes, (), f"{shape.name}-shaped")
-            if filled := _filled(replace(bare, memories=(*memories, *bare.memories)), area_mm2):
-                yield filled
+            hardware = replace(bare, memories=(*memories, *bare.memories))
+            yield from filter(None, (_filled(hardware, area_mm2), _reshaped(hardware, space, area_mm2)))
 
 
 def _pe_part(memory: Memory, shape: Hardware, space: Space) -> Part:
@@ -78,6 +78,13 @@ def _with_dataflows(axes: Array, space: Space) -> Iterator[Array]:
     for dataflows in listed:
         unsized = (flow and tuple(x._replace(size=None, exact=False) for x in flow) for flow in dataflows)
         yield tuple(axis._replace(dataflow=flow) for axis, flow in zip(axes, unsized, strict=True))
+
+
+def _reshaped(hardware: Hardware, space: Space, area_mm2: float) -> Hardware | None:
+    """The largest of the space's own arrays that fits: its round sizes may suit the layers better."""
+    shapes = (zip(hardware.axes, array, strict=True) for array in space.arrays if len(array) == len(hardware.axes))
+    built = (replace(hardware, axes=tuple(own._replace(size=x.size) for own, x in pairs)) for pairs in shapes)
+    return max((x for x in built if round(x.area_mm2, AREA_DECIMALS) <= area_mm2), key=lambda x: x.units, default=None)
 
 
 def _filled(hardware: Hardware, area_mm2: float) -> Hardware | None:

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.explore.demands import TABULATED_ROOM, Demand, Spread, demands, most_unrolled, spreads
+from tilewright.explore.demands import TABULATED_ROOM, Demand, Spread, demands, least_steps, most_unrolled, spreads
 from tilewright.explore.designs import Designs, Floats, Indices
 from tilewright.explore.hierarchies import Level, Stack, levels, path_of
 from tilewright.explore.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
-from tilewright.formats.space import Array
 from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import precision_of
 from tilewright.workload import Layer
@@ -47,7 +46,13 @@ class _Traits(NamedTuple):
 
 
 # Outside the PE, tiles include the unrolling. `first` says that the output's child takes sums straight from the MACs.
-_CROSSING = np.dtype([("array", "i4"), ("outside", "i4"), ("first", "i4"), ("child", "i4", 3), ("parent", "i4", 3)])
+# The crossing at the array's edge also pays for the MACs' reads from the inputs' `registers`.
+_CROSSING = np.dtype(
+    [
+        *((name, "i4") for name in ("array", "outside", "first")),
+        *((x, "i4", 3) for x in ("child", "parent", "registers")),
+    ]
+)
 _Crossings = NDArray[np.void]
 
 
@@ -67,7 +72,7 @@ class Bounds:
         found, gains, halos = zip(*(demands(layer, sample) for layer in layers), strict=True)
         self._demand, self._gains, self._halos = _columns(Demand, found), np.array(gains), np.array(halos)
         self._spread = _columns(Spread, [[spreads(layer, array) for layer in layers] for array in space.arrays])
-        self._steps = np.array([[_least_steps(layer, array) for layer in layers] for array in space.arrays], float)
+        self._steps = np.array([[least_steps(layer, array) for layer in layers] for array in space.arrays], float)
         self._units = np.array([[most_unrolled(x, array, x.sizes) for x in layers] for array in space.arrays], float)
         self._repeats = np.array([layer.repeats for layer in layers], float)
         self._mac_pj = np.array([layer.macs / layer.repeats * space.mac_pj for layer in layers])
@@ -133,6 +138,9 @@ class Bounds:
         legs["most"] = np.where(at_macs & _OUTPUT, np.where(outside, spread.irrelevant, 1), demand.reuse)
         room = np.maximum(1, np.floor(legs["room_bits"] / np.maximum(legs["element_bits"], 1)))
         legs["gain"] = _at_room(self._gains, room)
+        register = _take(self._ends, crossings["registers"][:, None])
+        read_bits = demand.elements * demand.halo * np.maximum(demand.bits, register.word_bits)
+        legs["read_pj"] = read_bits * register.read_pj_per_bit
         for side in (CHILD, PARENT):
             paid = (ends[PARENT] != _End.NONE) & ~(pooled & (side == CHILD))
             self._price_side(legs, side, np.where(paid, ends[side], _End.NONE), room, outside, spread)
@@ -169,7 +177,8 @@ def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool) -> _
     """
     in_pe = np.concatenate([np.full_like(inner[..., :1], _End.MACS), inner], axis=-1)
     pe_top, outer_top, buffered = in_pe.max(axis=-1), outer.max(axis=-1), outer[..., 0] > 0
-    rows = [(False, depth == 1, in_pe[..., depth], inner[..., depth]) for depth in range(inner.shape[-1])]
+    rows = [(False, False, in_pe[..., 0], inner[..., 0] * _OUTPUT)]
+    rows += [(False, depth == 1, in_pe[..., depth], inner[..., depth]) for depth in range(1, inner.shape[-1])]
     feeder = np.where(buffered, outer[..., 0], _End.FREE if late else _End.DRAM)
     rows.append((False, pe_top[:, -1] == inner[:, -1, 0], pe_top, feeder))
     lowest = np.where(inner[:, -1, 0], _End.NONE, outer[:, -1, 0])
@@ -180,6 +189,7 @@ def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool) -> _
     for crossing, (outside, first, child, parent) in zip(crossings.T, rows, strict=True):
         crossing["array"], crossing["outside"], crossing["first"] = arrays, outside, first
         crossing["child"], crossing["parent"] = child, parent
+    crossings["registers"][:, inner.shape[-1]] = inner[..., 0] * ~_OUTPUT
     return crossings
 
 
@@ -205,14 +215,6 @@ def _traits(level: Level, rate: float = 1.0) -> _Traits:
         write_pj_per_bit=part.write_pj / part.word_bits,
         cycles_per_bit=0 if level.in_pe else 1 / (width_bits * rate),
     )
-
-
-def _least_steps(layer: Layer, array: Array) -> int:
-    together = -(-layer.iterations // most_unrolled(layer, array, layer.sizes))
-    apart = 1
-    for loop, size in layer.loops:
-        apart *= -(-size // most_unrolled(layer, array, [loop]))
-    return max(together, apart)
 
 
 def _streams(layer: Layer) -> bool:

@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Collection
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +12,18 @@ from numpy.typing import NDArray
 
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.windows import Block, Window, distinct, tiled
+from tilewright.formats.ports import parse_carried
 from tilewright.formats.space import Array
-from tilewright.hardware import Hardware
+from tilewright.hardware import Hardware, Memory, Port
 from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import Residence
+from tilewright.search import Request, lower_bound
 from tilewright.workload import Layer
 
 Floats = NDArray[np.float64]
 
 TABULATED_ROOM = 64  # a larger tile is granted all the overlap that its windows have
+_ENDLESS_BITS = 2**48
 
 
 class Demand(NamedTuple):
@@ -82,6 +87,19 @@ def spreads(layer: Layer, array: Array) -> list[Spread]:
             )
         )
     return found
+
+
+@lru_cache(maxsize=2**16)
+def least_steps(layer: Layer, array: Array) -> int:
+    """The steps of one repeat at the fullest unrolling: for a product, the mapper's bound with a free memory."""
+    steps = -(-layer.iterations // most_unrolled(layer, array, layer.sizes))
+    if layer.combine != "mac":
+        return steps
+    port = Port("port", _ENDLESS_BITS, 1, parse_carried("all", OPERANDS), rate=4)
+    free = Memory("free", None, OPERANDS, tuple(axis.name for axis in array), (port,), 0, 0)
+    return max(
+        steps, math.ceil(lower_bound(Request(replace(layer, repeats=1), Hardware("ideal", array, (free,), 1)))[1])
+    )
 
 
 def most_unrolled(layer: Layer, array: Array, loops: Collection[str]) -> int:

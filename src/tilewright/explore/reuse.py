@@ -25,6 +25,7 @@ LEG = np.dtype(
         ("holder", "i8"),  # legs with the same holder share their room
         ("gain", "f8"),  # overlapping windows let an element stand for this many points of two kinds of loop
         ("squeeze", "f8"),  # and padding for this many of one kind
+        ("read_pj", "f8"),  # of one pass from an input's register to the MACs, where this boundary is the array's edge
         ("port", "i8", 2),  # legs with the same port add their busy cycles
         ("shared_by", "f8", 2),  # units that are served by one transfer
         ("starters", "f8", 2),  # passes that need no partial sums to start from
@@ -58,6 +59,10 @@ def _minimise(legs: Any, energy_pj: Floats, busy: Floats) -> None:
     for row in range(len(legs)):
         three = legs[row]
         for a, b, c in _ORDERS:
+            # A longer span can cut short an input's stay under the MACs, so no span at all is tried too.
+            spans[a], spans[b], spans[c] = 1.0, 1.0, three[c].most
+            if _middle_span(three[a], three[b], three[c], 1.0) >= 1:
+                energy_pj[row] = min(energy_pj[row], _price(three, spans, loads))
             start = 1.0
             while start <= three[a].most:
                 end = min(start + start // _EXACT_SPANS, three[a].most)
@@ -74,7 +79,7 @@ def _minimise(legs: Any, energy_pj: Floats, busy: Floats) -> None:
 @njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
 def _price(three: Any, spans: Floats, loads: Floats) -> float:
     """The energy of the three tiles. Their busy cycles are left in `loads`."""
-    energy_pj = 0.0
+    energy_pj = _reads_pj(three, spans)
     for side in range(2):
         for x in range(3):
             leg = three[x]
@@ -87,12 +92,29 @@ def _price(three: Any, spans: Floats, loads: Floats) -> float:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _reads_pj(three: Any, spans: Floats) -> float:
+    """One input may stay put under the MACs, but those steps lie within every other tile that has any reuse."""
+    every_step_pj, saved_pj = 0.0, 0.0
+    for x in range(2):
+        if three[x].read_pj:
+            stay = spans[x]
+            for other in range(3):
+                if other != x and spans[other] > 1 and three[other].element_bits:
+                    elements = np.floor(three[other].room_bits / three[other].element_bits * _HAIR)
+                    stay = min(stay, elements * three[other].squeeze)
+            every_step_pj += three[x].read_pj * three[x].reuse
+            saved_pj = max(saved_pj, three[x].read_pj * (three[x].reuse - np.ceil(three[x].reuse / stay / _HAIR)))
+    return every_step_pj - saved_pj
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _middle_span(inner: Any, middle: Any, outer: Any, inner_span: float) -> float:
     """The most steps of its irrelevant loops that the middle tile can span; under 1 if nothing fits."""
     middle_bits = middle.element_bits * max(1.0, inner_span / middle.squeeze / _HAIR)
     left_bits = outer.room_bits - (inner.element_bits if inner.holder == outer.holder else 0)
     left_bits -= middle_bits if middle.holder == outer.holder else 0
-    if middle_bits + (inner.element_bits if inner.holder == middle.holder else 0) > middle.room_bits:
+    middle_bits += inner.element_bits if inner.holder == middle.holder else 0
+    if inner.element_bits > inner.room_bits or middle_bits > middle.room_bits:
         return 0.0
     if outer.element_bits == 0:
         return float(middle.most)

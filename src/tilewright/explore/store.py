@@ -16,6 +16,7 @@ FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"tlwr")
 _WAIT_SECONDS = 30
 _SCHEMA = f"""
+    PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
@@ -41,7 +42,7 @@ class Store:
         return {layer: Priced(*json.loads(result)) for layer, result in rows}
 
     def put(self, design: bytes, prices: Mapping[bytes, Priced]) -> None:
-        """The results are on disk when this returns."""
+        """Once this returns, the results outlive the process."""
         rows = [(design, layer, json.dumps(priced)) for layer, priced in prices.items()]
         with self._database:
             self._database.executemany(
@@ -62,6 +63,8 @@ def open_store(path: Source | None) -> Iterator[Store]:
             else:
                 _check_empty(path)
                 database.executescript(_SCHEMA)
+            # With a write-ahead log, this survives a kill and never corrupts, and no result waits for the disk.
+            database.execute("PRAGMA synchronous = NORMAL")
             yield Store(database)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "SQLITE_ERROR") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR"):

@@ -9,6 +9,7 @@ from tilewright.explore.results import Exploration
 from tilewright.explore.robustness import ERROR, Outcome
 from tilewright.formats.notation import format_loop
 from tilewright.hardware import Hardware, Memory
+from tilewright.mapping import precision_of
 from tilewright.report.tables import plain, table
 from tilewright.search import Objective
 from tilewright.units import format_area, format_count, format_energy, format_share, format_size
@@ -36,6 +37,9 @@ def report(result: Exploration) -> Iterator[str]:
 
 
 def notes(result: Exploration) -> Iterator[str]:
+    products = (layer for network in result.networks for layer in network.layers if layer.macs)
+    for bits in dict.fromkeys(precision_of(layer, result.chosen.hardware) for layer in products):
+        yield f"Bits: W {bits.W}, I {bits.I}, O {bits.O}, partial sums {bits.partial}."
     for network in result.networks:
         yield from network.notes
         if network.not_modelled:

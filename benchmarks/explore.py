@@ -1,0 +1,70 @@
+"""How long `tilewright explore` takes on ResNet-18: with one worker, with two, and with ten times the designs.
+
+python benchmarks/explore.py
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from validation import markdown
+
+from tilewright.formats.documents import dump_yaml, load_yaml
+from tilewright.formats.presets import find
+
+HEADER = ("Space", "Workers", "Designs", "Mapped", "Layers mapped", "Front", "Seconds", "CPU seconds", "Memory, MB")
+
+
+class Run(NamedTuple):
+    space: str
+    workers: int
+    designs: int
+    mapped: int
+    layers: int
+    front: int
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # the largest process's peak, once for each process: an upper limit
+
+    def row(self) -> tuple[str, ...]:
+        return self.space, *(f"{x:,}" for x in self[1:6]), *(f"{x:,.1f}" for x in self[6:])
+
+
+def run(space: str, workers: int, workload: tuple[str, ...] = ("resnet18",)) -> Run:
+    """The whole command, from the start of Python to its last line."""
+    command = [Path(sys.executable).with_name("tilewright"), "explore", *workload, "--space", space, "--area", "2 mm2"]
+    start = time.perf_counter()
+    with subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=subprocess.PIPE) as process:
+        result = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    counts = result["considered"], result["mapped"], result["layers_mapped"], len(result["pareto"])
+    megabytes = (1 + workers) * usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    seconds = time.perf_counter() - start
+    return Run(Path(space).stem, workers, *counts, seconds, usage.ru_utime + usage.ru_stime, megabytes)
+
+
+def write_wider_space(folder: Path) -> str:
+    """`edge` with more memories in its pool."""
+    space = load_yaml(find("edge", "spaces"))
+    space["pool"]["in_pe"].append({"size": "4 B", "width": ["8 bit", "16 bit"]})
+    space["pool"]["outside_pe"].append({"size": "8 KiB", "width": ["64 bit", "256 bit"]})
+    (folder / "wider.yaml").write_text(dump_yaml(space))
+    return str(folder / "wider.yaml")
+
+
+def main() -> None:
+    run("edge", 2, ("O[k] += I[c] * W[c,k]", "--size", "c=8,k=8"))  # compiles, if nothing has yet
+    with tempfile.TemporaryDirectory() as folder:
+        two, one, wider = run("edge", 2), run("edge", 1), run(write_wider_space(Path(folder)), 2)
+    print(markdown(HEADER, (x.row() for x in (two, one, wider))))
+    print(f"\nTwo workers are {one.seconds / two.seconds:.2f} times as fast as one.")
+    print(f"{wider.designs / two.designs:.1f} times the designs take {wider.seconds / two.seconds:.1f} times as long.")
+
+
+if __name__ == "__main__":
+    main()

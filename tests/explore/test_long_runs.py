@@ -1,0 +1,116 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+from explore_cases import small_network, small_space
+
+import tilewright
+from tilewright.errors import UserError
+
+# Explores with a store, and sends a signal to its own process group once a third of the designs are settled.
+INTERRUPTED = """
+import os, sys, time, tilewright
+from explore_cases import small_network, small_space
+
+def progress(done, total):
+    if done > total // 3:
+        os.killpg(0, int(sys.argv[2])) if sys.argv[3] == "group" else os.kill(os.getpid(), int(sys.argv[2]))
+        time.sleep(60)
+
+if __name__ == "__main__":
+    tilewright.explore(small_network(), small_space(), 1, store=sys.argv[1], workers=2, progress=progress)
+"""
+
+
+def explore(**options):
+    return tilewright.explore(small_network(), **{"space": small_space(), "area": 1} | options)
+
+
+@cache
+def front():
+    return explore(workers=1).pareto
+
+
+def test_a_finished_run_is_recalled_without_mapping(tmp_path):
+    first, second = (explore(store=tmp_path / "store.db") for _ in range(2))
+    assert first.pareto == second.pareto == front()
+    assert (first.layers_recalled, second.layers_mapped) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"objective": "energy"},
+        {"bits": "W=4"},
+        {"time_limit": 5},
+        {"space": small_space(dram={"width": "32 bit", "energy": "257 pJ"})},
+        {"space": small_space(unrollings=[["filters", "positions"]])},
+    ],
+)
+def test_nothing_is_recalled_once_anything_that_it_depends_on_has_changed(tmp_path, change):
+    explore(store=tmp_path / "store.db", area=0.004)
+    assert explore(store=tmp_path / "store.db", area=0.004, **change).layers_recalled == 0
+
+
+@pytest.mark.parametrize(("stop", "whom"), [(signal.SIGINT, "group"), (signal.SIGKILL, "parent")])
+def test_an_interrupted_run_resumes_and_leaves_no_worker_behind(tmp_path, stop, whom):
+    store = tmp_path / "store.db"
+    command = [sys.executable, "-c", INTERRUPTED, str(store), str(int(stop)), whom]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    # The pipes close, and `run` returns, only when the workers have gone too.
+    run = subprocess.run(command, env=environment, start_new_session=True, capture_output=True, timeout=120)
+    assert run.returncode == -stop, run.stderr
+    resumed = explore(store=store)
+    assert resumed.pareto == front()
+    assert resumed.layers_recalled > 0 and resumed.layers_mapped > 0
+
+
+def test_progress_rises_to_the_number_of_designs():
+    seen = []
+    result = explore(progress=lambda done, total: seen.append((done, total)))
+    assert seen == sorted(seen) and seen[-1] == (result.considered, result.considered)
+
+
+@contextmanager
+def dask(folder, *arguments):
+    command = [str(Path(sys.executable).with_name("dask")), *arguments, "--host", "127.0.0.1", "--no-dashboard"]
+    with subprocess.Popen([*command, "--dashboard-address", "127.0.0.1:0"], cwd=folder) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.extras
+def test_a_dask_cluster_finds_the_same_front_though_a_worker_is_killed(tmp_path):
+    from distributed import Client
+
+    card = tmp_path / "scheduler.json"
+    with ExitStack() as stack:
+        stack.enter_context(dask(tmp_path, "scheduler", "--port", "0", "--scheduler-file", str(card)))
+        for _ in range(600):
+            if card.exists() and card.read_text().rstrip().endswith("}"):
+                break
+            time.sleep(0.1)
+        address = json.loads(card.read_text())["address"]
+        worker = ("worker", address, "--nthreads", "1", "--no-nanny")
+        victim, _ = (stack.enter_context(dask(tmp_path, *worker)) for _ in range(2))
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=60)
+
+        def progress(done, total):
+            if done > total // 3:
+                victim.kill()
+
+        result = explore(scheduler=address, progress=progress)
+        assert victim.wait(10) == -signal.SIGKILL
+    assert result.pareto == front()
+    with pytest.raises(UserError, match="Cannot reach a Dask scheduler"):
+        explore(scheduler=address.replace("tcp", "nonsense"))

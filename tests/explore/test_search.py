@@ -1,0 +1,175 @@
+import json
+from dataclasses import replace
+from functools import cache
+from random import Random
+
+import pytest
+from explore_cases import CONVOLUTION, PRODUCT, SIZES, random_space, small_network, small_space
+
+import tilewright
+from tilewright.cli import main
+from tilewright.errors import DoesNotFit, UserError
+from tilewright.explore.designs import generate
+from tilewright.explore.goals import Point, pareto
+from tilewright.explore.robustness import SCENARIOS
+from tilewright.formats.documents import dump_yaml
+from tilewright.formats.hardware import hardware_to_dict, load_hardware
+from tilewright.formats.space import load_space
+from tilewright.workload import Network, parse_einsum
+
+
+def mapped(network, hardware, objective="edp"):
+    total = tilewright.map(network, hardware, objective=objective, threads=1).to_dict()["total"]
+    return total["energy_pj"], total["cycles"]
+
+
+def every_point(space, budget_mm2=1, objective="edp"):
+    designs, points = generate(load_space(space), budget_mm2), []
+    for number, area_mm2 in enumerate(designs.areas_mm2):
+        try:
+            points.append((area_mm2, *mapped(small_network(), designs.hardware(number), objective)))
+        except DoesNotFit:
+            continue
+    return points
+
+
+def undominated(points):
+    return sorted({a for a in points if not any(b != a and all(map(float.__le__, map(float, b), a)) for b in points)})
+
+
+@cache
+def explored():
+    return tilewright.explore(small_network(), small_space(), 1, workers=2, explain=True, baseline="eyeriss")
+
+
+@cache
+def small_points():
+    return every_point(small_space())
+
+
+def test_the_front_is_that_of_mapping_every_design():
+    result = explored()
+    assert [point[:3] for point in result.pareto] == undominated(small_points())
+    assert result.mapped < result.considered == len(small_points())
+    assert result.chosen.edp == min(energy_pj * cycles for _, energy_pj, cycles in small_points())
+
+
+@pytest.mark.parametrize(("seed", "objective"), [(0, "edp"), (1, "energy"), (3, "latency")])
+def test_so_is_the_front_of_a_random_space(seed, objective):
+    space = random_space(Random(seed), parts=1)
+    areas = generate(load_space(space), 1).areas_mm2
+    budget_mm2 = areas[min(len(areas), 40) - 1]
+    result = tilewright.explore(small_network(), space, budget_mm2, objective=objective, workers=1)
+    assert [point[:3] for point in result.pareto] == undominated(every_point(space, budget_mm2, objective))
+
+
+def test_pareto_agrees_with_comparing_every_pair_when_many_tie():
+    rng = Random(0)
+    triples = [(rng.randint(1, 6), energy := rng.randint(1, 6), rng.randint(8, 12) - energy) for _ in range(60)]
+    assert [x[:3] for x in pareto(Point(*triple, None, ()) for triple in triples)] == undominated(triples)
+
+
+def test_each_design_on_the_front_maps_to_the_same_numbers_from_its_file(tmp_path):
+    for design in json.loads(json.dumps(explored().to_dict()))["pareto"]:
+        (tmp_path / "arch.yaml").write_text(dump_yaml(design["arch"]))
+        assert mapped(small_network(), tmp_path / "arch.yaml") == (design["energy_pj"], design["cycles"])
+        assert load_hardware(tmp_path / "arch.yaml").area_mm2 == pytest.approx(design["area_mm2"])
+
+
+def test_a_weight_counts_a_network_that_many_times():
+    convolution, product, _ = small_network().layers
+    result = tilewright.explore([Network.of(convolution), Network.of(product)], small_space(), 1, weights="2,1")
+    assert [x.cycles for x in result.pareto] == [x.cycles for x in explored().pareto]
+    assert [x.energy_pj for x in result.pareto] == pytest.approx([x.energy_pj for x in explored().pareto])
+
+
+def test_a_design_that_a_layer_does_not_fit_is_passed_over():
+    result = tilewright.explore(small_network(), small_space(), 1, bits="partial=64")
+    assert not any(x.operands.count("O") and not x.serves for point in result.pareto for x in point.hardware.memories)
+    with pytest.raises(DoesNotFit, match=r"No design of small can run every layer.*pe_O_4B"):
+        rules = {"levels_in_pe": [1, 1], "levels_outside_pe": [1, 1]}
+        tilewright.explore(small_network(), small_space(rules=rules), 1, bits="partial=64")
+
+
+def test_doublings_cover_every_part_and_are_really_mapped():
+    chosen, answers = explored().chosen, explored().answers
+    hardware = chosen.hardware
+    parts = len(hardware.axes) + sum(len(x.ports) + (x.size_bits is not None) for x in hardware.memories)
+    assert len(answers.doublings) == parts
+    wider = replace(hardware, axes=(hardware.axes[0]._replace(size=2 * hardware.axes[0].size), hardware.axes[1]))
+    assert dict(answers.doublings)["axis D1"][1:3] == mapped(small_network(), wider)
+    assert [sum(shares.values()) for shares in answers.limits] == pytest.approx([1, 1, 1])
+    assert answers.limits.energy["MACs"] == pytest.approx(
+        sum(layer.macs for layer in small_network().layers) * hardware.mac_pj / chosen.energy_pj
+    )
+
+
+def test_robustness_finds_the_best_design_of_the_space_with_other_costs():
+    assert len(explored().answers.robustness) == len(SCENARIOS)
+    dearer = every_point(small_space(dram={"width": "32 bit", "energy": "332.8 pJ"}))
+    least = min(energy_pj * cycles for _, energy_pj, cycles in dearer)
+    smallest = tilewright.explore(small_network(), small_space(), 1, pick=1, explain=True)
+    for result in (explored(), smallest):
+        outcome = next(x for x in result.answers.robustness if x.scenario == "DRAM energy +30%")
+        assert (outcome.rival or outcome.point).edp == pytest.approx(least)
+        assert outcome.survives == (outcome.point.edp == pytest.approx(least))
+    assert not outcome.survives
+
+
+def test_a_design_at_the_budget_does_not_survive_larger_memories():
+    budget_mm2 = explored().pareto[2].area_mm2
+    result = tilewright.explore(small_network(), small_space(), budget_mm2, pick=3, explain=True)
+    outcome = next(x for x in result.answers.robustness if x.scenario == "memory area +30%")
+    assert (outcome.fits, outcome.survives) == (False, False)
+    assert outcome.rival.area_mm2 <= budget_mm2
+
+
+def test_the_baseline_has_its_own_shape_the_pool_s_memories_and_all_the_area():
+    baseline, area_mm2, space = explored().baseline, explored().chosen.area_mm2, load_space(small_space())
+    hardware = baseline.hardware
+    assert [x.operands for x in hardware.memories] == [x.operands for x in load_hardware("eyeriss").memories]
+    pool = {(x.size_bits, x.read_pj, x.area_mm2) for x in space.in_pe.parts + space.outside_pe.parts}
+    assert {(x.size_bits, x.read_pj, x.area_mm2) for x in hardware.memories[:-1]} <= pool
+    larger = replace(hardware, axes=tuple(axis._replace(size=axis.size + 1) for axis in hardware.axes))
+    assert baseline.area_mm2 <= area_mm2
+    assert area_mm2 < larger.area_mm2 or [axis.size for axis in hardware.axes] in ([2, 2], [4, 3])
+    assert baseline[1:3] == mapped(small_network(), hardware_to_dict(hardware))
+
+
+def test_any_accelerator_can_be_examined_without_a_search():
+    result = tilewright.explore(parse_einsum(CONVOLUTION, SIZES), arch="eyeriss")
+    assert result.chosen[1:3] == mapped(parse_einsum(CONVOLUTION, SIZES), "eyeriss")
+    assert (result.considered, {x.survives for x in result.answers.robustness}) == (0, {None})
+
+
+def test_the_command_prints_the_front_and_saves_the_pick(tmp_path, capsys):
+    space, saved = tmp_path / "space.yaml", tmp_path / "picked.yaml"
+    space.write_text(dump_yaml(small_space()))
+    command = ["explore", PRODUCT, "--size", "m=8,k=8,c=8", "--space", str(space), "--area", "0.005 mm²", "--pick", "2"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--save", str(saved), "--json"])
+    front = json.loads(capsys.readouterr().out)["pareto"]
+    assert hardware_to_dict(load_hardware(saved)) == front[1]["arch"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--explain"])
+    text = capsys.readouterr().out
+    assert all(x in text for x in (f"{len(front)} on the front", " *2 ", "axis D1", "DRAM energy +30%"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"area": None}, "Give an area budget"),
+        ({"area": "2"}, "--area: 2 has no unit"),
+        ({"area": "-1 mm2"}, "is no budget"),
+        ({"weights": "1,2"}, "2 values for 1 workloads"),
+        ({"weights": "nan"}, '"nan" is not a weight'),
+        ({"pick": 999}, r"the front has \d+ designs"),
+        ({"pick": 1, "arch": "eyeriss"}, "Keep one"),
+        ({"save": __file__}, "exists already"),
+        ({"workers": 0}, "--workers is 0"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(UserError, match=message):
+        tilewright.explore(small_network(), small_space(), **{"area": 0.004} | options)

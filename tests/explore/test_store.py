@@ -1,0 +1,69 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tilewright.errors import UserError
+from tilewright.explore.jobs import UNFIT, Priced
+from tilewright.explore.store import digest, open_store
+
+PRICES = {b"a": Priced(0.1 + 0.2, 2**70, 0.25), b"b": UNFIT}
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "it's a store?.db"
+    with open_store(path) as store:
+        for number in range(200):
+            store.put(digest(number), PRICES)
+    return path
+
+
+def run_sql(path, statement):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(statement)
+
+
+def assert_refused_and_untouched(path, message):
+    before = path.read_bytes()
+    with pytest.raises(UserError, match=message), open_store(path):
+        pass
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_results_come_back_exactly(path):
+    with open_store(path) as store:
+        assert store.get(digest(7)) == PRICES
+        assert store.get(digest("7")) == {}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:4096] + b"\xff" * 4096 + content[8192:],
+        lambda content: content.replace(b"0.25", b"0.75", 1),
+        lambda content: content.replace(b"0.25", b"\xff\xfe\xfd\xfc", 1),
+        lambda content: b"my notes\n" * 100,
+        lambda content: b"x",
+    ],
+)
+def test_a_damaged_store_is_refused_and_left_as_it_is(path, damage):
+    path.write_bytes(damage(path.read_bytes()))
+    assert_refused_and_untouched(path, "is damaged or is no store")
+
+
+def test_a_newer_store_is_refused_and_left_as_it_is(path):
+    run_sql(path, "PRAGMA user_version = 2")
+    assert_refused_and_untouched(path, "has format 2 and this version reads format 1")
+
+
+def test_another_program_s_database_is_refused_and_left_as_it_is(tmp_path):
+    run_sql(tmp_path / "other.db", "CREATE TABLE results (x); PRAGMA user_version = 1")
+    assert_refused_and_untouched(tmp_path / "other.db", "another program's database")
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"Cannot use the store .*missing"), open_store(tmp_path / "missing" / "x.db"):
+        pass
