@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import Field, PositiveFloat, create_model
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import Bandwidth, Count, Document, Format, Seconds, Size, Source, load_yaml, validate
@@ -18,7 +18,13 @@ def timing_key(field: str) -> str:
 
 
 def timing_text(field: str, value: float) -> str:
-    return f"{float(f'{value / 1e3:.3g}'):g} GB/s" if field.endswith(_RATE) else f"{value:.3g} us"
+    if field.endswith(_RATE):
+        return f"{float(f'{value / 1e3:.3g}'):g} GB/s"
+    return f"{value:.3g}{' us' * field.endswith(_TIME)}"
+
+
+def _timing_type(field: str) -> object:
+    return Bandwidth if field.endswith(_RATE) else Seconds if field.endswith(_TIME) else PositiveFloat
 
 
 class _IntrinsicEntry(Document):
@@ -32,7 +38,7 @@ class _IntrinsicEntry(Document):
     ops_per_second: Count
 
 
-_FIELDS: dict[str, Any] = {timing_key(x): (Bandwidth if x.endswith(_RATE) else Seconds, ...) for x in Timing._fields}
+_FIELDS: dict[str, Any] = {timing_key(x): (_timing_type(x), ...) for x in Timing._fields}
 _TimingEntry = create_model("_TimingEntry", __base__=Document, **_FIELDS)
 
 
@@ -80,7 +86,7 @@ def _intrinsic(entry: _IntrinsicEntry, path: Source) -> Intrinsic:
 def _constant(timing: object, field: str, path: Source) -> float:
     value = getattr(timing, timing_key(field))
     if not field.endswith(_RATE):
-        return float(value * 1e6)
+        return float(value * (1e6 if field.endswith(_TIME) else 1))
     if value.per_cycle:
         raise UserError(f"{path}: {timing_key(field)} is per cycle and a GPU's file has no clock. Give it in GB/s.")
     return float(value.bits / 8e6)

@@ -85,13 +85,14 @@ class Timing(NamedTuple):
     descriptor_us: float
     block_us: float
     latency_us: float
-    step_us: float
+    barrier_us: float
     second_kernel_us: float
     shared_bytes_per_us: float
     sm_bytes_per_us: float
     pointer_bytes_per_us: float
     gather_bytes_per_us: float
     l2_bytes_per_us: float
+    l2_sharers: float
     dram_bytes_per_us: float
     store_bytes_per_us: float
     pointer_store_bytes_per_us: float

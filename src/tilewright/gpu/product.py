@@ -18,7 +18,7 @@ from tilewright.workload import Index, Layer, LoopKind, Operand
 EPILOGUES = ("bias", "gelu", "gelu_tanh", "relu", "residual")
 MAX_SIZE = 2**31 - 2**16  # coordinates are 32-bit, and a short tile overshoots
 ROWS, COLUMNS, DEPTH, BATCH = LoopKind.POSITIONS, LoopKind.FILTERS, LoopKind.REDUCTION, LoopKind.GROUPS
-_SIDES = {ROWS: ("M", "I", "O"), COLUMNS: ("K", "W", "O"), DEPTH: ("C", "I", "W")}
+_SIDES = {"M": {"I", "O", "residual"}, "K": {"W", "O", "bias", "residual"}, "C": {"I", "W"}}  # who has which
 
 
 class Dimension(NamedTuple):
@@ -241,12 +241,12 @@ def _merged(
 
 def _with_all_sides(views: dict[str, View], sizes: dict[str, int]) -> tuple[dict[str, View], dict[str, int]]:
     """A vector is a matrix of one row: give each missing side a loop of one step, outermost and aligned."""
-    for name, *users in _SIDES.values():
-        if any({x for x in "IWO" if loop in views[x].loops} == set(users) for loop in sizes):
+    for name, users in _SIDES.items():
+        if any({x for x in views if loop in views[x].loops} == views.keys() & users for loop in sizes):
             continue
         loop = _unused(name, sizes)
         sizes = sizes | {loop: 1}
-        for key in (*users, *(["residual"] if "O" in users and "residual" in views else [])):
+        for key in views.keys() & users:
             added = Dimension(Index.plain(loop, 1), -(-views[key].span // 16) * 16)
             views = views | {key: views[key]._replace(dimensions=(added, *views[key].dimensions))}
     return views, sizes

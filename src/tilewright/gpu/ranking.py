@@ -19,7 +19,7 @@ BLOCK_N = {"triton": (16, 32, 64, 96, 128, 160, 192, 256), "cuda": (16, 32, 64, 
 STEP_BYTES = {"triton": (32, 64, 128, 256, 512), "cuda": (32, 64, 128, 256)}
 STAGES = {"triton": (2, 3, 4, 5, 6, 8), "cuda": (2, 3, 4)}
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
-LIMITS = ("Tensor Cores", "shared memory", "L2", "DRAM", "load latency", "launch")
+LIMITS = ("Tensor Cores", "shared memory", "L2", "DRAM", "load latency", "starting copies", "starting and finishing")
 
 
 class Ranked(NamedTuple):

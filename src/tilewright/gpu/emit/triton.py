@@ -1,5 +1,6 @@
 """A nest as a Triton kernel with its launcher."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -149,7 +150,11 @@ class _Text:
         offset = self.addressing.offset(name, lambda loop: self.widened(point(loop)))
         if variable == "parts":
             offset = f"{self.widened('part')} * {product.views['O'].span} + {offset}"
-        conditions = self.addressing.conditions(name, point)
+        # Triton's interpreter cannot combine a scalar's truth with a tensor's.
+        conditions = [
+            condition if re.search(rf"\b{at('')}", condition) else f"tl.zeros((1,), tl.int32) + {condition}"
+            for condition in self.addressing.conditions(name, point)
+        ]
         mask = conditions[0] if len(conditions) == 1 else " & ".join(f"({x})" for x in conditions)
         masking = [f"mask={mask}", *([] if stored else ["other=0"])] if conditions else []
         return ", ".join([f"{variable} + ({offset})", *filter(None, [stored]), *masking])

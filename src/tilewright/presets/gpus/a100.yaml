@@ -17,18 +17,19 @@ intrinsics:  # the fastest first
 
 fitted: false
 timing:
-  launch: 1.25 us
-  descriptor: 0.499 us
-  block: 0.999 us
-  latency: 0.499 us
-  step: 0.0624 us
-  second_kernel: 0.999 us
-  shared_bandwidth: 211 GB/s
-  sm_bandwidth: 200 GB/s
-  pointer_bandwidth: 721 GB/s
-  gather_bandwidth: 23.2 GB/s
-  l2_bandwidth: 15000 GB/s
-  dram_bandwidth: 1710 GB/s
-  store_bandwidth: 80.1 GB/s
-  pointer_store_bandwidth: 30.4 GB/s
-  epilogue_bandwidth: 59.3 GB/s
+  launch: 0.711 us
+  descriptor: 0.542 us
+  block: 0.945 us
+  latency: 0.559 us
+  barrier: 0.063 us
+  second_kernel: 1.24 us
+  shared_bandwidth: 196 GB/s
+  sm_bandwidth: 281 GB/s
+  pointer_bandwidth: 342 GB/s
+  gather_bandwidth: 41 GB/s
+  l2_bandwidth: 6460 GB/s
+  l2_sharers: 2.59
+  dram_bandwidth: 2010 GB/s
+  store_bandwidth: 62 GB/s
+  pointer_store_bandwidth: 23.6 GB/s
+  epilogue_bandwidth: 29.1 GB/s

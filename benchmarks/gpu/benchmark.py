@@ -1,0 +1,158 @@
+"""Our kernels beside cuBLAS, cuDNN and torch.compile on one GPU. Every result is checked against fp32 first.
+
+python benchmarks/gpu/benchmark.py [--gpu h100] [--only vendor slides gelu bert]
+"""
+
+import argparse
+import copy
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+import torch
+import triton
+from bert import encoder
+from compiling import compilers, into_cache
+from shapes import Shape, vendor_shapes
+from torch import Tensor
+from torch.nn import functional
+
+from tilewright.gpu.catalog import load_gpu
+from tilewright.gpu.device import Gpu
+from tilewright.gpu.measure import TUNED, Bench, Launcher, WrongResult, launcher_of, require_gpu, time_us, tune
+from tilewright.gpu.product import Product
+from tilewright.gpu.ranking import rank
+from tilewright.gpu.schedule import schedule
+from tilewright.gpu.tensors import relative_error
+from tilewright.report.tables import echo, table
+
+SLIDES = ["matmul 1x8192x8192x8192", "conv 256x14x256x512x3", "matmul 1x1024x1024x1024", "matmul 384x128x128x64"]
+GELU = Shape.parse("matmul 1x4096x3072x768 bias gelu")
+BERT_SIZES = [(1, 128), (8, 128), (32, 128), (8, 512)]
+BERT_TOLERANCE = 1e-2  # twelve layers of fp16; PyTorch's own error is printed beside ours
+ROUNDS = 21
+
+
+def vendor(shape: Shape) -> Launcher:
+    """cuBLAS or cuDNN, on the tensors that our kernels take."""
+
+    def matmul(x: Tensor, w: Tensor, out: Tensor) -> Tensor:
+        return torch.mm(x[0], w[0].T)[None] if len(x) == 1 else torch.bmm(x, w.mT)
+
+    def conv(x: Tensor, w: Tensor, out: Tensor) -> Tensor:
+        return functional.conv2d(x[:, 0], w[0], padding=shape.sizes[4] // 2)[:, None]
+
+    return conv if shape.op == "conv" else matmul
+
+
+def picked_and_tuned(product: Product, gpu: Gpu) -> tuple[list[Launcher], str]:
+    """The model's pick and the best of its first few. Both are timed anew later, so luck in tuning counts nothing."""
+    ranked = rank(product, gpu)[:TUNED]
+    configs = ranked[0].config, tune(product, gpu, "triton", ranked)[0].config
+    return [launcher_of(schedule(product, gpu, config)) for config in configs], str(configs[1])
+
+
+def checked_us(bench: Bench, launchers: Sequence[Launcher], rounds: int = ROUNDS) -> list[float]:
+    for number, launch in enumerate(launchers):
+        bench.check(launch, f"Contender {number}")
+    return bench.time_us(launchers, rounds)
+
+
+def against_vendor(gpu: Gpu) -> str:
+    rows, ratios = [], []
+    for shape in vendor_shapes():
+        bench = Bench(shape.product())
+        ours, config = picked_and_tuned(bench.product, gpu)
+        theirs, picked, tuned = checked_us(bench, [vendor(shape), *ours])
+        ratios.append((theirs / picked, theirs / tuned))
+        rows.append((shape, *_figures(theirs, picked, tuned, *ratios[-1]), config))
+    picked, tuned = zip(*ratios, strict=True)
+    rows.append(("least", "", "", "", *_figures(min(picked), min(tuned))))
+    mean = "geometric mean", "", "", "", *_figures(geometric_mean(picked), geometric_mean(tuned))
+    header = "shape", "vendor µs", "picked µs", "tuned µs", "picked ×", "tuned ×", "tuned configuration"
+    return table(header, rows, align="lrrrrrl", footer=mean)
+
+
+def against_fp32(gpu: Gpu) -> str:
+    rows, ratios = [], []
+    for shape in map(Shape.parse, SLIDES):
+        bench = Bench(shape.product())
+        wmma = rank(bench.product, gpu, "cuda")[0].config
+        schedules = [schedule(bench.product, gpu, rank(bench.product, gpu)[0].config)]
+        schedules += [schedule(bench.product, gpu, wmma, "cuda", tensor_cores) for tensor_cores in (True, False)]
+        times = checked_us(bench, list(map(launcher_of, schedules)), rounds=7)
+        fp32 = []
+        for layout in (torch.preserve_format, torch.contiguous_format):  # whichever the vendor likes better
+            sets = [
+                {name: x.to(torch.float32, memory_format=layout) for name, x in each.items()} for each in bench.sets
+            ]
+            fp32 += time_us([vendor(shape)], sets)
+        ratios.append([min(fp32) / times[0], min(fp32) / times[1], times[2] / times[1]])
+        rows.append((shape, *_figures(min(fp32), *times, *ratios[-1])))
+    mean = "geometric mean", "", "", "", "", *_figures(*map(geometric_mean, zip(*ratios, strict=True)))
+    header = "shape", "fp32 µs", "Triton µs", "WMMA µs", "plain CUDA µs", "Triton ×", "WMMA ×", "WMMA over plain"
+    return table(header, rows, footer=mean)
+
+
+def fused_gelu(gpu: Gpu) -> str:
+    def separate(x: Tensor, w: Tensor, bias: Tensor, out: Tensor) -> Tensor:
+        return functional.gelu(functional.linear(x, w[0], bias[0]))
+
+    bench = Bench(GELU.product())
+    theirs, picked, tuned = checked_us(bench, [separate, *picked_and_tuned(bench.product, gpu)[0]])
+    header = "shape", "PyTorch µs", "picked µs", "tuned µs", "picked ×", "tuned ×"
+    return table(header, [(GELU, *_figures(theirs, picked, tuned, theirs / picked, theirs / tuned))])
+
+
+@torch.no_grad()
+def whole_bert(gpu: Gpu) -> str:
+    from tilewright.gpu.torch_backend import backend
+
+    model, rows = encoder().to("cuda", torch.half), []
+    exact = copy.deepcopy(model).float()
+    for batch, length in BERT_SIZES:
+        torch.compiler.reset()
+        x = torch.randn(batch, length, 768, device="cuda", dtype=torch.half)
+        models = [model, torch.compile(model, dynamic=False), torch.compile(model, backend=backend, dynamic=False)]
+        errors = [relative_error(each(x), exact(x.float())) for each in models]
+        if max(errors) > BERT_TOLERANCE:
+            raise WrongResult(f"BERT at {batch} × {length} is off by {errors}.")
+        eager, compiled, ours = time_us([lambda x, run=each: run(x) for each in models], [{"x": x}], 5 * ROUNDS)
+        rows.append(
+            (
+                f"{batch} × {length}",
+                *_figures(eager, compiled, ours, compiled / ours),
+                *(f"{e:.1e}" for e in errors[::2]),
+            )
+        )
+    header = "BERT-base", "PyTorch µs", "torch.compile µs", "ours µs", "over torch.compile", "PyTorch's error", "ours"
+    return table(header, rows)
+
+
+def _figures(*values: float) -> list[str]:
+    return [f"{value:,.2f}" if value < 100 else f"{value:,.0f}" for value in values]
+
+
+PARTS = {"vendor": against_vendor, "slides": against_fp32, "gelu": fused_gelu, "bert": whole_bert}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", default="h100")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    options = parser.parse_args()
+    gpu = load_gpu(options.gpu)
+    if "vendor" in options.only:
+        with compilers() as pool:
+            jobs = [(options.gpu, x, y.config) for x in vendor_shapes() for y in rank(x.product(), gpu)[:TUNED]]
+            pool.map(into_cache, jobs)
+    require_gpu(gpu)
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    echo(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}\n")
+    for part in options.only:
+        echo(PARTS[part](gpu) + "\n")
+
+
+if __name__ == "__main__":
+    main()

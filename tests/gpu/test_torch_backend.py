@@ -1,0 +1,48 @@
+"""The torch.compile back end, with its kernels under Triton's interpreter."""
+
+from importlib.metadata import entry_points
+
+import pytest
+
+pytestmark = pytest.mark.extras
+ENCODER = [("matmul", 3, "bias"), *(("matmul", 1, f"bias {step}") for step in ("residual", "gelu", "residual"))]
+CALLS = {
+    "encoder": ENCODER,
+    "convolutions": [("convolution", 1, steps) for steps in ("bias relu", "bias residual relu", "bias")],
+    "traps": [("matmul", 1, steps) for steps in ("bias", "", "", "gelu_tanh")],
+}
+
+
+@pytest.fixture
+def models():
+    pytest.importorskip("torch")
+    from gpu import models
+
+    return models
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_epilogues_are_fused_and_values_kept(interpreted, models, name):
+    error, calls = interpreted(models.compiled_run, name, inductor=False)
+    assert calls == CALLS[name]
+    assert error < 2e-3
+
+
+def test_a_bert_layer_runs_through_inductor(interpreted, models):
+    error, calls = interpreted(models.compiled_run, "encoder")
+    assert calls == ENCODER
+    assert error < 2e-3
+
+
+def test_tensors_on_the_cpu_stay_with_pytorch(models):
+    pytest.importorskip("triton")
+    error, calls = models.compiled_run("traps", inductor=False)
+    assert calls == []
+    assert error < 2e-3
+
+
+def test_the_back_end_has_a_name(models):
+    pytest.importorskip("triton")
+    from tilewright.gpu.torch_backend import backend
+
+    assert entry_points(group="torch_dynamo_backends")["tilewright"].load() is backend
