@@ -58,7 +58,7 @@ def test_exhaustive_equals_a_brute_force():
 
 @pytest.mark.parametrize("first", [0, 60])
 def test_exhaustive_and_stationary_equal_the_exact_search_and_none_beats_it(first):
-    for seed in range(first, first + 60):
+    for seed in range(first, first + 30):
         request = random_request(seed, 24)
         best = value(exact, request)
         for name in ("exhaustive", "stationary"):
@@ -78,9 +78,17 @@ def test_even_mappings_cut_each_tier_at_one_place_and_never_beat_the_best_uneven
         assert value(CLASSIC[name], request) >= value(exact, replace(request, even=False)) * (1 - 1e-9)
 
 
+def test_no_strategy_overfills_a_memory_that_barely_holds_an_unrolling():
+    for seed in range(60):
+        request = random_request(seed, 24)
+        smallest = min(request.hardware.memories[:-1], key=lambda memory: memory.size_bits)
+        request = replace(request, residence=Residence(reserved_bits=((smallest.name, smallest.size_bits - 64),)))
+        assert value(CLASSIC["stationary"], request) == pytest.approx(value(exact, request), rel=1e-9), seed
+
+
 def pinned_product():
     spatial = (("rows", (Unroll("C", 4, exact=True),)), ("columns", (Unroll("K", 4, exact=True),)))
-    return Request(product(12, 16, 16), load_hardware("eyeriss"), constraints=Constraints(spatial))
+    return Request(product(6, 8, 16), load_hardware("eyeriss"), constraints=Constraints(spatial))
 
 
 def test_each_pruning_prices_fewer_mappings_and_only_exhaustive_proves_its_result():

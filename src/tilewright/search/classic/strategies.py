@@ -26,7 +26,7 @@ METHODS = {
 BATCH = 1024  # unrollings that are listed and sorted at a time
 SAMPLES = 4
 OWN_SHARE = 0.8  # of the time limit; a search that has not ended by then spends the rest iteratively
-MOVES_AN_HOUR = 5e10  # the order of magnitude on one core
+MOVES_AN_HOUR = 2e10  # the order of magnitude on one core
 UNROLLINGS_AN_HOUR = 2e7
 
 

@@ -34,6 +34,8 @@ def _lay_out(search: Search, walk: Walk) -> int:
         walk.top, _ = go_to(search, walk.points - 1)
     for x in range(3):
         walk.reuse_fields[x] = ~search.operands[x].fields
+        for number in range(search.operands[x].home):
+            search.operands[x].levels[number].held_at = NONE  # what it remembers is of another unrolling
     for d in range(search.dim_count):
         walk.reuse_fields[walk.windowed] |= search.dims[d].fields * search.dims[d].slides
     return walk.points
