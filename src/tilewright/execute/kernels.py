@@ -324,10 +324,11 @@ def _serve(machine: Machine) -> None:
 def _line_up(machine: Machine) -> int:
     """Queue the channels that can move, the one that must start soonest first, and count them."""
     channels, queue, busy = machine.channels, machine.queue, 0
+    progress = min(1.0, (machine.array[0].position + 1) / (machine.array[0].now + 1))  # positions a cycle, so far
     for number in range(len(channels)):
         channel = channels[number]
         if channel.left > channel.pending + _TINY * channel.pending:
-            channel.latest = channel.due - channel.left
+            channel.latest = channel.due - channel.left * progress
             # Where the units take every cycle of a port, others cost them the same whenever they go, so they go first.
             if channel.parent_share >= 1 and channel.every_step:
                 channel.latest = np.inf
