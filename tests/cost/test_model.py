@@ -1,0 +1,94 @@
+"""The cost model against sums done by hand and against plain enumeration."""
+
+import itertools
+from dataclasses import replace
+from random import Random
+
+import pytest
+from samples import CHIP, PRODUCT, written
+
+from tilewright.cost import Accesses, evaluate
+from tilewright.cost.windows import Block, Window, count_tiled
+from tilewright.errors import DoesNotFit, UserError
+from tilewright.formats.hardware import load_hardware
+from tilewright.mapping import Cut, Loop, Mapping
+from tilewright.workload import parse_einsum
+
+LAYER = parse_einsum(PRODUCT, {"m": 6, "k": 16, "c": 12})
+MAPPING = Mapping(
+    {"rows": (Loop("C", 4),), "columns": (Loop("K", 8),)},
+    (Loop("M", 6), Loop("C", 3), Loop("K", 2)),
+    {
+        "W": {"registers": Cut(1), "dram": Cut(3)},
+        "I": {"buffer": Cut(3), "dram": Cut(3)},
+        "O": {"buffer": Cut(2, buffers=2), "dram": Cut(3)},
+    },
+)
+
+
+@pytest.fixture
+def chip(tmp_path):
+    return load_hardware(written(tmp_path, CHIP))
+
+
+def test_a_product_worked_by_hand(chip):
+    cost = evaluate(LAYER, chip, MAPPING)
+    levels = {(level.operand, level.memory): level for level in cost.levels}
+    # Each weight is fetched once, and read once since it stays put under M.
+    assert levels["W", "registers"].accesses == Accesses(read_down=192, write_from_above=192)
+    assert levels["W", "dram"].energy_pj == pytest.approx(192 / 8 * 1300)
+    # Four inputs a step fill half a word; the 72 come from DRAM in nine.
+    assert levels["I", "buffer"].energy_pj == pytest.approx(36 * 8 + 9 * 10)
+    # Eight 16-bit sums a step go up; they come down in two steps of three, and leave as 8-bit results.
+    assert levels["O", "buffer"].accesses == Accesses(read_down=192, write_from_below=288, read_up=96)
+    assert levels["O", "buffer"].energy_pj == pytest.approx(72 * 10 + 48 * 8 + 12 * 8)
+    assert levels["O", "buffer"].held_bits == 2 * 48 * 16
+    assert cost.mac_energy_pj == 1152 * 0.25
+    assert cost.energy_pj == pytest.approx(288 + 192 + 378 + 1200 + (24 + 9 + 12) * 1300)
+    assert (cost.compute_cycles, cost.spatial_stall_cycles) == (36, 0)
+    assert cost.cycles == cost.compute_cycles + cost.temporal_stall_cycles
+
+
+def test_counts_past_64_bits_are_exact(chip):
+    size = 2**22 + 1
+    layer = parse_einsum(PRODUCT, dict.fromkeys("mkc", size))
+    cuts = {"W": {"registers": Cut(0), "dram": Cut(3)}} | {x: {"buffer": Cut(0), "dram": Cut(3)} for x in "IO"}
+    cost = evaluate(layer, chip, Mapping({}, tuple(Loop(name, size) for name in "CMK"), cuts))
+    assert cost.macs == cost.levels[1].accesses.read_down == size**3 > 2**64
+
+
+def test_an_overflow_names_the_memory_and_its_tenants(chip):
+    small = replace(
+        chip, memories=tuple(replace(m, size_bits=1600) if m.name == "buffer" else m for m in chip.memories)
+    )
+    with pytest.raises(DoesNotFit, match=r"buffer holds 200 B; this mapping needs 264 B \(I 72 B, O 192 B\)"):
+        evaluate(LAYER, small, MAPPING)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"temporal": (Loop("M", 5), Loop("C", 3), Loop("K", 2))}, "covers 5 of the 6 steps of M"),
+        ({"spatial": {"rows": (Loop("C", 6),), "columns": (Loop("K", 8),)}}, "axis rows has 4 units"),
+        ({"cuts": MAPPING.cuts | {"I": {"dram": Cut(3)}}}, "I may not bypass buffer"),
+        ({"cuts": MAPPING.cuts | {"I": {"buffer": Cut(1), "dram": Cut(2)}}}, "end at all 3 loops"),
+        ({"cuts": MAPPING.cuts | {"I": {"buffer": Cut(1, window=True), "dram": Cut(3)}}}, "cannot slide a window"),
+    ],
+)
+def test_a_mapping_that_skips_work_or_hardware_is_refused(chip, change, message):
+    with pytest.raises(UserError, match=message):
+        evaluate(LAYER, chip, replace(MAPPING, **change))
+
+
+def test_window_sums_equal_enumeration():
+    rng = Random(0)
+    for _ in range(2000):
+        outputs, kernel, stride, spacing = rng.randint(1, 20), rng.randint(1, 7), rng.randint(1, 4), rng.randint(1, 4)
+        offset, extent = rng.randint(-6, 2), rng.randint(1, 70)
+        tile = Block(rng.randint(1, outputs + 1), rng.randint(1, kernel + 1))
+        tiles = {}
+        for output, tap in itertools.product(range(outputs), range(kernel)):
+            if 0 <= (element := stride * output + spacing * tap + offset) < extent:
+                tiles.setdefault((output // tile.outputs, tap // tile.taps), set()).add(element)
+        window = Window(0, 1, outputs, kernel, stride, spacing, offset, extent, 0, False)
+        assert count_tiled(window, tile) == (sum(map(len, tiles.values())), len(tiles))

@@ -1,0 +1,208 @@
+"""The exact mapper against brute force, and the laws that an optimum obeys."""
+
+import math
+from dataclasses import replace
+from random import Random
+
+import pytest
+from generators import random_hardware, random_layer, random_mapping, roomy
+from search.brute_force import best_rank
+
+from tilewright.cost import evaluate
+from tilewright.errors import DoesNotFit, UserError
+from tilewright.formats.hardware import load_hardware
+from tilewright.formats.workloads import load_network
+from tilewright.hardware import Unroll
+from tilewright.mapping import Constraints, Loop, Ordered
+from tilewright.search import Objective, Request, exact, lower_bound, map_network
+from tilewright.search.mapper import solver
+from tilewright.search.space import candidates, smooth
+from tilewright.workload import parse_einsum
+
+NOTHING = (math.inf, math.inf)
+
+
+def random_request(seed, points=None):
+    """Memories are tight, so that capacity decides the optimum."""
+    rng = Random(seed)
+    layer = random_layer(rng, points or rng.choice([12, 24, 48]))
+    hardware = random_hardware(rng, 2 if points else rng.choice([1, 1, 2]))
+    memories = [
+        replace(m, size_bits=m.size_bits and m.size_bits // rng.choice([1, 2, 4, 8])) for m in hardware.memories
+    ]
+    order = tuple(map(Ordered, rng.sample(list(layer.sizes), 2))) if rng.random() < 0.15 else ()
+    hardware = replace(hardware, memories=tuple(memories))
+    return Request(layer, hardware, rng.choice(list(Objective)), Constraints(order=order), rng.random() < 0.25)
+
+
+def optimum(request):
+    try:
+        found = exact(request, 60)
+    except DoesNotFit:
+        return NOTHING
+    assert found.gap == 0
+    cost = evaluate(request.layer, request.hardware, found.mapping)
+    return request.objective.rank(cost.energy_pj, cost.cycles)
+
+
+def product(m, k, c):
+    return parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": m, "k": k, "c": c})
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_it_equals_brute_force(first):
+    compared = 0
+    for seed in range(first, first + 50):
+        request = random_request(seed)
+        if expected := best_rank(request, 300):
+            primary, secondary = optimum(request)
+            assert primary == pytest.approx(expected[0], rel=1e-9), seed
+            assert secondary == pytest.approx(expected[1], rel=1e-5), seed
+            compared += 1
+    assert compared >= 10
+
+
+def test_no_random_mapping_of_the_space_beats_the_optimum_or_the_bound():
+    compared = 0
+    for seed in range(150):
+        rng = Random(seed)
+        layer, hardware = random_layer(rng, 2000), roomy(random_hardware(rng))
+        request = Request(layer, hardware, rng.choice(list(Objective)))
+        space = {
+            (str({x: sorted(y) for x, y in spatial.items()}), *steps.values()) for spatial, steps in candidates(request)
+        }
+        best, (least_energy, least_cycles) = optimum(request)[0], lower_bound(request)
+        for mapping in (random_mapping(rng, layer, hardware) for _ in range(10)):
+            steps = [mapping.steps(name) for name, size in layer.loops if size > 1]
+            if (
+                str({x: sorted(y) for x, y in mapping.spatial.items()}),
+                *steps,
+            ) in space and not mapping.residence.homes:
+                cost = evaluate(layer, hardware, mapping)
+                assert best <= request.objective.rank(cost.energy_pj, cost.cycles)[0] * (1 + 1e-9), seed
+                assert least_energy <= cost.energy_pj and least_cycles <= cost.cycles, seed
+                compared += 1
+    assert compared > 300
+
+
+def test_the_bounds_prune_nothing_that_a_search_of_each_unrolling_finds():
+    for seed in range(60):
+        request = replace(random_request(seed, 3000), constraints=Constraints())
+        every = list(candidates(request))
+        pins = (
+            tuple(
+                (axis, tuple(Unroll(name, size, exact=True) for name, size in loops)) for axis, loops in spatial.items()
+            )
+            for spatial, _ in Random(seed).sample(every, min(len(every), 12))
+        )
+        best = optimum(request)[0]
+        least = request.objective.rank(*lower_bound(request))[0]
+        assert least <= best, seed
+        for spatial in pins:
+            assert best <= optimum(replace(request, constraints=Constraints(spatial)))[0] * (1 + 1e-9), seed
+
+
+def test_more_memory_or_fewer_constraints_never_make_the_optimum_worse():
+    for seed in range(120):
+        request = random_request(seed, 3000)
+        memories = tuple(replace(m, size_bits=m.size_bits and 3 * m.size_bits) for m in request.hardware.memories)
+        best = optimum(request)[0] * (1 + 1e-9)
+        assert optimum(replace(request, hardware=replace(request.hardware, memories=memories)))[0] <= best, seed
+        assert optimum(replace(request, constraints=Constraints(), even=False))[0] <= best, seed
+
+
+def test_the_answer_does_not_depend_on_the_threads():
+    network, hardware = load_network("alexnet"), load_hardware("eyeriss")
+    one, four = (map_network(network, hardware, threads=threads, time_limit=600) for threads in (1, 4))
+    assert one.layers == four.layers
+    assert {layer.gap for layer in one.layers} == {0}
+
+
+def test_a_search_that_is_cut_short_proves_its_gap(monkeypatch):
+    request = Request(load_network("alexnet").layers[0], load_hardware("eyeriss"))
+    best = optimum(request)[0]
+    monkeypatch.setattr(solver, "SLICE", 1e5)
+    found = exact(request, 0)
+    cost = evaluate(request.layer, request.hardware, found.mapping)
+    assert found.gap > 0
+    assert best <= cost.energy_pj * cost.cycles <= best * (1 + found.gap)
+    assert optimum(request)[0] == pytest.approx(best, rel=1e-9)
+
+
+def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkeypatch):
+    request = Request(product(720, 720, 720), load_hardware("cpu"))
+    best = optimum(request)[0]
+    pools = solver._workspace.pools
+    monkeypatch.setattr(solver._workspace, "pools", pools._replace(points=pools.points[:5000]))
+    found = exact(request, 60)
+    cost = evaluate(request.layer, request.hardware, found.mapping)
+    assert 0 < found.gap < 0.1
+    assert best * (1 - 1e-9) <= cost.energy_pj * cost.cycles <= best * (1 + found.gap)
+
+
+def test_pins_are_kept():
+    spatial = (("rows", (Unroll("C", 5, exact=True),)), ("columns", (Unroll("K", 7),)))
+    constraints = Constraints(spatial, (Ordered("K", 2), Ordered("M")))
+    mapping = exact(Request(product(6, 56, 40), load_hardware("eyeriss"), constraints=constraints), 60).mapping
+    assert mapping.spatial == {"rows": (Loop("C", 5),), "columns": (Loop("K", 7),)}
+    assert mapping.temporal[0] == Loop("K", 2)
+    after = [loop.name for loop in mapping.temporal[1:]]
+    assert mapping.steps("M", 1 + after.count("M")) == 6
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [
+        (Constraints((("rows", (Unroll("M", 8, True),)),)), "M has 6 steps and the constraints unroll 8"),
+        (Constraints((("rows", (Unroll("K", 13, True),)),)), "axis rows has 12 units"),
+        (Constraints((("rows", (Unroll("OX", 2, True),)),)), "name loop OX, and its loops are M, K, C"),
+        (Constraints((("D1", ()),)), "name axis D1; eyeriss has rows, columns"),
+        (Constraints(order=(Ordered("M", 7),)), "runs 7 steps of M, which has 6"),
+        (Constraints(order=(Ordered("M"), Ordered("M"))), "lists M after all of it has run"),
+        (
+            Constraints((("rows", (Unroll("M", 3, True),)),), (Ordered("M", 6),)),
+            "does not go with any allowed unrolling",
+        ),
+    ],
+)
+def test_constraints_that_contradict_the_layer_are_refused(constraints, message):
+    with pytest.raises(UserError, match=message):
+        exact(Request(product(6, 56, 40), load_hardware("eyeriss"), constraints=constraints), 60)
+
+
+def test_when_nothing_fits_the_error_names_the_memory_and_the_fix():
+    hardware = load_hardware("eyeriss")
+    memories = [
+        replace(m, serves=("rows",), size_bits=128) if m.name == "weight_spad" else m for m in hardware.memories
+    ]
+    request = Request(product(6, 56, 40), replace(hardware, memories=tuple(memories)))
+    pinned = Constraints((("rows", (Unroll("K", 12, exact=True),)),))
+    with pytest.raises(DoesNotFit) as error:
+        exact(replace(request, constraints=pinned), 60)
+    assert str(error.value) == (
+        "Layer einsum: weight_spad holds 16 B; this unrolling needs 24 B (W 24 B). "
+        "Unroll K on rows by 8 or less, or enlarge weight_spad to 24 B."
+    )
+    with pytest.raises(DoesNotFit, match=r"input_spad holds 24 B; the smallest tile needs 32 B"):
+        exact(replace(request, layer=replace(request.layer, bits=request.layer.bits._replace(I=256))), 60)
+
+
+def test_primes_cost_what_their_round_neighbours_do():
+    def energy_per_mac(layer):
+        return optimum(Request(layer, load_hardware("eyeriss"), Objective.ENERGY))[0] / layer.macs
+
+    assert energy_per_mac(product(1009, 1013, 1019)) <= 1.02 * energy_per_mac(product(1024, 1024, 1024))
+
+
+def test_a_short_tile_takes_no_cycles_for_its_overshoot():
+    hardware = load_hardware("eyeriss")
+    memories = tuple(replace(m, ports=tuple(port._replace(rate=1e3) for port in m.ports)) for m in hardware.memories)
+    hardware = replace(hardware, axes=tuple(axis._replace(size=8) for axis in hardware.axes), memories=memories)
+    assert optimum(Request(product(7, 7, 7), hardware, Objective.LATENCY))[0] == 7
+
+
+def test_smooth_sizes():
+    regular = sorted(2**a * 3**b * 5**c for a in range(12) for b in range(8) for c in range(6))
+    assert [smooth(size) for size in range(1, 2000)] == [
+        next(n for n in regular if n >= size) for size in range(1, 2000)
+    ]
