@@ -108,6 +108,20 @@ def against_the_model() -> Iterator[Sequence[str]]:
         yield name, *(f"{model:,} / {run:,} ({model / run - 1:+.1%})" for model, run in totals)
 
 
+def against_the_model_at_random(count: int = 40) -> Iterator[Sequence[str]]:
+    """Products of up to 4096 in each size, from the host to the host, by how long they take."""
+    random = np.random.default_rng(0)
+    sizes = [
+        dict(zip("mck", (2 ** random.uniform((0, 8, 8), 12)).astype(int).tolist(), strict=True)) for _ in range(count)
+    ]
+    for arch in ("tpu-v1", "tpu-v2"):
+        runs = [(x.cycles.total, x.mapped_cycles) for size in sizes for x in simulate(PRODUCT, arch, size=size).layers]
+        for label, long in (("under", False), ("over", True)):
+            errors = [model / run - 1 for run, model in runs if (run >= 50_000) == long]
+            close = f"{sum(abs(error) <= 0.05 for error in errors)} of {len(errors)}"
+            yield f"{arch}, {label} 50,000 cycles", close, f"{min(errors):+.1%} to {max(errors):+.1%}"
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for row in rows:
@@ -120,3 +134,4 @@ if __name__ == "__main__":
     shares = ("Active, %", "Weight stall, %", "Weight shift, %", "TOPS")
     print_table(("Stand-in (paper)", *shares, "4 × bandwidth", "4 × clock"), stand_ins())
     print_table(("Cycles, model / simulator", "tpu-v1", "tpu-v2"), against_the_model())
+    print_table(("Random products", "Model within 5%", "Range"), against_the_model_at_random())

@@ -64,7 +64,8 @@ def test_random_values_follow_the_seed(command):
         (X[:0], "the array has [0, 8]"),
         (X.astype(np.float64), "must be float32, and the array is float64"),
         (X.astype(np.int8), "must be float32, and the array is int8"),
-        (X * np.nan, "holds NaN or infinity"),
+        (X * np.nan, "holds NaN"),
+        (X * np.inf, "meets values that are not finite"),
         (X.astype(object), "is not a whole .npy or .npz file of numbers"),
     ],
 )

@@ -113,7 +113,7 @@ def test_the_cost_model_agrees_with_the_simulator(arch, size):
 
 
 def test_a_model_too_large_for_the_weight_memory_is_refused(tmp_path):
-    with pytest.raises(DoesNotFit, match="needs at least 9.31 GiB for its weights, and weight_dram holds 8 GiB"):
+    with pytest.raises(DoesNotFit, match=r"needs at least 9\.31 GiB for its weights, and weight_dram holds 8 GiB"):
         simulate(PRODUCT, "tpu-v1", size="m=1,c=100000,k=100000", output=tmp_path / "y.npy")
     assert not list(tmp_path.iterdir())
 

@@ -152,6 +152,14 @@ ON_CHIP = {
     "rnn": recurrent("RNN", 1, "y h"),
 }
 WITH_THE_HOST = {
+    "attention": (
+        model(
+            [node("Attention", "q k v mask", "y", q_num_heads=4, kv_num_heads=2, is_causal=1)],
+            {"q": [2, 5, 12], "k": [2, 5, 6], "v": [2, 5, 8], "mask": [5, 5]},
+            opset=23,
+        ),
+        ["Softmax"],
+    ),
     "transformer": (transformer(), ["LayerNormalization", "Add", "Softmax", "Gelu"]),
     "transposed convolution": (
         model(

@@ -50,7 +50,7 @@ def test_a_written_program_runs_with_its_units_overlapped(execute):
         (
             "int32\nsync",
             "int32",
-            r"5 \(activate\): it reads words 0 to 11 of the accumulators in cycle 0, but instruction 3 \(matmul\).* cycle 21",
+            r"5 \(activate\): it reads words 0 to 11 of the accumulators in cycle 0, but instruction 3 .* 21",
         ),
         (
             "exactly\nsync",

@@ -98,6 +98,7 @@ def test_a_configuration_reads_as_people_save_it(config):
         "ArrayHeight:", "arrayheight ="
     )
     assert load_hardware(config(saved)) == clean == load_hardware(hardware_to_dict(clean))
+    assert load_hardware(config(configuration('"12"', 7, "'os'").replace("\n", "\r"))) == clean
     assert [axis.size for axis in clean.axes] == [12, 7] and clean.memory("ifmap_sram").size_bits == 64 * 8192
 
 

@@ -11,7 +11,7 @@ from tilewright.commands.arguments import Sizes, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source, located, read_text
 from tilewright.formats.hardware import Arch, load_hardware
-from tilewright.formats.workloads import Workload, load_network
+from tilewright.formats.workloads import Workload, _starts_like_onnx, load_network
 from tilewright.search import prepare, solve_all
 from tilewright.tpu import encoding
 from tilewright.tpu.builder import BYTES
@@ -81,7 +81,7 @@ def _suffix(workload: Workload) -> str:
 def _lower(
     workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None, seed: int
 ) -> tuple[Model, Feed]:
-    if type(workload).__name__ == "ModelProto" or (_suffix(workload) == ".onnx" and _brings_values(workload, given)):
+    if _brings_values(workload, given):
         return _lower_onnx(workload, machine, sizes, given)
     network = load_network(workload, sizes)
     inputs, constants = sources_of(network)
@@ -92,12 +92,16 @@ def _lower(
     return lower_network(network, machine, named, seed), named
 
 
-def _brings_values(path: Source, given: Feed | None) -> bool:
+def _brings_values(workload: Workload, given: Feed | None) -> bool:
     """A model without its weights runs on random ones, unless a real input shows that real results are expected."""
+    if not isinstance(workload, str | os.PathLike):
+        return type(workload).__name__ == "ModelProto"
+    if _suffix(workload) != ".onnx" and not _starts_like_onnx(Path(workload)):
+        return False
     from tilewright.tpu.frontend.model import lacks_weights
 
-    with located(path):
-        return given is not None or not lacks_weights(Path(path))
+    with located(workload):
+        return given is not None or not lacks_weights(Path(workload))
 
 
 def _lower_onnx(workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None) -> tuple[Model, Feed]:

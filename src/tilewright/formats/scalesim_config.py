@@ -1,7 +1,6 @@
 """SCALE-Sim's configuration files as hardware."""
 
 import configparser
-import re
 from dataclasses import replace
 
 from tilewright.errors import UserError
@@ -28,7 +27,7 @@ _NODE_NM, _DRAM_PJ_PER_BIT, _REGISTER_PJ_PER_BIT = 45, 1300 / 64, 0.009
 
 
 def recognises(text: str) -> bool:
-    return re.search(rf"^\s*\[\s*{_SECTION}\s*\]", text, re.MULTILINE | re.IGNORECASE) is not None
+    return any(line.strip().lower().startswith(f"[{_SECTION}]") for line in text.splitlines())
 
 
 def read(text: str, name: str) -> Hardware:
@@ -47,7 +46,7 @@ def read(text: str, name: str) -> Hardware:
     ]
     mac_pj, mac_area_mm2 = mac_costs(_BITS, _NODE_NM)
     return Hardware(
-        settings.get("run_name", name).strip('"') or name,
+        settings.get("run_name", name) or name,
         axes,
         (_cells(stationary), *buffers, _dram(settings)),
         mac_pj,
@@ -72,7 +71,7 @@ class _Settings:
     def get(self, key: str, default: str | None = None) -> str:
         if (value := self._values.get(key.lower(), default)) is None:
             raise UserError(f"{key} is missing. Add it under [{_SECTION}].")
-        return value
+        return value.strip("\"'")
 
     def count(self, key: str, default: int | None = None) -> int:
         text = self.get(key, None if default is None else str(default))
@@ -84,7 +83,7 @@ class _Settings:
         return count
 
     def choice(self, key: str, choices: list[str], default: str | None = None) -> str:
-        if (value := self.get(key, default).strip("\"'").lower()) not in choices:
+        if (value := self.get(key, default).lower()) not in choices:
             raise UserError(f'{key} is "{value[:40]}". Choose from {", ".join(choices)}.')
         return value
 

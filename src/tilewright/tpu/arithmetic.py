@@ -1,4 +1,4 @@
-"""What the matrix unit and the activation unit compute."""
+"""What the matrix unit, the activation unit and the host compute."""
 
 import numba
 import numpy as np
@@ -85,3 +85,10 @@ def pooled(reduction: Reduction, taps: Values, pattern: Pattern, box: Box) -> Va
     if reduction is Reduction.MEAN:
         total /= np.maximum(real.sum(axis=0), 1)
     return np.asarray(total)[:, None]
+
+
+def softmax(scores: Values) -> Values:
+    """Along the last axis, on the host. A row that is masked out entirely gives zeros."""
+    largest = scores.max(axis=-1, keepdims=True)
+    powers = np.exp(scores - np.where(np.isfinite(largest), largest, 0))
+    return np.asarray(powers / np.maximum(powers.sum(axis=-1, keepdims=True), 1))

@@ -18,6 +18,13 @@ class Located(NamedTuple):
     pattern: Pattern | None
     box: Box
 
+    def inner(self, box: Box) -> "Located":
+        """A box that lies within this one."""
+        if self.pattern or box == self.box:
+            return self._replace(box=box)
+        corner = box._replace(row=box.row - self.box.row, column=box.column - self.box.column)
+        return Located(self.address, Pattern.plain(self.box.rows, self.box.columns), corner)
+
     def fields(self) -> dict[str, Any]:
         """The fields by which an instruction takes this box."""
         corner = {"row": self.box.row, "column": self.box.column} if self.pattern else {}

@@ -106,7 +106,7 @@ class ProductWriter:
                 if not _same(before and before.weights, weights, "CK"):
                     self._read_weights(group, weights)
                 source = self._inputs(group, step, inputs)
-                target = self._sums(group, step, sums)
+                target, box = self._sums(group, step, sums)
                 self._mover.configure(Role.INPUT, self._step.source, source.pattern)
                 self._emitter.emit(
                     isa.Matmul(
@@ -114,14 +114,16 @@ class ProductWriter:
                         filters=len(block["K"]),
                         weight_row=block["C"].start - weights["C"].start,
                         weight_column=block["K"].start - weights["K"].start,
-                        target=target.address,
+                        target=target.address + box.row * target.box.columns + box.column,
+                        target_pitch=target.box.columns if box.columns < target.box.columns else 0,
                         accumulate=block["C"].start > 0,
                         keep=_same(after and after.weights, weights, "CK"),
                         resume=_same(before and before.block, block, stationary) and self._is_one_tile(block),
                         split=self._tiling.split,
                     )
                 )
-                if block["C"].stop == self._sizes["C"]:
+                is_last = (box.row + box.rows, box.column + box.columns) == (target.box.rows, target.box.columns)
+                if is_last and block["C"].stop == self._sizes["C"]:
                     self._activate(target, outputs)
 
     def _loaded(self, matrix: Matrix, image: WeightImage) -> _Stored:
@@ -152,19 +154,21 @@ class ProductWriter:
         )
 
     def _inputs(self, group: int, step: Step, slots: Slots) -> Located:
-        source, rows, depth = self._step.source, step.block["M"], step.block["C"]
-        box = Box(group * self._sizes["M"] + rows.start, len(rows), depth.start, len(depth))
+        source, first_row = self._step.source, group * self._sizes["M"]
+        box, tile = (_box(ranges["M"], ranges["C"], first_row, 0) for ranges in (step.block, step.inputs))
         if (address := self._mover.resident(self._step, source.view)) is not None:
             return Located(address, source.pattern, box)
-        size, tile = self._mover.itemsize(source.view), step.inputs
-        slots.hold((group, tile["M"], tile["C"]), len(tile["M"]) * len(tile["C"]) * size)
-        return slots.part(box, box.size * size, lambda address: self._mover.fetch(source, box, address))
+        size, part = self._mover.itemsize(source.view), tile if self._tiling.whole else box
+        slots.hold(tile, tile.size * size)
+        return slots.part(part, part.size * size, lambda address: self._mover.fetch(source, part, address)).inner(box)
 
-    def _sums(self, group: int, step: Step, slots: Slots) -> Located:
-        rows, filters, tile = step.block["M"], step.block["K"], step.sums
-        box = Box(rows.start, len(rows), group * self._sizes["K"] + filters.start, len(filters))
-        slots.hold((group, tile["M"], tile["K"]), sum_words(self._machine, len(tile["M"]), len(tile["K"])))
-        return slots.part(box, box.size, lambda address: Located(address, None, box))
+    def _sums(self, group: int, step: Step, slots: Slots) -> tuple[Located, Box]:
+        """The sums that leave the accumulators together, and the block's box among them."""
+        box, tile = (_box(ranges["M"], ranges["K"], 0, group * self._sizes["K"]) for ranges in (step.block, step.sums))
+        part = tile if self._tiling.whole else box
+        slots.hold(tile, sum_words(self._machine, tile.rows, tile.columns))
+        sums = slots.part(part, part.size, lambda address: Located(address, None, part))
+        return sums, box._replace(row=box.row - part.row, column=box.column - part.column)
 
     def _activate(self, sums: Located, outputs: Ring) -> None:
         table = NOWHERE if self._parameters == NOWHERE else self._parameters + sums.box.column * _PARAMETER_BYTES
@@ -174,6 +178,10 @@ class ProductWriter:
 
     def _is_one_tile(self, block: Ranges) -> bool:
         return all(len(block[loop]) <= self._tiling.tiles[0][loop] for loop in self._machine.dataflow.loops[:2])
+
+
+def _box(rows: range, columns: range, first_row: int, first_column: int) -> Box:
+    return Box(first_row + rows.start, len(rows), first_column + columns.start, len(columns))
 
 
 def _same(other: Ranges | None, ranges: Ranges, loops: Sequence[str]) -> bool:

@@ -60,6 +60,7 @@ class Tiling:
     tiles: tuple[Sizes, ...]
     levels: tuple[int, int, int, int]
     input_bytes: int  # of the buffer's free room, the part for inputs
+    whole: bool  # inputs and sums move in the mapping's own tiles, not block by block
 
     def steps(self) -> Iterator[Step]:
         path = [{loop: range(size) for loop, size in self.tiles[-1].items()}] * len(self.tiles)
@@ -178,27 +179,50 @@ def _as_the_mapper_sees_it(machine: Machine, layer: Layer, room: int, resident: 
 def tiling_of(machine: Machine, problem: Problem, plan: LayerPlan, split: Split) -> Tiling | None:
     """The mapping keeps its loop order and its reuse. None if its partial sums overflow the accumulators."""
     loops, tiles, level_of = _nest(plan.mapping, problem.sizes)
+    cuts = {x: {name: level_of[cut.loops] for name, cut in plan.mapping.cuts[x].items()} for x in "WIO"}
     stream = machine.dataflow.loops[2]
     run = next((level for level, loop in enumerate(loops) if loop != stream), len(loops))
     sums = max(_above_last(loops, "C", len(loops)), 0 if machine.accumulators else run)
     if sum_words(machine, tiles[sums]["M"], tiles[sums]["K"]) > machine.accumulator_words:
         return None
-    weights = _reuse_level(loops, level_of[plan.mapping.cuts["W"][machine.fifo.name].loops], "M")
-    inputs = _reuse_level(loops, level_of[plan.mapping.cuts["I"][machine.input_buffer.name].loops], "K")
-    input_bytes = machine.input_bytes
-    if machine.is_unified:
-        needed = tiles[inputs]["M"] * tiles[inputs]["C"] * problem.itemsizes[1]
-        input_bytes = (
-            0 if problem.input_resident else problem.room if problem.output_resident else max(needed, problem.room // 2)
-        )
-    output_bytes = (problem.room if machine.is_unified else machine.buffer_bytes) - input_bytes
+    weights = _reuse_level(loops, cuts["W"][machine.fifo.name], "M")
+    inputs = _reuse_level(loops, cuts["I"][machine.input_buffer.name], "K")
+    # A mapping that a port bounds counts on that port never being idle, which takes transfers in small parts.
+    port_bound = plan.cost.cycles <= max(port.busy_cycles for port in plan.cost.ports)
+    drained = cuts["O"][machine.accumulators.name] if machine.accumulators else -1
+    whole = machine.is_unified and not port_bound and drained >= sums
+    whole = whole and sum_words(machine, tiles[drained]["M"], tiles[drained]["K"]) <= machine.accumulator_words
+    if whole:
+        inputs, sums = cuts["I"][machine.input_buffer.name], drained
+    input_bytes, output_bytes = _rooms(machine, problem, tiles[inputs], tiles[sums if whole else 0])
     # The machine streams all of a block past each tile in turn, so a block ends below a later loop of the stream.
     highest = next((level for level in range(run, len(loops)) if loops[level] == stream), len(loops))
     block = max(
-        x for x in range(highest + 1) if not x or _is_small(machine, problem, tiles[x], input_bytes, output_bytes)
+        level
+        for level in range(highest + 1)
+        if not level
+        or (
+            _leaves_room(machine, problem, tiles[level])
+            and (
+                (whole and level <= min(inputs, sums))
+                or _is_chunk(machine, problem, tiles[level], input_bytes, output_bytes)
+            )
+        )
     )
     levels = (block, max(block, inputs), max(block, weights), max(block, sums))
-    return Tiling(plan, split, tuple(loops), tuple(tiles), levels, input_bytes)
+    return Tiling(plan, split, tuple(loops), tuple(tiles), levels, input_bytes, whole)
+
+
+def _rooms(machine: Machine, problem: Problem, inputs: Sizes, outputs: Sizes) -> tuple[int, int]:
+    """The bytes for passing inputs and for passing outputs: half each, unless one of these tiles needs more."""
+    if not machine.is_unified:
+        return machine.input_bytes, machine.buffer_bytes - machine.input_bytes
+    if problem.input_resident or problem.output_resident:
+        return (0, problem.room) if problem.input_resident else (problem.room, 0)
+    least = inputs["M"] * inputs["C"] * problem.itemsizes[1]
+    most = problem.room - outputs["M"] * outputs["K"] * problem.itemsizes[2]
+    input_bytes = max(least, min(most, problem.room // 2))
+    return input_bytes, problem.room - input_bytes
 
 
 def sum_words(machine: Machine, rows: int, filters: int) -> int:
@@ -237,24 +261,26 @@ def _reuse_level(loops: list[str], cut: int, irrelevant: str) -> int:
     return level
 
 
-def _is_small(machine: Machine, problem: Problem, tile: Sizes, input_bytes: int, output_bytes: int) -> bool:
-    """Whether one instruction may do a tile and still leave the other units room to work ahead."""
-    weight_size, input_size, output_size = problem.itemsizes
-    inputs, outputs = tile["M"] * tile["C"], tile["M"] * tile["K"]
-    weights = machine.fetched_elements(tile["C"], tile["K"])
-    one_tile = machine.fetched_elements(machine.rows, machine.columns * machine.arrays) * weight_size
+def _leaves_room(machine: Machine, problem: Problem, tile: Sizes) -> bool:
+    """Whether one instruction may do a tile and still let the FIFO and the activation unit work beside it."""
+    weights, size = machine.fetched_elements(tile["C"], tile["K"]), problem.itemsizes[0]
     fifo = machine.size_bytes(machine.fifo)
-    limits = [
-        (max(inputs, outputs, weights), _BLOCK_ELEMENTS),
-        (weights * weight_size, fifo if machine.weight_link.is_instant else min(fifo, one_tile)),
-        (2 * sum_words(machine, tile["M"], tile["K"]), machine.accumulator_words),
-    ]
-    streams = (
-        (problem.input_resident, machine.link_in, inputs * input_size, problem.depth * input_size, input_bytes),
-        (problem.output_resident, machine.link_out, outputs * output_size, problem.filters * output_size, output_bytes),
+    if not machine.weight_link.is_instant:
+        fifo = min(fifo, machine.fetched_elements(machine.rows, machine.columns * machine.arrays) * size)
+    return (
+        max(tile["M"] * tile["C"], tile["M"] * tile["K"], weights) <= _BLOCK_ELEMENTS
+        and weights * size <= fifo
+        and 2 * sum_words(machine, tile["M"], tile["K"]) <= machine.accumulator_words
     )
-    for resident, link, size, row_bytes, room in streams:
-        chunk = max(problem.groups * problem.rows * row_bytes // _CHUNKS, _SMALLEST_CHUNK_BYTES)
-        if not resident:
-            limits.append((size, room if link.is_instant else min(room // 2, chunk)))
-    return all(size <= limit for size, limit in limits)
+
+
+def _is_chunk(machine: Machine, problem: Problem, tile: Sizes, input_bytes: int, output_bytes: int) -> bool:
+    """Whether a tile's inputs and outputs are small enough to cross the host link while others are worked on."""
+    for resident, link, loop, size, room in (
+        (problem.input_resident, machine.link_in, "C", problem.itemsizes[1], input_bytes),
+        (problem.output_resident, machine.link_out, "K", problem.itemsizes[2], output_bytes),
+    ):
+        chunk = max(problem.groups * problem.rows * problem.sizes[loop] * size // _CHUNKS, _SMALLEST_CHUNK_BYTES)
+        if not resident and tile["M"] * tile[loop] * size > (room if link.is_instant else min(room // 2, chunk)):
+            return False
+    return True

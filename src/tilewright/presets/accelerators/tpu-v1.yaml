@@ -22,6 +22,9 @@ memories:  # from the innermost
     serves: []
     width: 8 bit
     energy: 0.072 pJ
+    ports:
+      - {name: multiplier, carries: [read]}
+      - {name: shift, carries: [write], rate: 0.00390625}  # 1/256: a tile shifts in a row a cycle
     buffers: 2
     whole_tiles: true
   - name: accumulators

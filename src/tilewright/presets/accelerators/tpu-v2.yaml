@@ -26,6 +26,9 @@ memories:  # from the innermost
     serves: []
     width: 16 bit
     energy: 0.144 pJ
+    ports:
+      - {name: multiplier, carries: [read]}
+      - {name: shift, carries: [write], rate: 0.0078125}  # 1/128: a tile shifts in a row a cycle
     buffers: 2
     whole_tiles: true
   - name: accumulators

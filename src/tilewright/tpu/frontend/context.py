@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from tilewright.errors import UserError
-from tilewright.formats.onnx.nodes import Node, subgraphs
+from tilewright.formats.onnx.nodes import Node, nested_nodes
 from tilewright.formats.onnx.trace import Trace
 from tilewright.tpu.builder import Builder
 from tilewright.tpu.graph import View
@@ -21,8 +21,8 @@ Value: TypeAlias = View | Values | Quantized
 
 
 class Context:
-    def __init__(self, model: ModelProto, traced: Trace, builder: Builder) -> None:
-        self.builder, self.shapes, self._opsets = builder, traced.shapes, model.opset_import
+    def __init__(self, traced: Trace, builder: Builder) -> None:
+        self.builder, self.shapes = builder, traced.shapes
         self.quantized = any("Quantize" in node.op or "Integer" in node.op for node in traced.nodes)
         self.readers: dict[str, list[str]] = defaultdict(list)  # the operator of each use
         self._values: dict[str, Value] = {}
@@ -81,7 +81,7 @@ class Context:
 
     def run_on_host(self, node: Node) -> None:
         """Run a node with onnx's own evaluator: now if its inputs are constant, and else as a step."""
-        if _loops(node.proto):
+        if any(inner.op_type == "Loop" for inner in nested_nodes([node.proto])):
             raise UserError(f"{node} loops a number of times that depends on data. Export the model with it unrolled.")
         outputs = list(filter(None, node.outputs))
         evaluator = cache(lambda: self._evaluator(node))
@@ -109,10 +109,7 @@ class Context:
     def _evaluator(self, node: Node) -> Any:
         from onnx.reference import ReferenceEvaluator
 
-        inputs = [helper.make_value_info(name, self.shapes.types[name]) for name in node.reads]
-        alone = helper.make_model(helper.make_graph([node.proto], node.name, inputs, []), opset_imports=self._opsets)
+        alone = self.shapes.model_of(node)
+        if node.op == "DequantizeLinear" and not node.domain:  # the evaluator lacks its versions before 19
+            next(x for x in alone.opset_import if not x.domain).version = max(node.opset, 19)
         return ReferenceEvaluator(alone)
-
-
-def _loops(node: Any) -> bool:
-    return bool(node.op_type == "Loop") or any(_loops(inner) for graph in subgraphs(node) for inner in graph.node)

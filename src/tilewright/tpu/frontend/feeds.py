@@ -43,8 +43,8 @@ def check_type(name: str, values: Values, allowed: Sequence[object]) -> None:
             f"The input {name} must be {' or '.join(map(str, allowed))}, and the array is {values.dtype}. "
             f'Convert it with .astype("{allowed[0]}").'
         )
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise UserError(f"The input {name} holds NaN or infinity, which the chip has no code for. Replace them.")
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise UserError(f"The input {name} holds NaN, which the chip has no code for. Replace it.")
 
 
 def feed_for(model: Model, given: Feed, seed: int) -> Feed:

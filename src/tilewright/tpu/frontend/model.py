@@ -11,11 +11,11 @@ from onnx import ModelProto
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
 from tilewright.formats.onnx.file import read_structure
-from tilewright.formats.onnx.nodes import Node
+from tilewright.formats.onnx.nodes import Node, malformed
 from tilewright.formats.onnx.symbols import written
 from tilewright.formats.onnx.trace import trace
 from tilewright.tpu.builder import Builder
-from tilewright.tpu.frontend import products, recurrent, vectors, views
+from tilewright.tpu.frontend import attention, products, recurrent, vectors, views
 from tilewright.tpu.frontend.context import Context, Value
 from tilewright.tpu.frontend.qlinear import expand_quantized
 from tilewright.tpu.graph import Model, Product, View
@@ -34,6 +34,7 @@ _FOR_VARIABLES: dict[str, _Rule] = {
     **_FOR_ANY,
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), products.convolution),
     **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger"), products.matrix_product),
+    "Attention": attention.attention,
     "Einsum": products.einsum,
     **dict.fromkeys(("LSTM", "GRU", "RNN"), recurrent.recurrence),
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Clip"), vectors.function),
@@ -80,8 +81,8 @@ def input_dimensions(model: ModelProto) -> dict[str, list[int | str]]:
 
 def lower_model(proto: ModelProto, name: str, machine: Machine, sizes: Mapping[str, int]) -> Model:
     proto = expand_quantized(proto)
-    traced, builder = trace(proto, sizes), Builder(name, machine)
-    context, model = Context(proto, traced, builder), builder.model
+    traced, builder = trace(proto, sizes, keep_contrib=True), Builder(name, machine)
+    context, model = Context(traced, builder), builder.model
     model.notes += traced.notes
     for tensor in traced.inputs:
         context[tensor] = model.inputs[tensor] = View.dense(traced.shapes.shape(tensor) or (), context.dtype(tensor))
@@ -104,7 +105,8 @@ def _lower(context: Context, node: Node) -> None:
         return
     rule = None if node.domain else (_FOR_VARIABLES if context.is_variable(*node.reads) else _FOR_ANY).get(node.op)
     shapes = (context.shapes.shape(name) for name in (*node.reads, *filter(None, node.outputs)))
-    made = rule(context, node) if rule and all(shape is not None and 0 not in shape for shape in shapes) else None
+    with malformed(node):
+        made = rule(context, node) if rule and all(shape is not None and 0 not in shape for shape in shapes) else None
     if made is None:
         context.run_on_host(node)
         return

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.tpu.arithmetic import softmax
 from tilewright.tpu.builder import BYTES, Builder, WeightSource
 from tilewright.tpu.graph import Model, View, Weights
 from tilewright.tpu.isa import Function, Operator, Reduction
@@ -19,20 +20,13 @@ _OPERATORS = {"add": Operator.ADD, "mul": Operator.MULTIPLY, "copy": Operator.CO
 _BYTE_DEVIATION = math.sqrt((256**2 - 1) / 12)
 
 
-def _softmax(x: Values) -> Values:
-    """The network has lost the factor that keeps attention's scores near 1, so it is made up for here."""
-    x = _unit_mean_square(x)
-    powers = np.exp(x - x.max(axis=-1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
-
-
 def _unit_mean_square(x: Values) -> Values:
     return np.asarray(x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + 1e-5))
 
 
 # Operators without attributes or parameters can only be stood in for. Any other passes its input on.
 _ON_HOST: dict[str, Callable[[Values], Values]] = {
-    "Softmax": _softmax,
+    "Softmax": lambda x: softmax(_unit_mean_square(x)),  # for the factor that keeps attention's scores near 1
     "LayerNormalization": lambda x: _unit_mean_square(x - x.mean(axis=-1, keepdims=True)),
     "RMSNormalization": _unit_mean_square,
     "Gelu": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),

@@ -14,7 +14,8 @@ def alias(context: Context, node: Node) -> Value | None:
     """A cast between floats changes nothing for a tensor that the chip holds more coarsely than either."""
     value, types = context[node.inputs[0]], (context.dtype(node.inputs[0]), context.dtype(node.outputs[0]))
     coarser = isinstance(value, View) and context.on_chip(value) and all(x.kind == "f" for x in types)
-    return value if (types[0] == types[1] or coarser) and not context.readers.get(node.output(1) or "/") else None
+    trains = node.input(2) or (node.output(1) and context.readers[node.output(1)])
+    return value if (types[0] == types[1] or coarser) and not trains else None
 
 
 def reshape(context: Context, node: Node) -> Value | None:
