@@ -50,6 +50,7 @@ def small_points():
 def test_the_front_is_that_of_mapping_every_design():
     result = explored()
     assert [point[:3] for point in result.pareto] == undominated(small_points())
+    assert result.gap == 0
     assert result.mapped < result.considered == len(small_points())
     assert result.chosen.edp == min(energy_pj * cycles for _, energy_pj, cycles in small_points())
 

@@ -55,6 +55,7 @@ def test_the_node_fills_in_only_the_costs_that_are_left_out():
         ({"rules": {"size_ration": 2}}, r"Did you mean size_ratio\?"),
         ({"rules": {"levels_in_pe": [2, 1]}}, "Put the smaller number first"),
         ({"rules": {"least_share": 75}}, "at rules > least_share: found 75"),
+        ({"rules": {"levels_in_pe": 3, "levels_outside_pe": 3}}, "allow 6 levels in all and the limit is 5"),
         ({"pool": {}}, "outside_pe: it is empty and the rules ask for 1 or more"),
         ({"pool": {"in_pe": {"size": "1 B", "width": "16 bit"}}}, "a word of 16 bit does not fit in 1 B"),
         ({"pool": {"in_pe": {"size": ["2 B", "4 B"], "width": "8 bit", "energy": "1 pJ"}}}, "one cost for 2 memories"),

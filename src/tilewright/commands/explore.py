@@ -74,11 +74,11 @@ def explore(
         front, tally = ((), Tally(Nobody())) if designs is None else _front(surveyor, designs)
         seconds = time.perf_counter() - start
         chosen = _priced(surveyor, given) if given else _picked(front, pick, goal)
-        if save is not None:
-            _save(chosen.hardware, Path(save))
         rebuilt = rebuilt_baseline(surveyor, shape, loaded, _area_of(chosen)) if shape else None
         answers = _answers(surveyor, chosen.hardware, designs, budget_mm2) if explain or given else None
-    counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled
+    if save is not None:
+        _save(chosen.hardware, Path(save))
+    counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled, max(tally.gap, chosen.gap)
     asked = mix.networks, mix.network_weights, goal, None if designs is None else loaded.name, budget_mm2
     return Exploration(*asked, *counts, front, chosen, answers, rebuilt, seconds)
 

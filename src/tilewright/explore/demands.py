@@ -108,7 +108,8 @@ def most_unrolled(layer: Layer, array: Array, loops: Collection[str]) -> int:
         free = axis.dataflow is None or layer.combine != "mac"
         most = 1
         for loop in loops:
-            limits = [x.size or axis.size for x in axis.dataflow or () if x.loop in (loop, layer.kind(loop))]
+            names = loop, layer.kind(loop)
+            limits = [x.size or axis.size for x in axis.dataflow or () if x.loop in names]
             most *= min(layer.sizes[loop], axis.size if free else max(limits, default=1))
         units *= min(most, axis.size)
     return min(units, math.prod(layer.sizes[loop] for loop in loops))

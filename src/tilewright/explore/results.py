@@ -31,6 +31,7 @@ class Exploration:
     mapped: int  # those of them with at least one layer mapped
     layers_mapped: int
     layers_recalled: int  # from the store
+    gap: float  # the largest that the time limit left in any layer of any design; 0 proves the front
     pareto: tuple[Point, ...]
     chosen: Point
     answers: Answers | None
@@ -48,6 +49,7 @@ class Exploration:
             "mapped": self.mapped,
             "layers_mapped": self.layers_mapped,
             "layers_recalled": self.layers_recalled,
+            "gap": self.gap,
             "search_seconds": self.search_seconds,
             "pareto": [_design(point) for point in self.pareto],
             "chosen": _design(self.chosen),

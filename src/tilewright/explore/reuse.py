@@ -65,7 +65,7 @@ def _minimise(legs: Any, energy_pj: Floats, busy: Floats) -> None:
                 energy_pj[row] = min(energy_pj[row], _price(three, spans, loads))
             start = 1.0
             while start <= three[a].most:
-                end = min(start + start // _EXACT_SPANS, three[a].most)
+                end = _cell_end(three[a], start)
                 spans[a], spans[b], spans[c] = end, _middle_span(three[a], three[b], three[c], start), three[c].most
                 if spans[b] < 1:
                     break
@@ -73,7 +73,15 @@ def _minimise(legs: Any, energy_pj: Floats, busy: Floats) -> None:
                 for side in range(2):
                     for x in range(3):
                         busy[row, side, x] = min(busy[row, side, x], loads[side, x])
-                start = end + 1
+                start = max(end + 1, np.floor(end * _HAIR))  # past 2^53, adding 1 changes nothing
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _cell_end(leg: Any, start: float) -> float:
+    """Longer spans that save no pass only take more room, so they join the cell."""
+    passes = np.ceil(leg.reuse / start)
+    alike = np.ceil(leg.reuse / (passes - 1)) - 1 if passes > 1 else leg.most
+    return float(min(max(start + np.floor(start / _EXACT_SPANS), alike), leg.most))
 
 
 @njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
@@ -104,7 +112,7 @@ def _reads_pj(three: Any, spans: Floats) -> float:
                     stay = min(stay, elements * three[other].squeeze)
             every_step_pj += three[x].read_pj * three[x].reuse
             saved_pj = max(saved_pj, three[x].read_pj * (three[x].reuse - np.ceil(three[x].reuse / stay / _HAIR)))
-    return every_step_pj - saved_pj
+    return float(every_step_pj - saved_pj)
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]

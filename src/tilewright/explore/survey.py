@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from tilewright.explore.goals import Leader, Nobody, Point, Rivals, Staircase, b
 from tilewright.explore.jobs import MARGIN, Job, Pending, Priced
 from tilewright.explore.store import Store, digest
 from tilewright.explore.workers import Workers
-from tilewright.formats.hardware import hardware_to_dict
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
 from tilewright.workload import Layer, Network
@@ -76,6 +75,7 @@ class Tally:
     mapped: int = 0
     layers_mapped: int = 0
     layers_recalled: int = 0
+    gap: float = 0.0
 
 
 class _Started(NamedTuple):
@@ -160,13 +160,13 @@ class Surveyor:
         if _hopeless(tally, candidate.least_pj, candidate.least_cycles):
             return
         mix, hardware = self.mix, candidate.build()
-        described = hardware_to_dict(hardware) | {"name": None}
-        key = digest(jobs.model_digest(), self.objective, self.seconds, described)
+        key = digest(jobs.model_digest(), self.objective, float(self.seconds), _described(hardware))
         known = self.store.get(key)
         energies_pj, cycles = candidate.layers_pj.copy(), candidate.layers_cycles.copy()
         recalled = [number for number, layer in enumerate(mix.keys) if layer in known]
         for number in recalled:
-            energies_pj[number], cycles[number], _ = known[mix.keys[number]]
+            energies_pj[number], cycles[number], gap = known[mix.keys[number]]
+            tally.gap = max(tally.gap, gap)
         tally.mapped += 1
         tally.layers_recalled += len(recalled)
         least_pj, least_cycles = float((energies_pj * mix.weights).sum()), float((cycles * mix.weights).sum())
@@ -195,6 +195,7 @@ class Surveyor:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             self._keep(running[future], future.result())
             tally.layers_mapped += len(future.result())
+            tally.gap = max(tally.gap, *(priced.gap for priced in future.result()))
             self._finish(running.pop(future), tally)
 
     def _keep(self, started: _Started, prices: list[Priced]) -> None:
@@ -206,6 +207,15 @@ class Surveyor:
         if all(key in started.known and started.known[key].fits for key in self.mix.keys):
             tally.points.append(self.mix.point(started.candidate, started.hardware, started.known))
             tally.rivals = tally.rivals.joined(tally.points[-1])
+
+
+def _described(hardware: Hardware) -> str:
+    """Every field but the name. Sets are sorted, since their order changes from run to run."""
+    ports = [
+        [(*x._replace(carries=frozenset()), sorted(x.carries)) for x in memory.ports] for memory in hardware.memories
+    ]
+    memories = tuple(replace(memory, ports=()) for memory in hardware.memories)
+    return repr((replace(hardware, name="", memories=memories), ports))
 
 
 def _hopeless(tally: Tally, least_pj: float, least_cycles: float) -> bool:

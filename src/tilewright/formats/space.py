@@ -30,11 +30,12 @@ from tilewright.formats.hardware_schema import BitsEntry, Name
 from tilewright.formats.memory_costs import mac_costs, memory_costs
 from tilewright.formats.notation import WrittenLoop
 from tilewright.hardware import Axis, Unroll
-from tilewright.hardware.validity import MAX_AXES, MAX_UNITS
+from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
 from tilewright.units import format_size
 
 MAX_LEVELS = 3
+MAX_LEVELS_IN_ALL = (MAX_MEMORIES - 1) // 3  # each private to an operand, under one DRAM
 MAX_PARTS = 100
 MAX_ARRAYS = 1000
 
@@ -172,6 +173,8 @@ def load_space(space: Source | Space | dict[str, object]) -> Space:
 def _space(file: _SpaceFile, name: str) -> Space:
     rules, given = file.rules, file.bits
     bits = Precision(given.W, given.I, given.O, given.partial or max(given.W + given.I, given.O))
+    if (levels := rules.levels_in_pe[1] + rules.levels_outside_pe[1]) > MAX_LEVELS_IN_ALL:
+        raise UserError(f"the rules allow {levels} levels in all and the limit is {MAX_LEVELS_IN_ALL}. Allow fewer.")
     with located("mac"):
         mac_pj, mac_area_mm2 = (file.mac.energy, file.mac.area) if file.mac else mac_costs(bits, _node(file))
     with located("pool > in_pe"):

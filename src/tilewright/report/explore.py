@@ -45,8 +45,8 @@ def notes(result: Exploration) -> Iterator[str]:
         if network.not_modelled:
             operators = ", ".join(dict.fromkeys(skipped.op for skipped in network.not_modelled))
             yield f"Not modelled in {network.name}: {operators}."
-    if gap := max(point.gap for point in (*result.pareto, result.chosen)):
-        yield f"The time limit left some layers up to {format_share(gap)} from their optimum. Raise --time-limit."
+    if result.gap:
+        yield f"Not proven: some layers are up to {format_share(result.gap)} from their optimum. Raise --time-limit."
 
 
 def figures(point: Point) -> tuple[str, ...]:
