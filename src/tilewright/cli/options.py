@@ -24,6 +24,8 @@ Layer = Annotated[
     typer.Option("--layer", metavar="NAME", help="Show one layer in full, by its name or its number in the table."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write a page that works offline.")]
+Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write the main table for a spreadsheet.")]
 Threads = Annotated[
     int | None, typer.Option("--threads", min=1, metavar="N", help="Threads to use; all cores if left out.")
 ]

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from tilewright.formats.presets import KINDS, Preset, presets
+from tilewright.viewable import Viewable
 
 
 @dataclass(frozen=True)
-class Listing:
+class Listing(Viewable):
     presets: tuple[Preset, ...]
 
     def to_dict(self) -> dict[str, object]:

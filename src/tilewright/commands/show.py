@@ -6,10 +6,11 @@ from tilewright.errors import UserError
 from tilewright.formats.documents import parse_yaml, suggestion
 from tilewright.formats.networks import builtin_name
 from tilewright.formats.presets import presets
+from tilewright.viewable import Viewable
 
 
 @dataclass(frozen=True)
-class Shown:
+class Shown(Viewable):
     name: str
     kind: str
     yaml: str

@@ -13,6 +13,7 @@ from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.precision import Precision
 from tilewright.search import LayerPlan, Plan
+from tilewright.viewable import Viewable
 from tilewright.workload import Network
 
 
@@ -30,7 +31,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Result(Plan):
+class Result(Plan, Viewable):
     """A network on an accelerator: each layer's mapping and cost, and the totals."""
 
     settings: Settings = field(default_factory=Settings)
@@ -96,7 +97,7 @@ class Result(Plan):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Viewable):
     """One network on several accelerators."""
 
     results: tuple[Result, ...]

@@ -14,18 +14,31 @@ from tilewright.units import format_count, format_energy, format_share, format_s
 
 def report(plan: LayerPlan, hardware: Hardware, info: LoopInfo | None) -> Iterator[str]:
     layer, cost = plan.layer, plan.cost
-    sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
-    fused = f", then {', '.join(x.op for x in layer.fused)}" if layer.fused else ""
-    yield plain(f"{layer.name} ({layer.op}{fused}): {sizes}; {format_count(cost.macs, 'MAC')}")
-    yield "\n".join(map(plain, loop_nest(layer, hardware, plan.mapping)))
+    yield plain(f"{layer.name} {description(plan)}")
+    yield nest(plan, hardware)
     if info:
         yield from loop_info.report(info)
-    yield _energy(cost, hardware)
-    yield _cycles(cost)
-    yield plain(f"Utilisation {format_share(cost.utilisation)}; bottleneck: {cost.bottleneck}.")
+    yield energy_table(cost, hardware)
+    yield from cycle_tables(cost)
+    yield verdict(cost)
 
 
-def _energy(cost: Cost, hardware: Hardware) -> str:
+def description(plan: LayerPlan) -> str:
+    layer = plan.layer
+    sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
+    fused = f", then {', '.join(x.op for x in layer.fused)}" if layer.fused else ""
+    return plain(f"({layer.op}{fused}): {sizes}; {format_count(plan.cost.macs, 'MAC')}")
+
+
+def nest(plan: LayerPlan, hardware: Hardware) -> str:
+    return "\n".join(map(plain, loop_nest(plan.layer, hardware, plan.mapping)))
+
+
+def verdict(cost: Cost) -> str:
+    return plain(f"Utilisation {format_share(cost.utilisation)}; bottleneck: {cost.bottleneck}.")
+
+
+def energy_table(cost: Cost, hardware: Hardware) -> str:
     def spent(energy_pj: float) -> tuple[str, str]:
         return format_energy(energy_pj), format_share(energy_pj / cost.energy_pj if cost.energy_pj else 0)
 
@@ -54,7 +67,7 @@ def _room(level: LevelCost, hardware: Hardware) -> str:
     return format_size(level.held_bits) + (f" of {format_size(size_bits)}" if size_bits else "")
 
 
-def _cycles(cost: Cost) -> str:
+def cycle_tables(cost: Cost) -> Iterator[str]:
     parts: list[tuple[str, float]] = [
         ("Compute", cost.compute_cycles),
         ("Spatial stalls: idle units", cost.spatial_stall_cycles - cost.fill_cycles),
@@ -66,5 +79,5 @@ def _cycles(cost: Cost) -> str:
     def rows(figures: list[tuple[str, float]]) -> list[tuple[str, ...]]:
         return [(name, f"{cycles:,.0f}", format_share(cycles / cost.cycles)) for name, cycles in figures]
 
-    time = table(("Time", "Cycles", "Share"), rows(parts), footer=("Total", f"{cost.cycles:,}"))
-    return f"{time}\n\n{table(('Port', 'Busy cycles', 'Share'), rows(ports))}"
+    yield table(("Time", "Cycles", "Share"), rows(parts), footer=("Total", f"{cost.cycles:,}"))
+    yield table(("Port", "Busy cycles", "Share"), rows(ports))

@@ -9,7 +9,7 @@ from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.report import layers, loop_info
-from tilewright.report.tables import plain, table
+from tilewright.report.tables import Table, plain, table
 from tilewright.search import LayerPlan
 from tilewright.units import format_area, format_count, format_energy, format_frequency, format_share, format_time
 
@@ -20,15 +20,15 @@ def report(result: Result | Comparison) -> Iterator[str]:
         for each in result.results:
             if each.chosen:
                 yield from report(each)
-        yield from _comparison(result.results)
+        yield from comparison(result.results)
         return
     yield _heading(result)
     if result.chosen or len(result.layers) == 1:
         info = result.loop_info(result.chosen) if result.chosen else None
         yield from layers.report(result.layer(result.chosen or 1), result.hardware, info)
     else:
-        yield _mappings(result)
-        yield _costs(result)
+        yield mapping_table(result)
+        yield cost_table(result)
     yield "\n".join(map(plain, _summary(result)))
 
 
@@ -55,12 +55,16 @@ def notes(result: Result | Comparison) -> list[str]:
 
 
 def _heading(result: Result) -> str:
+    return plain(f"{result.network.name} on {result.hardware.name}: {facts(result)}")
+
+
+def facts(result: Result) -> str:
     hardware = result.hardware
     widths = (f"{name} {bits}" for name, bits in zip(("W", "I", "O", "sums"), _widths(result), strict=False))
-    facts = [f"{_array(hardware)} MAC units", f"{', '.join(widths)} bit"]
-    facts += [format_frequency(hardware.clock_hz)] if hardware.clock_hz else []
-    facts += [format_area(hardware.area_mm2)] if hardware.area_mm2 else []
-    return plain(f"{result.network.name} on {hardware.name}: {'; '.join(facts)}")
+    parts = [f"{_array(hardware)} MAC units", f"{', '.join(widths)} bit"]
+    parts += [format_frequency(hardware.clock_hz)] if hardware.clock_hz else []
+    parts += [format_area(hardware.area_mm2)] if hardware.area_mm2 else []
+    return "; ".join(parts)
 
 
 def _array(hardware: Hardware) -> str:
@@ -74,7 +78,7 @@ def _widths(result: Result) -> list[str]:
     return ["/".join(map(str, sorted(set(column)))) for column in zip(*used, strict=True)]
 
 
-def _mappings(result: Result) -> str:
+def mapping_table(result: Result) -> Table:
     axes = [axis.name for axis in result.hardware.axes]
     rows = [
         (number, x.layer.name, *(brief(x.mapping.spatial.get(axis, ())) for axis in axes), brief(x.mapping.temporal))
@@ -83,7 +87,7 @@ def _mappings(result: Result) -> str:
     return table(("#", "Layer", *axes, "In time, from the innermost"), rows, align="rll" + "l" * len(axes))
 
 
-def _costs(result: Result) -> str:
+def cost_table(result: Result) -> Table:
     def figures(macs: int, energy_pj: float, cycles: int, utilisation: float) -> tuple[str, ...]:
         return format_count(macs), format_energy(energy_pj), f"{cycles:,}", format_share(utilisation)
 
@@ -107,6 +111,11 @@ def _summary(result: Result) -> Iterator[str]:
     time = f" ({format_time(result.seconds)})" if result.seconds else ""
     each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
     yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
+    yield from proof(result)
+
+
+def proof(result: Result) -> Iterator[str]:
+    """What the search proved, and its effort."""
     if result.settings.search:
         priced = sum(plan.priced for plan in result.layers)
         effort = f"{format_time(result.search_seconds)}, {priced:,} mappings priced"
@@ -125,9 +134,14 @@ def _verdict(result: Result) -> str:
     return f"Each layer is proven optimal in {objective}{space}"
 
 
-def _comparison(results: tuple[Result, ...]) -> Iterator[str]:
+def labels_of(results: tuple[Result, ...]) -> list[str]:
+    """The accelerators' names, numbered where they repeat."""
     names = [result.hardware.name for result in results]
-    labels = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    return [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+
+
+def comparison(results: tuple[Result, ...]) -> Iterator[str]:
+    labels = labels_of(results)
     columns = [_overview(result) for result in results]
     rows = [(figure, *(column[figure] for column in columns)) for figure in columns[0]]
     yield table((results[0].network.name, *labels), rows)

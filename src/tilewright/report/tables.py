@@ -13,10 +13,20 @@ Row = Sequence[object]
 
 def plain(text: object) -> str:
     """One line, with control characters spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+    line = str(text)
+    return line if line.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
-def table(header: Row, rows: Iterable[Row], *, align: str = "", footer: Row | None = None) -> str:
+class Table(str):
+    """A table's text. It keeps its cells, so that a page can show the very table that the terminal does."""
+
+    header: list[str]
+    rows: list[list[str]]
+    footer: list[str] | None
+    sides: str
+
+
+def table(header: Row, rows: Iterable[Row], *, align: str = "", footer: Row | None = None) -> Table:
     """Aligned columns that are never cut or wrapped, so that a name can be copied and a row found with grep.
 
     `align` has `l` or `r` for each column; by default the first is left and the others are right.
@@ -25,11 +35,12 @@ def table(header: Row, rows: Iterable[Row], *, align: str = "", footer: Row | No
     lines = [line + [""] * (len(header) - len(line)) for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     rule = ["─" * width for width in widths]
-    lines.insert(1, rule)
-    if footer:
-        lines.insert(-1, rule)
+    body, last = (lines[1:-1], lines[-1]) if footer else (lines[1:], None)
+    ruled = [lines[0], rule, *body, *([rule, last] if last else [])]
     sides = (align or "l").ljust(len(header), "r")
-    return "\n".join("  ".join(map(_padded, line, widths, sides)).rstrip() for line in lines)
+    text = Table("\n".join("  ".join(map(_padded, line, widths, sides)).rstrip() for line in ruled))
+    text.header, text.rows, text.footer, text.sides = lines[0], body, last, sides
+    return text
 
 
 def _padded(cell: str, width: int, side: str) -> str:

@@ -18,16 +18,21 @@ def command(
     bits: options.Bits = None,
     layer: options.Layer = None,
     json: options.Json = False,
+    html: options.Html = None,
+    csv: options.Csv = None,
 ) -> None:
     """Price given mappings, and check the model by running them."""
     from tilewright.commands.evaluate import evaluate
     from tilewright.report import checks, plans
+    from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, print_json, progress_bar
 
+    exports = Exports(html, csv, workload, arch, mapping)
     with progress_bar("Executing" if execute else "Evaluating") as progress:
         result = evaluate(
             workload, arch, mapping, execute=execute, size=size, bits=bits, layer=layer, progress=progress
         )
+    exports.write(result)
     if json:
         print_json(plans.to_json(result))
     else:

@@ -30,12 +30,16 @@ def command(
     bits: options.Bits = None,
     layer: options.Layer = None,
     json: options.Json = False,
+    html: options.Html = None,
+    csv: options.Csv = None,
 ) -> None:
     """Find the best mapping of each layer, with its energy and cycles."""
     from tilewright.commands.map import map
     from tilewright.report import plans
+    from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, print_json, progress_bar
 
+    exports = Exports(html, csv, workload, *arch, constraints)
     with progress_bar("Mapping") as progress:
         comparison = map(
             workload,
@@ -54,6 +58,7 @@ def command(
             on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
         )
     result = comparison if len(arch) > 1 else comparison.results[0]
+    exports.write(result)
     if json:
         print_json(plans.to_json(result))
     else:

@@ -1,0 +1,136 @@
+"""Plotly figures as plain values. Its Python classes are left alone: they take longer to load than a page to write."""
+
+import html
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
+
+from tilewright.report.html.blocks import Chart
+from tilewright.report.tables import plain
+
+Trace = dict[str, Any]
+Series = Mapping[str, Sequence[float]]
+
+BLUE, ORANGE, GREEN, RED, GREY, INK = "#2b6cb0", "#dd7f1b", "#23916b", "#c9484d", "#a5afbd", "#1d2633"
+OPERAND_COLOURS = {"W": BLUE, "I": ORANGE, "O": GREEN}
+PALETTE = ("#f0c24b", "#7cc47f", "#3fa7c4", "#e8795a", "#34508c", "#a678c2", "#1f7a68", "#e79ac0", "#9a6b4f", "#b9d9eb")
+_NAMED_BARS = 8  # more names than this do not fit under a chart
+_SPACED_BARS = 100  # beyond this, the gaps between bars would be all that one sees
+
+
+class Unit(NamedTuple):
+    """How an axis shows its values. With a `symbol` they are multiplied by `scale`, to take an SI prefix."""
+
+    title: str
+    symbol: str = ""
+    scale: float = 1.0
+
+    def axis(self, log: bool = False) -> dict[str, object]:
+        # Left alone, a logarithmic axis labels the ticks between the powers of ten with a lone digit.
+        scale = {"type": "log", "minorloglabels": "complete"} if log else {"rangemode": "tozero"}
+        return {"title": _title(self.title), "ticksuffix": self.symbol, "tickformat": "~s", **scale}
+
+    def scaled(self, values: Iterable[float]) -> list[float]:
+        return [value * self.scale for value in values]
+
+
+ENERGY, CYCLES = Unit("Energy", "J", 1e-12), Unit("Cycles")
+
+
+def label(text: object) -> str:
+    """Plotly reads tags and entities in every label, and `%{…}` in some."""
+    return html.escape(plain(text), quote=False).replace("%{", "%&#123;")
+
+
+def series_of(bars: Sequence[Mapping[str, float]]) -> Series:
+    """Each bar's parts, turned into each part's values. A part that a bar lacks is zero there."""
+    return {part: [bar.get(part, 0) for bar in bars] for part in dict.fromkeys(part for bar in bars for part in bar)}
+
+
+def chart(
+    name: str, traces: Sequence[Trace], x: Mapping[str, object], y: Mapping[str, object], **layout: object
+) -> Chart:
+    axis = {"gridcolor": "#edf0f4", "zerolinecolor": GREY, "automargin": True, "ticklabelstandoff": 4}
+    defaults = {
+        "height": 320,
+        "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
+        "font": {"family": "system-ui, Segoe UI, Arial, sans-serif", "size": 12, "color": INK},
+        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "hovermode": "closest",
+        "barmode": "stack",
+    }
+    return Chart(name, {"data": traces, "layout": defaults | {"xaxis": axis | {**x}, "yaxis": axis | {**y}} | layout})
+
+
+def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colours: Mapping[str, str]) -> Chart:
+    """A stacked bar for each layer, which opens the layer's panel."""
+    numbers = list(range(1, len(layers) + 1))
+    shared = {"x": numbers, "customdata": list(range(len(layers))), "hovertext": list(map(label, layers))}
+    hover = f"%{{x}}. %{{hovertext}}<br>%{{y:.3s}}{unit.symbol}"
+    traces = [bar | shared | {"y": values, "hovertemplate": hover} for bar, values in _bars(series, unit, colours)]
+    x: dict[str, object] = {"range": [0.4, len(layers) + 0.6], "title": _title("Layer")}
+    if len(layers) <= _NAMED_BARS:
+        x |= {"tickvals": numbers, "ticktext": [label(_shortened(layer)) for layer in layers]}
+    gap = 0.5 if len(layers) <= _NAMED_BARS else 0.15 if len(layers) <= _SPACED_BARS else 0
+    return chart(name, traces, x, unit.axis(), bargap=gap, showlegend=True)
+
+
+def by_row(
+    name: str, rows: Sequence[str], series: Series, unit: Unit, colours: Mapping[str, str], **x: object
+) -> Chart:
+    """A stacked horizontal bar for each row, from the top."""
+    hover = f"%{{x:{'.3~r' if unit.symbol == '%' else '.3s'}}}{unit.symbol}"
+    shared = {"y": list(range(len(rows))), "orientation": "h", "hovertemplate": hover}
+    traces = [bar | shared | {"x": values} for bar, values in _bars(series, unit, colours)]
+    height = 110 + 34 * len(rows)
+    return chart(name, traces, unit.axis() | x, named_rows(rows), height=height, bargap=0.3, showlegend=len(series) > 1)
+
+
+def named_rows(rows: Sequence[str]) -> dict[str, object]:
+    """An axis with a name at each of 0, 1, 2 and so on, from the top."""
+    names = [label(_shortened(row)) for row in rows]
+    ticks: dict[str, object] = {"tickvals": list(range(len(rows))), "ticktext": names, "range": [len(rows) - 0.5, -0.5]}
+    return ticks | {"showgrid": False, "zeroline": False, "fixedrange": True}
+
+
+def dots(name: str, points: Mapping[int, tuple[float, float, str]], **marker: object) -> Trace:
+    """Points by the number of the panel that each opens, with the lines of their tooltips."""
+    x, y, tips = zip(*points.values(), strict=True) if points else ((), (), ())
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": label(name),
+        "x": x,
+        "y": y,
+        "customdata": list(points),
+        "hovertext": ["<br>".join(map(label, tip.split("\n"))) for tip in tips],
+        "hoverinfo": "text",
+        "marker": {"size": 9, "color": BLUE, "opacity": 0.85, "line": {"color": "white", "width": 1}} | marker,
+    }
+
+
+def roofline(name: str, peak: float, ridge: float, points: Mapping[int, tuple[float, float, str]], x: str) -> Chart:
+    """MACs a cycle against intensity. The roof rises to `peak`, which it reaches at the intensity `ridge`."""
+    intensities = [ridge, *(intensity for intensity, _, _ in points.values())]
+    corners = [min(intensities) / 3, ridge, max(intensities) * 3]
+    roof = {"type": "scatter", "mode": "lines", "x": corners, "y": [peak * min(1, each / ridge) for each in corners]}
+    traces = [roof | {"line": {"color": INK, "width": 1.5}, "hoverinfo": "skip"}, dots("Layers", points)]
+    axes = (Unit(title).axis(log=True) | {"tickformat": ",~r"} for title in (x, "MACs per cycle"))
+    return chart(name, traces, *axes, showlegend=False, height=280)
+
+
+def _bars(series: Series, unit: Unit, colours: Mapping[str, str]) -> Iterable[tuple[Trace, list[float]]]:
+    spare = cycle(PALETTE)
+    for part, values in series.items():
+        if any(values):
+            marker = {"color": colours.get(part) or next(spare), "line": {"width": 0}}
+            yield {"type": "bar", "name": label(part), "marker": marker}, unit.scaled(values)
+
+
+def _title(text: str) -> dict[str, object]:
+    return {"text": text, "standoff": 8, "font": {"size": 12, "color": "#5b6778"}}
+
+
+def _shortened(name: str, most: int = 24) -> str:
+    """A path-like name says most at its end."""
+    return name if len(name) <= most else f"…{name[1 - most :]}"

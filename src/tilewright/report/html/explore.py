@@ -1,0 +1,117 @@
+"""The page of `explore`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tilewright.explore.goals import Point
+from tilewright.explore.results import Exploration
+from tilewright.formats.documents import dump_yaml
+from tilewright.formats.hardware import hardware_to_dict
+from tilewright.report import explore as views
+from tilewright.report.html import charts
+from tilewright.report.html.blocks import Block, Chart, Code, Page, Panel, Picker, Section, Tabs
+from tilewright.report.html.charts import Trace, Unit
+from tilewright.report.html.hierarchy import diagram
+from tilewright.report.spreadsheet import Record
+from tilewright.report.tables import Table, plain, table
+from tilewright.units import format_count, format_energy
+
+_CLICK = "Click a design for its memories and its hardware file."
+_PARTS = ("array", "in_pe", "outside_pe")
+
+
+class _Figure(NamedTuple):
+    unit: Unit
+    of: Callable[[Point], float]
+    digits: str = "~s"
+
+    def value(self, point: Point) -> float:
+        return self.of(point) * self.unit.scale
+
+
+_AREA = _Figure(Unit("Area, mm²"), lambda point: point.area_mm2, "~r")
+_ENERGY = _Figure(charts.ENERGY, lambda point: point.energy_pj)
+_CYCLES = _Figure(charts.CYCLES, lambda point: point.cycles)
+_VIEWS = {
+    "Energy and cycles": (_CYCLES, _ENERGY, _AREA),
+    "Energy and area": (_AREA, _ENERGY, _CYCLES),
+    "Cycles and area": (_AREA, _CYCLES, _ENERGY),
+}
+
+
+def page(result: Exploration) -> Page:
+    designs = _designs(result)
+    # The terminal's text comes in this order: with a front, its heading and its table; then the chosen design.
+    texts = list(views.report(result))
+    blocks: list[Block] = []
+    subtitle = ""
+    if result.pareto:
+        subtitle, front, *texts = texts
+        assert isinstance(front, Table)
+        plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
+        marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
+        blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
+    blocks.append(Section("The chosen design", [*texts, *_design(result.chosen)]))
+    headlines = dict(
+        zip(("Chosen area", "Energy", "Cycles", "EDP, J·cycles"), views.figures(result.chosen), strict=True)
+    )
+    title = f"Accelerators for {', '.join(network.name for network in result.networks)}"
+    panels = [_panel(name, point, result) for name, point in designs]
+    return Page(title, subtitle, headlines, blocks, panels, list(views.notes(result)))
+
+
+def records(result: Exploration) -> Iterator[Record]:
+    """A row for each design on the front, then for a given design and the baseline."""
+    for name, point in _designs(result):
+        figures: dict[str, Any] = {key: getattr(point, key) for key in ("area_mm2", "energy_pj", "cycles", "gap")}
+        parts = dict(zip(_PARTS, views.parts(point.hardware), strict=True))
+        yield {"design": name, "name": point.hardware.name, "chosen": point is result.chosen} | figures | parts
+
+
+def _designs(result: Exploration) -> list[tuple[str, Point]]:
+    designs = [(f"Row {row}", point) for row, point in enumerate(result.pareto, 1)]
+    if not any(point is result.chosen for point in result.pareto):
+        designs.append(("Given", result.chosen))
+    return [*designs, ("Baseline", result.baseline)] if result.baseline else designs
+
+
+def _plot(
+    name: str, result: Exploration, designs: list[tuple[str, Point]], x: _Figure, y: _Figure, shade: _Figure
+) -> Chart:
+    def dots(title: str, wanted: Callable[[int, Point], bool], **marker: object) -> Trace:
+        points = {
+            number: (x.value(point), y.value(point), _tip(label, point))
+            for number, (label, point) in enumerate(designs)
+            if wanted(number, point)
+        }
+        return charts.dots(title, points, **marker)
+
+    bar: Trace = {"title": {"text": shade.unit.title}, "tickformat": shade.digits, "ticksuffix": shade.unit.symbol}
+    bar |= {"thickness": 12, "outlinewidth": 0}
+    shading = {"color": list(map(shade.value, result.pareto)), "colorscale": "Viridis", "colorbar": bar}
+    ring = {"size": 20, "symbol": "circle-open", "color": charts.RED, "line": {"width": 2}}
+    traces = [
+        dots("Chosen", lambda _, point: point is result.chosen, **ring),
+        dots("On the front", lambda number, _: number < len(result.pareto), size=11, **shading) | {"showlegend": False},
+        dots("Baseline", lambda _, point: point is result.baseline, size=12, symbol="diamond", color=charts.INK),
+    ]
+    axes = (figure.unit.axis(log=True) | {"tickformat": figure.digits} for figure in (x, y))
+    return charts.chart(name, traces, *axes, height=440, showlegend=True)
+
+
+def _tip(label: str, point: Point) -> str:
+    return "\n".join(
+        (f"{label}: {', '.join(views.figures(point)[:3])} cycles", *map(plain, views.parts(point.hardware)))
+    )
+
+
+def _design(point: Point) -> list[Block]:
+    file = Code(dump_yaml(hardware_to_dict(point.hardware)), "design.yaml")
+    return [diagram(point.hardware), Section("Hardware file", [file], "`map --arch` takes it.")]
+
+
+def _panel(label: str, point: Point, result: Exploration) -> Panel:
+    runs = zip(result.networks, point.networks, strict=True)
+    rows = ((network.name, format_energy(pj), format_count(cycles)) for network, (pj, cycles) in runs)
+    blocks = [table(("Network", "Energy", "Cycles"), rows), *_design(point)]
+    return Panel(f"{label}: {point.hardware.name}", f"{', '.join(views.figures(point)[:3])} cycles", blocks)

@@ -1,0 +1,107 @@
+"""The page of `map` and `evaluate`."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from tilewright.commands.evaluate import Evaluation
+from tilewright.cost.loop_info import loop_info
+from tilewright.formats.results import Comparison, Result, case_of
+from tilewright.hardware import Hardware
+from tilewright.report import checks, layers, plans
+from tilewright.report import loop_info as loop_views
+from tilewright.report.html import plan_charts
+from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Section, Tabs
+from tilewright.report.html.hierarchy import diagram
+from tilewright.report.spreadsheet import Record
+from tilewright.search import LayerPlan
+from tilewright.units import format_count, format_energy, format_share, format_time
+
+_CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
+_TOPICS: dict[str, tuple[Callable[[Result], Block], str]] = {
+    "Energy by layer": (plan_charts.energy_by_layer, _CLICK),
+    "Cycles and stalls": (plan_charts.cycles_by_layer, "Compute is what the layer would take with every unit busy."),
+    "Roofline": (plan_charts.rooflines, "One for each port of a shared memory, from the busiest."),
+    "Energy by level and operand": (plan_charts.energy_by_level, "Over the whole network."),
+    "Memory hierarchy": (lambda result: diagram(result.hardware), "Each operand has a lane from its home."),
+}
+
+
+def page(result: Result | Comparison) -> Page:
+    results = _results(result)
+    if len(results) > 1:
+        return _comparison_page(results)
+    only = results[0]
+    energy, *others = (Section(title, [view(only)], hint) for title, (view, hint) in _TOPICS.items())
+    blocks: list[Block] = [energy, Columns(others[:2]), Columns(others[2:]), Section("Layers", [_tables(only)], _CLICK)]
+    if isinstance(only, Evaluation) and only.checks:
+        blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
+    title = f"{only.network.name} on {only.hardware.name}"
+    subtitle = " ".join([f"{plans.facts(only)}.", *plans.proof(only)])
+    return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only))
+
+
+def records(result: Result | Comparison) -> Iterator[Record]:
+    """A row for each layer on each accelerator."""
+    results = _results(result)
+    for label, each in zip(plans.labels_of(results), results, strict=True):
+        content: dict[str, Any] = each.to_dict()
+        for entry in content["layers"]:
+            levels = {f"{x['operand']}.{x['memory']}": x["energy_pj"] for x in entry["levels"]}
+            figures = {key: value for key, value in entry.items() if key not in ("mapping", "loops")}
+            yield {"arch": label} | figures | {"energy_pj_of": levels}
+
+
+def _results(result: Result | Comparison) -> tuple[Result, ...]:
+    return result.results if isinstance(result, Comparison) else (result,)
+
+
+def _comparison_page(results: tuple[Result, ...]) -> Page:
+    labelled = dict(zip(plans.labels_of(results), results, strict=True))
+    totals = Columns(plan_charts.totals(results, list(labelled)))
+    blocks = [Section("Side by side", [totals, Columns(list(plans.comparison(results)))])]
+    for title, (view, hint) in _TOPICS.items():
+        blocks.append(Section(title, [Columns([Section(label, [view(x)]) for label, x in labelled.items()])], hint))
+    blocks.append(Section("Layers", [Tabs({label: [_tables(x)] for label, x in labelled.items()})], _CLICK))
+    title = f"{results[0].network.name} on {', '.join(labelled)}"
+    subtitle = "\n".join(f"{label}: {' '.join(plans.proof(x))}" for label, x in labelled.items())
+    return Page(title, subtitle, {}, blocks, _panels(results), plans.notes(results[0]))
+
+
+def _headlines(result: Result) -> dict[str, str]:
+    return {
+        "Energy": format_energy(result.energy_pj),
+        "Cycles": f"{result.cycles:,}",
+        **({"Time": format_time(result.seconds)} if result.seconds else {}),
+        "Utilisation": format_share(result.utilisation),
+        "MACs": format_count(result.macs),
+        **({"Energy per MAC": format_energy(result.energy_pj / result.macs)} if result.macs else {}),
+    }
+
+
+def _tables(result: Result) -> Tabs:
+    return Tabs({"Costs": [Picker(plans.cost_table(result))], "Mappings": [Picker(plans.mapping_table(result))]})
+
+
+def _panels(results: tuple[Result, ...]) -> list[Panel]:
+    """A panel for each layer. Layers that are alike and mapped alike share their blocks."""
+    known: dict[Hashable, Sequence[Block]] = {}
+    labels, panels = plans.labels_of(results), []
+    for number, mapped in enumerate(zip(*(result.layers for result in results), strict=True), 1):
+        if (case := tuple(map(case_of, mapped))) not in known:
+            details = [_details(plan, result.hardware) for plan, result in zip(mapped, results, strict=True)]
+            known[case] = [Tabs(dict(zip(labels, details, strict=True)))] if len(results) > 1 else details[0]
+        panels.append(Panel(f"{number}. {mapped[0].layer.name}", layers.description(mapped[0]), known[case]))
+    return panels
+
+
+def _details(plan: LayerPlan, hardware: Hardware) -> list[Block]:
+    cost = plan.cost
+    nest, *operands = loop_views.report(loop_info(plan.layer, hardware, plan.mapping))
+    return [
+        f"{format_energy(cost.energy_pj)} and {cost.cycles:,} cycles. {layers.verdict(cost)}",
+        Section("Loop nest", [Code(layers.nest(plan, hardware))]),
+        Section("Memory fill", [plan_charts.memory_fill(plan, hardware)]),
+        Section("Loop information", [Code(nest), *operands]),
+        Section("Energy", [layers.energy_table(cost, hardware)]),
+        Section("Cycles", list(layers.cycle_tables(cost))),
+    ]

@@ -1,0 +1,63 @@
+"""A small systolic array to step through. Its frames come from the register-level simulator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilewright.report.html.blocks import Section, Stepper
+from tilewright.tpu.cells import CellState, RegisterUnit
+from tilewright.tpu.machine import Dataflow, Machine
+from tilewright.tpu.matrix import Task
+from tilewright.tpu.run import Simulation
+
+_SMALL_SIDE, _CORNER_SIDE = 4, 8
+_STREAMED, _TILES = 6, 2
+_MOST_FRAMES = 200
+_LEGENDS = {
+    Dataflow.WEIGHT: "Inputs move right, weights stay and sums move down. A busy cell has input × weight and a sum.",
+    Dataflow.INPUT: "Weights move right, inputs stay and sums move down. A busy cell has weight × input and a sum.",
+    Dataflow.OUTPUT: "Inputs move right, weights move down and sums stay. A busy cell has input × weight and a sum.",
+}
+
+
+def section(result: Simulation) -> Section:
+    machine = result.machine
+    if result.cell_states:
+        states, hint = (
+            result.cell_states[:_MOST_FRAMES],
+            "The first cycles of this run, in the array's top left corner.",
+        )
+    else:
+        states = tuple(small_run(machine)[1])
+        hint = "This dataflow on a small array, with two tiles of made-up numbers. --registers shows the run's own."
+    stays = machine.dataflow is Dataflow.OUTPUT
+    legend = _LEGENDS[machine.dataflow] + " In brackets: the next tile, shifting in." * (not stays)
+    frames = [{"title": f"Cycle {state.cycle:,}", "cells": _cells(state, stays)} for state in states]
+    return Section("The array, cycle by cycle", [Stepper(legend, frames)], hint)
+
+
+def small_run(machine: Machine) -> tuple[Task, Sequence[CellState]]:
+    """A product of two tiles on one array of at most 4 × 4 cells, and the registers in each of its cycles."""
+    rows, columns = (
+        axis._replace(size=min(axis.size, _SMALL_SIDE)) for axis in (machine.row_axis, machine.column_axis)
+    )
+    small = replace(machine, row_axis=rows, column_axis=columns, array_axis=None)
+    sizes = dict(zip(machine.dataflow.loops, (rows.size, _TILES * columns.size, _STREAMED), strict=True))
+    random = np.random.default_rng(0)
+    inputs, weights = (random.integers(1, 10, (sizes[a], sizes[b]), np.int8) for a, b in ("MC", "CK"))
+    task = Task(inputs, weights, np.zeros((sizes["M"], sizes["K"]), np.int32), 0, 0)
+    unit = RegisterUnit(small)
+    unit.run(task)
+    return task, unit.states
+
+
+def _cells(state: CellState, sums_stay: bool) -> list[list[tuple[str, bool]]]:
+    def cell(place: tuple[int, int]) -> tuple[str, bool]:
+        stream, held, shadow, total = (f"{x[place]:.6g}" for x in (state.stream, state.held, state.shadow, state.sums))
+        if state.busy[place]:
+            return f"{stream} × {held}{f' ({shadow})' * (not sums_stay)}\nΣ {total}", True
+        return f"\nΣ {total}" if sums_stay else f"{held} ({shadow})", False
+
+    rows, columns = (range(min(side, _CORNER_SIDE)) for side in state.busy.shape)
+    return [[cell((row, column)) for column in columns] for row in rows]
