@@ -38,6 +38,8 @@ CASES = {
     "vector": einsum("O[m] += I[m,c] * W[c]", epilogue=("bias", "residual"), m=90, c=200),
     "outer": einsum("O[m,k] += I[m] * W[k]", m=40, k=24),
     "stacked": einsum("O[p,m,k] += I[m,c] * W[p,k,c]", epilogue=("bias",), stacked="P", p=3, m=130, k=128, c=128),
+    "stacked pair": einsum("O[p,m,k] += I[m,c] * W[p,k,c]", epilogue=("bias",), stacked="P", p=2, m=20, k=40, c=24),
+    "stacked vectors": einsum("O[p,m,k] += I[m,c] * W[p,k,c]", epilogue=("bias",), stacked="P", p=2, m=24, k=1, c=8),
     "window on W": einsum("O[k,p] += I[k,c,r] * W[c,p+r-1]", k=20, p=30, c=8, r=3),
     "3x3": conv((7, 3, 1, 1), (6, 3, 1, 1), epilogue=("bias", "residual", "relu"), batch=5, channels=40, filters=72),
     "7x7x3": conv((20, 7, 2, 3), (20, 7, 2, 3), epilogue=("bias", "relu"), channels=3, filters=64),

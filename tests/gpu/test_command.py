@@ -101,7 +101,7 @@ def test_tuning_keeps_the_fastest(monkeypatch):
     ("options", "message"),
     [
         ({"gpu": "h10"}, "Did you mean h100"),
-        ({"emit": "ptx"}, "no back end called ptx"),
+        ({"emit": "ptx"}, "cannot be ptx. Choose from triton, cuda"),
         ({"dtype": "fp32"}, "Choose from fp16, bf16, int8"),
         ({"top": 0}, "--top is 0"),
         ({"pick": 10**6}, "Pick one of them"),

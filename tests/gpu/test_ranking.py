@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from gpu.cases import LINEAR, conv, einsum
+from gpu.cases import CASES, LINEAR, conv, einsum
 
 from tilewright.errors import UserError
 from tilewright.formats.presets import presets
@@ -47,6 +47,11 @@ def test_the_shipped_constants_rank_the_measured_configurations_well(fit):
 def test_the_reduction_is_split_only_where_sms_would_idle():
     assert rank(einsum(LINEAR, m=128, k=128, c=32768), H100)[0].config.split_k >= 8
     assert {x.config.split_k for x in rank(einsum(LINEAR, m=4096, k=4096, c=4096), H100)} == {1}
+
+
+def test_no_tile_spans_two_separate_weights():
+    product = CASES["stacked pair"]
+    assert {schedule(product, H100, x.config).nest.tile("P") for x in rank(product, H100)[::5]} == {1}
 
 
 def test_descriptors_are_offered_only_where_they_can_work():

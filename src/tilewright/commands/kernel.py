@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-from tilewright.commands.arguments import Sizes, parse_sizes
+from tilewright.commands.arguments import Sizes, parse_choice, parse_sizes
 from tilewright.errors import UserError
-from tilewright.formats.documents import Source, suggestion
+from tilewright.formats.documents import Source
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.gpu import measure, product
 from tilewright.gpu.catalog import load_gpu
@@ -73,21 +73,17 @@ def kernel(
 
 def _back_end(emit: str | None, output: Source | None, tensor_cores: bool) -> Emit:
     implied = "cuda" if not tensor_cores or str(output).endswith(".cu") else "triton"
-    known: tuple[Emit, ...] = get_args(Emit)
-    back_end = next((name for name in known if name == (emit or implied).lower()), None)
-    if back_end is None:
-        raise UserError(f"--emit: there is no back end called {emit}. {suggestion(emit, known)}")
-    if back_end == "triton" and not tensor_cores:
+    if parse_choice(emit or implied, get_args(Emit), "--emit") == "cuda":
+        return "cuda"
+    if not tensor_cores:
         raise UserError("Only the CUDA back end can leave out the Tensor Cores. Use --emit cuda.")
-    return back_end
+    return "triton"
 
 
 def _number_type(dtype: str | None, layer: Layer) -> NumberType:
     name = dtype or ("int8" if 0 < max(layer.bits.W, layer.bits.I) <= 8 else "fp16")
-    known = NUMBER_TYPES | {number.torch: number for number in NUMBER_TYPES.values()}
-    if name.lower() not in known:
-        raise UserError(f"--dtype: kernels take no {name}. Choose from {', '.join(NUMBER_TYPES)}.")
-    return known[name.lower()]
+    spelled_out = {number.torch: number.name for number in NUMBER_TYPES.values()}
+    return NUMBER_TYPES[parse_choice(spelled_out.get(name, name), list(NUMBER_TYPES), "--dtype")]
 
 
 def _chosen_layer(network: Network, name: str | int | None) -> Layer:

@@ -109,7 +109,7 @@ def as_product(
     stacked = names[stacked] if stacked else None
     while pair := next((x for x in permutations(sizes, 2) if stacked not in x and _adjoin(*x, views, sizes)), None):
         views, sizes = _merged(*pair, views, sizes)
-    views, sizes = _with_all_sides(views, sizes)
+    views, sizes = _with_all_sides(views, sizes, stacked)
     if large := [loop for loop, size in sizes.items() if size > MAX_SIZE]:
         raise UserError(f"Layer {layer.name}: a kernel's loops end at {MAX_SIZE:,}. Shorten {large[0].lower()}.")
     x, w, out = (Operand(name, tuple(index for index, _ in views[name].dimensions), name) for name in "IWO")
@@ -239,10 +239,14 @@ def _merged(
     return {key: merge(view) for key, view in views.items()}, others | {name: size}
 
 
-def _with_all_sides(views: dict[str, View], sizes: dict[str, int]) -> tuple[dict[str, View], dict[str, int]]:
+def _with_all_sides(
+    views: dict[str, View], sizes: dict[str, int], stacked: str | None
+) -> tuple[dict[str, View], dict[str, int]]:
     """A vector is a matrix of one row: give each missing side a loop of one step, outermost and aligned."""
     for name, users in _SIDES.items():
-        if any({x for x in views if loop in views[x].loops} == views.keys() & users for loop in sizes):
+        if any(
+            {x for x in views if loop in views[x].loops} == views.keys() & users for loop in sizes.keys() - {stacked}
+        ):
             continue
         loop = _unused(name, sizes)
         sizes = sizes | {loop: 1}

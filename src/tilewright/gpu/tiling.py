@@ -70,7 +70,7 @@ def tileable_loops(product: Product, loads: Loads) -> dict[LoopKind, tuple[str, 
 
     A descriptor copies a box of adjacent elements whose last side is the contiguous one.
     """
-    loops = {side: product.sides[side] for side in (ROWS, COLUMNS, DEPTH)}
+    loops = {side: tuple(x for x in product.sides[side] if x != product.stacked) for side in (ROWS, COLUMNS, DEPTH)}
     if loads == "pointer":
         return loops
     inner = [contiguous_loop(product, name) for name in "IW"]
