@@ -68,6 +68,8 @@ print(json.dumps([seconds, [int(row["Total Cycles"]) - int(row["Stall Cycles"]) 
 OURS = """
 import json, time
 from tilewright import simulate
+from tilewright.formats import workload_file
+from tilewright.formats.peer_workloads import scalesim, timeloop, zigzag
 from tilewright.search import prepare
 prepare()
 start = time.process_time()
