@@ -35,9 +35,9 @@ class Run(NamedTuple):
         return self.space, *(f"{x:,}" for x in self[1:6]), *(f"{x:,.1f}" for x in self[6:])
 
 
-def run(space: str, workers: int, workload: tuple[str, ...] = ("resnet18",)) -> Run:
+def run(space: str, workers: int, area: str = "2 mm2") -> Run:
     """The whole command, from the start of Python to its last line."""
-    command = [Path(sys.executable).with_name("tilewright"), "explore", *workload, "--space", space, "--area", "2 mm2"]
+    command = [Path(sys.executable).with_name("tilewright"), "explore", "resnet18", "--space", space, "--area", area]
     start = time.perf_counter()
     with subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=subprocess.PIPE) as process:
         result = json.load(process.stdout)
@@ -58,7 +58,7 @@ def write_wider_space(folder: Path) -> str:
 
 
 def main() -> None:
-    run("edge", 2, ("O[k] += I[c] * W[c,k]", "--size", "c=8,k=8"))  # compiles, if nothing has yet
+    run("edge", 2, "0.3 mm2")  # compiles, if nothing has yet
     with tempfile.TemporaryDirectory() as folder:
         two, one, wider = run("edge", 2), run("edge", 1), run(write_wider_space(Path(folder)), 2)
     print(markdown(HEADER, (x.row() for x in (two, one, wider))))
