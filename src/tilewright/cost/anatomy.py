@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from tilewright.cost.boundary import Boundary, Link
 from tilewright.cost.traffic import Dim, Share, Side
@@ -10,6 +11,8 @@ from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping import Level, Residence, precision_of, route
 from tilewright.workload import Index, Layer
+
+_NO_LINK = Link()
 
 
 class Anatomy:
@@ -21,7 +24,7 @@ class Anatomy:
         self.routes = {operand: route(layer, hardware, operand, residence) for operand in layer.operands}
         self.loops = [name for name, size in layer.loops if size > 1]
         self.axes = [axis.name for axis in hardware.axes]
-        self.ports = [(memory.name, port.name) for memory in hardware.memories for port in memory.ports]
+        self.ports, self._links = _wiring(hardware)
         self.systolic = frozenset(axis.name for axis in hardware.axes if axis.systolic)
         self.systolic_axes = _mask(self.axes, self.systolic)
         self.dims: Sequence[Dim] = [*(Dim(layer.sizes[name]) for name in self.loops), Dim(1)]
@@ -125,14 +128,26 @@ class Anatomy:
 
     def link(self, level: Level | None, flow: Flow) -> Link:
         if level is None:
-            return Link()
-        memory, port = level.memory, level.port(flow)
-        if port is None:
+            return _NO_LINK
+        link = self._links.get((level.memory.name, level.travels_as, flow))
+        if link is None:
             way = flow.name.lower().replace("_", " ")
-            raise UserError(f"No port of {memory.name} carries {level.travels_as} ({way}). Add it to one.")
-        word_pj = (memory.read_pj if flow.reads else memory.write_pj) * port.word_bits / port.width_bits
-        return Link(self.ports.index((memory.name, port.name)), port.word_bits, word_pj, port.width_bits, 1 / port.rate)
+            raise UserError(f"No port of {level.memory.name} carries {level.travels_as} ({way}). Add it to one.")
+        return link
+
+
+@lru_cache(maxsize=64)
+def _wiring(hardware: Hardware) -> tuple[list[tuple[str, str]], dict[tuple[str, str, Flow], Link]]:
+    """The ports by number, and the link of each memory, operand and flow."""
+    ports = [(memory, port) for memory in hardware.memories for port in memory.ports]
+    links: dict[tuple[str, str, Flow], Link] = {}
+    for number, (memory, port) in enumerate(ports):
+        for operand, flow in port.carries:
+            word_pj = (memory.read_pj if flow.reads else memory.write_pj) * port.word_bits / port.width_bits
+            link = Link(number, port.word_bits, word_pj, port.width_bits, 1 / port.rate)
+            links.setdefault((memory.name, operand, flow), link)
+    return [(memory.name, port.name) for memory, port in ports], links
 
 
 def _mask(names: list[str], chosen: Iterable[str]) -> int:
-    return sum(1 << number for number, name in enumerate(names) if name in chosen)
+    return sum([1 << number for number, name in enumerate(names) if name in chosen])

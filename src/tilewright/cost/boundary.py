@@ -95,8 +95,8 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     if boundary.group != boundary.child:
         group = fetched(nest, boundary, nest.sides[boundary.group], along, run, boundary.shares_window)
         hops = below.elements - group.elements
-    child = flux(boundary, boundary.child_link, boundary.child_back, child_side, below, child_bits, finished)
-    parent = flux(boundary, boundary.parent_link, boundary.parent_back, parent_side, above, bits, finished)
+    child = flux(boundary, boundary.child_link, boundary.child_back, below, child_bits, finished)
+    parent = flux(boundary, boundary.parent_link, boundary.parent_back, above, bits, finished)
 
     periods, single, double = 1.0, 0.0, 0.0
     if not boundary.at_macs:
@@ -120,19 +120,24 @@ def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, sh
                 child = block(nest, nest.sides[boundary.child], window)
                 step = block(nest, nest.sides[boundary.parent], window)
                 new = fresh(window, Slide(child, group, step, along == window.taps, run, shared))
-                return Moved(traffic.elements // tiled(window, group)[0] * new, traffic.transfers, traffic.first)
+                return Moved(
+                    traffic.elements // tiled(window, group)[0] * new,
+                    traffic.transfers,
+                    traffic.first,
+                    traffic.instances,
+                )
     return traffic
 
 
-def flux(boundary: Boundary, link: Link, back: Link, side: Side, traffic: Moved, bits: int, finished: bool) -> Flux:
+def flux(boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: int, finished: bool) -> Flux:
     returned = traffic.elements - (traffic.first if boundary.skips_first_read else 0) if not finished else 0
     if link.port < 0:
         return Flux(traffic.elements, returned, 0.0, 0.0, 0.0)
     energy_pj = whole(traffic, bits, link.word_bits) * link.word_pj
-    cycles = whole(traffic, bits, link.width_bits) * link.access_cycles / side.instances
+    cycles = whole(traffic, bits, link.width_bits) * link.access_cycles / traffic.instances
     back_cycles = 0.0
     if returned:
         share = returned / traffic.elements
         energy_pj += share * whole(traffic, bits, back.word_bits) * back.word_pj
-        back_cycles = share * whole(traffic, bits, back.width_bits) * back.access_cycles / side.instances
+        back_cycles = share * whole(traffic, bits, back.width_bits) * back.access_cycles / traffic.instances
     return Flux(traffic.elements, returned, energy_pj, cycles, back_cycles)

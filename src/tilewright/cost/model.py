@@ -162,12 +162,13 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     if nest.fills_once:
         fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
     compute = -(-layer.iterations // nest.hardware.units) * repeats
-    active = (math.prod(dim.steps for dim in nest.dims) + fill) * repeats
+    steps = math.prod(dim.steps for dim in nest.dims) * repeats
+    active = steps + fill * repeats
     exposed = int(sum(level.exposed_cycles for level in levels))
     busiest = max(ports, key=lambda port: port.busy_cycles)
-    cycles = max(active + exposed, int(busiest.busy_cycles))
+    cycles = max(steps, int(busiest.busy_cycles)) + fill * repeats + exposed
     causes = {"compute": compute, "idle units": active - compute}
-    if cycles > active + exposed or (exposed > active and 2 * busiest.busy_cycles > cycles):
+    if busiest.busy_cycles > max(steps, exposed):
         causes = {f"{busiest.memory} bandwidth": cycles}
     else:
         causes[f"{max(levels, key=lambda level: level.exposed_cycles).memory} refill"] = exposed

@@ -62,6 +62,7 @@ class Moved(NamedTuple):
     elements: int
     transfers: int
     first: int  # the elements moved before any irrelevant loop has stepped
+    instances: float  # all the traffic over that of the busiest instance, for which the others wait
 
 
 def share_out(nest: Nest, side: Side) -> None:
@@ -93,11 +94,14 @@ def block(nest: Nest, side: Side, window: Window) -> Block:
 def moved(nest: Nest, side: Side) -> Moved:
     """The traffic of all the side's instances over all periods: a product over the loops."""
     elements = transfers = first = nest.dims[nest.dim_count].size  # 1, in the number type of the caller
+    instances = 1.0 * side.instances
     for d in range(nest.dim_count):
-        if side.in_windows >> d & 1:
-            continue
         dim, share = nest.dims[d], side.shares[d]
         single = dim.tile * share.served == 1
+        if share.copies > 1 and (single or side.relevant >> d & 1):
+            instances *= max(1.0, share.size / (dim.steps * share.served)) / share.copies
+        if side.in_windows >> d & 1:
+            continue
         visits = share.size if single else dim.positions * share.copies
         transfers *= visits
         if side.relevant >> d & 1:
@@ -111,8 +115,10 @@ def moved(nest: Nest, side: Side) -> Moved:
             count, visits = tiled(nest.windows[w], block(nest, side, nest.windows[w]))
             elements, transfers, first = elements * count, transfers * visits, first * count
     if side.padded_units:
-        return Moved(elements * side.padded_units, transfers * (side.padded_units // side.padded_served), first)
-    return Moved(elements, transfers, first)
+        return Moved(
+            elements * side.padded_units, transfers * (side.padded_units // side.padded_served), first, instances
+        )
+    return Moved(elements, transfers, first, instances)
 
 
 def held(nest: Nest, side: Side) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tilewright.precision import Precision
@@ -122,9 +123,15 @@ class Hardware:
 
     def served(self, memory: Memory, operand: str) -> frozenset[str]:
         """The axes that a memory serves for an operand: its own, and those served by any level below it."""
-        levels = self.levels(operand)
-        names = [level.name for level in levels]
-        return frozenset(axis for level in levels[: names.index(memory.name) + 1] for axis in level.serves)
+        return self._served[memory.name, operand]
+
+    @cached_property
+    def _served(self) -> dict[tuple[str, str], frozenset[str]]:
+        served, reached = {}, dict[str, frozenset[str]]()
+        for memory in self.memories:
+            for operand in memory.operands:
+                served[memory.name, operand] = reached[operand] = reached.get(operand, frozenset()).union(memory.serves)
+        return served
 
     def instances(self, memory: Memory) -> int:
         served = frozenset[str]().union(*(self.served(memory, operand) for operand in memory.operands))

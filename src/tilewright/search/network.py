@@ -91,9 +91,8 @@ def exact(request: Request, seconds: float) -> Found:
     """The best mapping in the space, or after `seconds` the best so far with its proven gap."""
     from tilewright.search.mapper.solver import Solver
 
-    deadline = time.monotonic() + seconds
-    solver = Solver(request)
-    while solver.advance() and time.monotonic() < deadline:
+    solver = Solver(request, time.monotonic() + seconds)
+    while solver.advance():
         pass
     return solver.found()
 
@@ -164,9 +163,8 @@ class _Batch:
             return CLASSIC[self.strategy](request, share)
         from tilewright.search.mapper.solver import Solver
 
-        started = self.solvers.pop(number, None)
-        solver = started or Solver(request)
-        if (started and time.monotonic() >= self.deadline) or not solver.advance():
+        solver = self.solvers.pop(number, None) or Solver(request, self.deadline)
+        if not solver.advance():
             return solver.found()
         with self.lock:
             self.solvers[number] = solver

@@ -213,8 +213,8 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
 
 
 def _limit(layer: Layer, rules: tuple[Unroll, ...], name: str) -> int:
-    matching = (rule.size or layer.sizes[name] for rule in rules if rule.loop in (name, layer.kind(name)))
-    return max(matching, default=1)
+    names = (name, layer.kind(name))
+    return max([rule.size or layer.sizes[name] for rule in rules if rule.loop in names], default=1)
 
 
 def _has_loop(request: Request, name: str, size: int) -> bool:

@@ -47,10 +47,12 @@ class Index(NamedTuple):
 
     @property
     def loops(self) -> tuple[str, ...]:
-        return tuple(loop for loop, _ in self.terms)
+        return next(zip(*self.terms, strict=True), ())
 
     def touched(self, sizes: dict[str, int]) -> int:
         """How many distinct real elements the loops reach."""
+        if self.offset == 0 and len(self.terms) == 1 and self.terms[0][1] == 1:
+            return min(sizes[self.terms[0][0]], self.extent)
         ranges = sorted(((sizes[loop], stride) for loop, stride in self.terms), reverse=True)
         (count, stride), (taps, spacing) = [*ranges, (1, 1), (1, 1)][:2]
         # Each tap reaches a run of one residue class; within a class, later taps start and end later.
@@ -78,7 +80,7 @@ class Operand(NamedTuple):
 
     @property
     def loops(self) -> tuple[str, ...]:
-        return tuple(loop for index in self.indices for loop in index.loops)
+        return tuple([loop for index in self.indices for loop, _ in index.terms])
 
     def __str__(self) -> str:
         return f"{self.name}[{', '.join(map(str, self.indices))}]"
@@ -139,7 +141,7 @@ class Layer:
 
     def windows(self, operand: str) -> tuple[Index, ...]:
         """The indices along which tiles can overlap or reach into padding."""
-        return tuple(index for index in self.operands[operand].indices if self._is_window(index))
+        return self._windows[operand]
 
     @cached_property
     def windowed(self) -> str:
@@ -148,12 +150,12 @@ class Layer:
 
     def relevance(self, operand: str, loop: str) -> Relevance:
         for index in self.operands[operand].indices:
-            if loop in index.loops:
+            if loop in dict(index.terms):
                 return Relevance.PARTLY if len(self._moving(index)) > 1 else Relevance.RELEVANT
         return Relevance.IRRELEVANT
 
     def kind(self, loop: str) -> LoopKind:
-        users = {name for name, operand in self.operands.items() if loop in operand.loops}
+        users = {name for name, loops in self._loops_of.items() if loop in loops}
         if "O" not in users:
             return LoopKind.REDUCTION
         if "I" not in users:
@@ -175,12 +177,22 @@ class Layer:
         assign = "max=" if self.reduce == "max" else "+="
         return f"{self.output} {assign} {(' + ' if self.combine == 'add' else ' * ').join(map(str, self.inputs))}"
 
+    @cached_property
+    def _windows(self) -> dict[str, tuple[Index, ...]]:
+        return {name: tuple(filter(self._is_window, operand.indices)) for name, operand in self.operands.items()}
+
+    @cached_property
+    def _loops_of(self) -> dict[str, tuple[str, ...]]:
+        return {name: operand.loops for name, operand in self.operands.items()}
+
     def _moving(self, index: Index) -> list[str]:
-        return [loop for loop in index.loops if self.sizes[loop] > 1]
+        return [loop for loop, _ in index.terms if self.sizes[loop] > 1]
 
     def _is_window(self, index: Index) -> bool:
-        last = index.offset + sum(stride * (self.sizes[loop] - 1) for loop, stride in index.terms)
-        return len(self._moving(index)) > 1 or index.offset < 0 or last >= index.extent
+        last, moving = index.offset, 0
+        for loop, stride in index.terms:
+            last, moving = last + stride * (self.sizes[loop] - 1), moving + (self.sizes[loop] > 1)
+        return moving > 1 or index.offset < 0 or last >= index.extent
 
     def _size_problem(self) -> str | None:
         if len(self.loops) > MAX_LOOPS:

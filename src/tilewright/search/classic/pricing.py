@@ -21,7 +21,7 @@ def price_mapping(search: Search, walk: Walk, tables: Tables, depth: int) -> Non
         return
     walk.mappings += 1
     rival, energy = walk.lead if walk.iterative else walk.best, search.fixed_energy + frame.energy
-    if not beats(plain_rank(search, energy, search.base_cycles), Rank(rival.primary, rival.secondary)):
+    if not beats(plain_rank(search, energy, search.step_count), Rank(rival.primary, rival.secondary)):
         return  # it loses even without a stall
     cost = plain_rank(search, energy, _cycles(search, walk, tables))
     if walk.iterative and beats(cost, Rank(rival.primary, rival.secondary)):
@@ -60,7 +60,7 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
         _choose_buffers(walk, tables, memory, search.free[memory] - walk.used[memory])
     for port in range(search.port_count):
         walk.busy[port] = 0.0
-    cycles, peak = search.base_cycles, 0.0
+    cycles, peak = 0.0, 0.0
     for x in range(3):
         route = tables.routes[walk.routes[x]]
         for number in range(route.length):
@@ -71,7 +71,7 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
                 if cut.loads[k]:
                     walk.busy[ports[k]] += cut.loads[k]
                     peak = max(peak, walk.busy[ports[k]])
-    return max(cycles, round_up(peak))
+    return max(search.step_count, round_up(peak)) + cycles
 
 
 @kernel

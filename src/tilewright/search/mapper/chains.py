@@ -34,7 +34,7 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         return True
     depth = 0
     while depth >= 0:
-        if search.work < 0 and search.bar_primary < math.inf:
+        if (search.work < 0 or search.halted) and search.bar_primary < math.inf:
             return False
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)
@@ -238,7 +238,7 @@ def _cannot_be_above(search: Search, pools: Pools, k: int, other: int) -> bool:
 def _record(search: Search, pools: Pools, count: int) -> None:
     """Make the finished chain the best one, if it is."""
     last = search.frames[count]
-    cost = plain_rank(search, search.fixed_energy + last.energy, max(search.base_cycles + last.exposed, last.peak))
+    cost = plain_rank(search, search.fixed_energy + last.energy, max(search.step_count, last.peak) + last.exposed)
     if not clears_bar(search, cost):
         return
     if search.even:

@@ -3,7 +3,7 @@
 import math
 
 from tilewright.cost.boundary import price, round_up
-from tilewright.cost.traffic import held
+from tilewright.cost.traffic import held, moved
 from tilewright.search.mapper.floors import loads, port_floor
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import follows_order, within
@@ -54,6 +54,23 @@ def _set_left(search: Search, state: State) -> None:
             for number in range(1, state.levels[y]):
                 level = search.operands[y].levels[number]
                 state.left[x] -= level.least_room if level.memory == memory else 0.0
+
+
+@kernel
+def set_waits(search: Search) -> None:
+    """Bound what each operand's outermost cut exposes: one mean tile, which only grows up the lattice."""
+    periods, grows = 1.0, True
+    for d in range(search.dim_count):
+        dim = search.dims[d]
+        periods, grows = periods * dim.positions, grows and dim.length == dim.steps
+    for x in range(3):
+        operand = search.operands[x]
+        operand.wait = 0.0
+        if operand.last_edge >= 0 and grows:
+            ideal = search.edges[operand.last_edge].ideal
+            traffic = moved(search, search.sides[ideal.parent])
+            cycles = traffic.elements * ideal.bits * ideal.parent_link.access_cycles / traffic.instances
+            operand.wait = max(0.0, cycles / periods - 1)
 
 
 @kernel

@@ -26,7 +26,7 @@ def loads(cut: Price) -> tuple[float, float, float, float]:
 @kernel
 def set_floors(search: Search, bar: Rank) -> bool:
     """Bound every edge of the unrolling in `search`, and from them the whole. False as soon as that misses the bar."""
-    energy, cycles = search.fixed_energy, max(search.base_cycles, search.least_cycles)
+    energy, cycles = search.fixed_energy, max(search.step_count, search.least_cycles)
     for x in range(3):
         energy += search.operands[x].least_energy
     for k in range(3):
@@ -36,7 +36,7 @@ def set_floors(search: Search, bar: Rank) -> bool:
         if not beats(plain_rank(search, energy * (1 - 1e-13), cycles), bar):
             search.vetoing_operand = x
             return False
-    search.floor_energy, search.floor_cycles = search.fixed_energy, search.base_cycles
+    search.floor_energy, search.floor_cycles = search.fixed_energy, search.step_count
     for x in range(3):
         search.floor_energy += search.operands[x].levels[0].remaining
         _bound_ports(search, search.operands[x])

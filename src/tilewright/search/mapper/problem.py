@@ -140,6 +140,10 @@ class Problem:
             ways = (way for way in self.ways if way.operand == x)
             boundaries += [nest.boundary(name, (None, *levels)[way.source], levels[way.target - 1]) for way in ways]
             slides = name == layer.windowed != "O"
+            last = [way for way in self.ways if (way.operand, way.target) == (x, len(levels))]
+            below = [levels[way.source - 1].memory for way in last if way.source]
+            plain = not any(memory.whole_tiles or (slides and memory.window != "none") for memory in below)
+            operand["last_edge"] = self.ways.index(last[0]) if last and len(below) == len(last) and plain else -1
             sources = [(way.operand, way.source) for way in self.ways]
             starts = [sum(source < (x, level) for source in sources) for level in range(len(levels) + 2)]
             _columns(

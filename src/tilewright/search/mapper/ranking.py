@@ -12,6 +12,8 @@ SECONDARY_TIE = 1e-6
 
 @kernel
 def plain_rank(search: Search, energy: float, cycles: float) -> Rank:
+    """The candidate's systolic fill is added to the cycles here."""
+    cycles += search.fill
     if search.objective == ENERGY:
         return Rank(energy, cycles)
     return Rank(cycles if search.objective == LATENCY else energy * cycles, energy)
@@ -24,8 +26,8 @@ def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
     Where only a tie with the bar is left, the mixed lane turns the bar into a bound on the other metric.
     """
     energy, mixed = lanes.energy + more_energy, lanes.mixed + more_energy
-    base, exchange = search.base_cycles, search.exchange
-    cycles = max(base + lanes.exposed, lanes.peak, search.floor_cycles)
+    base, exchange = max(lanes.peak, search.floor_cycles) + search.fill, search.exchange
+    cycles = base + lanes.exposed
     if search.objective == ENERGY:
         return Rank(energy, max(cycles, base + (mixed - search.bar_primary * (1 + PRIMARY_TIE)) / exchange))
     if search.objective == LATENCY:

@@ -141,6 +141,8 @@ class Operand:
     memory: int  # this and the next two are of its next cut, in the state being looked at
     room: float
     spare: float
+    last_edge: int  # an edge into its home, if every such edge waits for whole tiles; else -1
+    wait: float  # the least that this edge exposes at the current point or above
     home_room: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
     reuse_length: float
@@ -279,9 +281,10 @@ class Search(Nest):
     mirrored: Annotated[list[Flag], MAX_AXES + 1]  # the options before this axis are their own mirror image
     padding: int
     free: Memory
-    base_cycles: float
+    step_count: float
+    fill: float  # the systolic fill and drain that is paid once
     floor_energy: float
-    floor_cycles: float
+    floor_cycles: float  # of the steps or the busiest port, without the fill
     exchange: float  # picojoules for a cycle
 
     tiles: Annotated[list[Tile], MAX_TILES]
@@ -299,6 +302,7 @@ class Search(Nest):
     sums: Annotated[list[float], 3 + MAX_PORTS + MAX_MEMORIES]
 
     work: float  # what is left of the slice, in roughly nanoseconds
+    halted: bool  # set from another thread when time is up
     priced: int
     vetoing_operand: int  # this and the next ruled the last candidate out
     vetoing_group: int

@@ -29,7 +29,7 @@ def _settle_all(search: Search, options: Options, candidates: list[Candidate], p
     while search.next_candidate < len(candidates):
         candidate = candidates[search.next_candidate]
         if clears_bar(search, Rank(candidate.primary, candidate.secondary)):
-            if search.work < 0 and search.found:
+            if (search.work < 0 or search.halted) and search.found:
                 return OUT_OF_WORK
             outcome = _settle(search, options, candidate, pools)
             if outcome != SETTLED:

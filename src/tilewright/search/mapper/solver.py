@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from tilewright.search.mapper import records, settle
 from tilewright.search.mapper.answer import best_mapping
 from tilewright.search.mapper.problem import Problem
+from tilewright.search.mapper.ranking import beats
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Objective, Request
 
@@ -37,16 +39,17 @@ _workspace = Workspace()
 
 
 class Solver:
-    """Holds a mapping after the first `advance`, and the optimum once `advance` returns False."""
+    """Holds a mapping after the first `advance`. The deadline is on the clock of `time.monotonic`."""
 
-    def __init__(self, request: Request) -> None:
-        self.problem = Problem(request)
+    def __init__(self, request: Request, deadline: float = math.inf) -> None:
+        self.problem, self.deadline = Problem(request), deadline
         self.search = self.problem.search
         self.candidates = self.deferred = self.too_large = _array(records.Candidate, 0)
         self._slices = self._solve()
 
     def advance(self) -> bool:
-        return next(self._slices, False)
+        """Do one slice. False once the search has ended, or has a mapping and is past its deadline."""
+        return not self._is_due() and next(self._slices, False)
 
     @property
     def gap(self) -> float:
@@ -72,11 +75,16 @@ class Solver:
 
     def _solve(self) -> Iterator[bool]:
         self._rewind()
-        for seed in self._survey(settle.GREEDY_SURVEY, SEED_SLICE).reshape(-1, 1):
+        seeds = self._survey(settle.GREEDY_SURVEY, SEED_SLICE)
+        for seed in seeds.reshape(-1, 1):
             if not self.search["found"]:
                 self._settle_thinly(seed, SLICE)
+        if len(seeds) and self._is_unbeatable(seeds[0]):
+            return
         self._rewind()
         while not self.surveyed:
+            if self._is_due():
+                return
             self.candidates = self._survey(settle.SURVEY, SURVEY_SLICE)
             yield from self._settle(SLICE)
             if self.search["found"] and not self.surveyed:
@@ -84,9 +92,26 @@ class Solver:
         work = SLICE
         while len(self.deferred):
             self.candidates, self.deferred, work = self.deferred, self.deferred[:0], work * 4
-            yield from self._settle(work)
+            # These slices grow without limit, so the kernel has to be told when time is up.
+            alarm = threading.Timer(
+                min(self.deadline - time.monotonic(), 1e6), self.problem.set, kwargs={"halted": True}
+            )
+            alarm.daemon = True
+            alarm.start()
+            try:
+                yield from self._settle(work)
+            finally:
+                alarm.cancel()
         if not self.search["found"]:
             raise why_nothing_fits(self.problem.request)
+
+    def _is_unbeatable(self, best_seed: Any) -> bool:
+        """Whether a greedy survey that saw every unrolling leaves nothing for a full one."""
+        bar = records.Rank(self.search["bar_primary"], self.search["bar_secondary"])
+        return self.surveyed and not beats(records.Rank(best_seed["primary"], best_seed["secondary"]), bar)
+
+    def _is_due(self) -> bool:
+        return bool(self.search["found"]) and time.monotonic() >= self.deadline
 
     def _rewind(self) -> None:
         self.search["depth"], self.search["cursor"][0] = 0, -1

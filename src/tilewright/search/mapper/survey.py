@@ -36,13 +36,13 @@ def set_steps(search: Search, axes: int) -> float:
             dim.systolic *= search.unrolled[d][axis] if search.systolic_axes >> axis & 1 else 1
         dim.steps = -(-dim.freedom.extent // dim.starters)
         steps *= dim.steps
-    search.base_cycles = steps
+    search.step_count, search.fill = steps, 0.0
     for axis in range(axes):
         if search.fills_once and search.systolic_axes >> axis & 1:
             used = 1
             for d in range(search.dim_count):
                 used *= search.unrolled[d][axis]
-            search.base_cycles += used - 1
+            search.fill += used - 1
     return steps
 
 
@@ -110,9 +110,9 @@ def _is_new(search: Search, seen: list[Seen], last: int) -> bool:
             if search.kind_starts[axis] == axis:
                 key, unrolled = ((key ^ key >> 29) + unrolled) * MIXER, 1
     slot = seen[key >> 40 & SEEN_SLOTS - 1]
-    if slot.key == key and slot.fill <= search.base_cycles:
+    if slot.key == key and slot.fill <= search.fill:
         return False
-    slot.key, slot.fill = key, search.base_cycles
+    slot.key, slot.fill = key, search.fill
     return True
 
 

@@ -9,11 +9,11 @@ import math
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.search.mapper.cuts import has_room, held_at, price_edge, room_of
+from tilewright.search.mapper.cuts import has_room, held_at, price_edge, room_of, set_waits
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to
 from tilewright.search.mapper.ranking import clears_bar, rank
-from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Search, State
+from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Rank, Search, State
 from tilewright.search.mapper.rivalry import surplus
 
 
@@ -30,13 +30,17 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
             continue
         packed, running = go_to(search, point)
         _gather(search, pools, point, packed)
+        set_waits(search)
         here.first_entry, climbing = search.entry_count, 0
         for word in range(search.state_count // 32 + 1):
             while search.live[word]:
                 s = 32 * word + trailing_zeros(search.live[word])
                 search.live[word] &= search.live[word] - 1
                 state = search.states[s]
-                if not state.done and not running & state.frozen and has_room(search, state, point):
+                lanes = Lanes(state.energy, state.exposed, state.mixed, state.peak)
+                if state.done or running & state.frozen or not clears_bar(search, _prospect(search, state, lanes)):
+                    continue
+                if has_room(search, state, point):
                     if not _branch(search, pools, s, point, packed):
                         return False
                     climbing |= ~state.frozen
@@ -75,6 +79,16 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
         state.remaining = surplus(search, state.pending_groups)
         for x in range(3):
             state.remaining += search.operands[x].levels[state.levels[x]].remaining
+
+
+@kernel
+def _prospect(search: Search, state: State, lanes: Lanes) -> Rank:
+    """The best that can come of reaching a state at this cost, at the current point or above."""
+    wait = 0.0
+    for x in range(3):
+        wait += search.operands[x].wait if state.levels[x] < search.operands[x].home else 0.0
+    waited = Lanes(lanes.energy, lanes.exposed + wait, lanes.mixed + search.exchange * wait, lanes.peak)
+    return rank(search, waited, state.remaining)
 
 
 @kernel
@@ -155,7 +169,7 @@ def _try_arc(search: Search, pools: Pools, entry: Entry, c: int, exposed: float)
     number, cut = search.arc_count, pools.cuts[c]
     lanes, target = _extend(search, entry, cut, exposed), _after(search, entry.state, cut)
     state = search.states[target]
-    bound = rank(search, lanes, state.remaining)
+    bound = _prospect(search, state, lanes)
     if not clears_bar(search, bound):
         return
     if state.done:
