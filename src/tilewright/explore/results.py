@@ -9,6 +9,7 @@ from tilewright.explore.robustness import Outcome
 from tilewright.formats.documents import FORMAT
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.search import Objective
+from tilewright.viewable import Viewable
 from tilewright.workload import Network
 
 
@@ -19,7 +20,7 @@ class Answers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Exploration:
+class Exploration(Viewable):
     """`chosen` is the design that was picked or given, or else the best under the objective."""
 
     networks: tuple[Network, ...]

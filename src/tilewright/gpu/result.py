@@ -11,10 +11,11 @@ from tilewright.gpu.ranking import LIMITS, Ranked
 from tilewright.gpu.schedule import Schedule
 from tilewright.gpu.tensorize import Nest
 from tilewright.units import format_count, format_size, format_time
+from tilewright.viewable import Viewable
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Kernel(Viewable):
     """`ranked` runs from the best: by measured time as far as there is one, then by predicted time."""
 
     source: str

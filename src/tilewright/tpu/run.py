@@ -21,6 +21,7 @@ from tilewright.tpu.quantize import Feed, calibrate, relative_error, sample
 from tilewright.tpu.simulator import Simulator
 from tilewright.tpu.tiling import Solve
 from tilewright.tpu.timeline import Cycles, Event, Tally, perfetto
+from tilewright.viewable import Viewable
 
 FORMAT = 1
 MAX_CELL_CYCLES = 2**32
@@ -54,7 +55,7 @@ class LayerRun(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Viewable):
     """`cell_states` has the first cycles in which the array worked, if it ran at register level."""
 
     name: str

@@ -36,12 +36,16 @@ def command(
     size: options.Size = None,
     bits: options.Bits = None,
     json: options.Json = False,
+    html: options.Html = None,
+    csv: options.Csv = None,
 ) -> None:
     """Find the best accelerators for an area budget: the Pareto front of area, energy and cycles."""
     from tilewright.commands.explore import explore
     from tilewright.report import explore as views
+    from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, print_json, progress_bar
 
+    exports = Exports(html, csv, *workloads, space, arch, baseline, save, store)
     try:
         with progress_bar("Exploring") as progress:
             result = explore(
@@ -67,6 +71,7 @@ def command(
     except KeyboardInterrupt:
         note("Stopped. The same command resumes." if store else "Stopped. With --store FILE a run can be resumed.")
         raise
+    exports.write(result)
     if json:
         print_json(result.to_dict())
     else:

@@ -39,12 +39,16 @@ def command(
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the kernel; - prints it alone.")
     ] = None,
     json: options.Json = False,
+    html: options.Html = None,
+    csv: options.Csv = None,
 ) -> None:
     """Turn a layer into a Tensor Core kernel, and explain the choice."""
     from tilewright.commands.kernel import kernel
     from tilewright.report import kernel as views
+    from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, plain, print_json
 
+    exports = Exports(html, csv, workload, gpu, output)
     result = kernel(
         workload,
         gpu,
@@ -60,6 +64,7 @@ def command(
         tune=tune,
         output=None if output == "-" else output,
     )
+    exports.write(result)
     if json:
         print_json(result.to_dict())
     elif output == "-":

@@ -35,12 +35,16 @@ def command(
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of random inputs and weights.")] = 0,
     threads: options.Threads = None,
     json: options.Json = False,
+    html: options.Html = None,
+    csv: options.Csv = None,
 ) -> None:
     """Quantize, compile and run a network on a simulated TPU, and say where the cycles went."""
     from tilewright.commands.simulate import simulate
     from tilewright.report import simulate as views
+    from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, print_json, progress_bar
 
+    exports = Exports(html, csv, workload, arch, input, output, calibrate, program, trace, weights)
     with progress_bar("Simulating") as progress:
         result = simulate(
             workload,
@@ -58,6 +62,7 @@ def command(
             progress=progress,
             on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
         )
+    exports.write(result)
     if json:
         print_json(result.to_dict())
     else:
