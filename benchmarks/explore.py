@@ -1,10 +1,11 @@
 """How long `tilewright explore` takes on ResNet-18: with one worker, with two, and with ten times the designs.
 
-python benchmarks/explore.py
+python benchmarks/explore.py  # on Linux, with two idle cores
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,21 +30,35 @@ class Run(NamedTuple):
     front: int
     seconds: float
     cpu_seconds: float
-    megabytes: float  # the largest process's peak, once for each process: an upper limit
+    megabytes: float
 
     def row(self) -> tuple[str, ...]:
         return self.space, *(f"{x:,}" for x in self[1:6]), *(f"{x:,.1f}" for x in self[6:])
+
+
+def peak_megabytes(pid: int) -> float:
+    """The peak resident memory of a process plus that of each child, so shared pages count several times."""
+    try:
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:
+        return 0.0
+    return (int(peak[1]) * 1024 / 1e6 if peak else 0) + sum(peak_megabytes(int(child)) for child in children)
 
 
 def run(space: str, workers: int, area: str = "2 mm2") -> Run:
     """The whole command, from the start of Python to its last line."""
     command = [Path(sys.executable).with_name("tilewright"), "explore", "resnet18", "--space", space, "--area", area]
     start = time.perf_counter()
-    with subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=subprocess.PIPE) as process:
-        result = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=output)
+        megabytes = 0.0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            megabytes = max(megabytes, peak_megabytes(process.pid))
+            time.sleep(0.1)
+        output.seek(0)
+        result, usage = json.load(output), ended[2]
     counts = result["considered"], result["mapped"], result["layers_mapped"], len(result["pareto"])
-    megabytes = (1 + workers) * usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     seconds = time.perf_counter() - start
     return Run(Path(space).stem, workers, *counts, seconds, usage.ru_utime + usage.ru_stime, megabytes)
 
