@@ -36,14 +36,14 @@ class Run(NamedTuple):
         return self.space, *(f"{x:,}" for x in self[1:6]), *(f"{x:,.1f}" for x in self[6:])
 
 
-def peak_megabytes(pid: int) -> float:
-    """The peak resident memory of a process plus that of each child, so shared pages count several times."""
+def resident_megabytes(pid: int) -> float:
+    """The memory of a process and its children, with each shared page counted once."""
     try:
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        own = re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     except OSError:
         return 0.0
-    return (int(peak[1]) * 1024 / 1e6 if peak else 0) + sum(peak_megabytes(int(child)) for child in children)
+    return (int(own[1]) * 1024 / 1e6 if own else 0) + sum(resident_megabytes(int(child)) for child in children)
 
 
 def run(space: str, workers: int, area: str = "2 mm2") -> Run:
@@ -54,8 +54,8 @@ def run(space: str, workers: int, area: str = "2 mm2") -> Run:
         process = subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=output)
         megabytes = 0.0
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            megabytes = max(megabytes, peak_megabytes(process.pid))
-            time.sleep(0.1)
+            megabytes = max(megabytes, resident_megabytes(process.pid))
+            time.sleep(0.25)
         output.seek(0)
         result, usage = json.load(output), ended[2]
     counts = result["considered"], result["mapped"], result["layers_mapped"], len(result["pareto"])
