@@ -141,13 +141,23 @@ def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkey
 
 
 def test_pins_are_kept():
-    spatial = (("rows", (Unroll("C", 5, exact=True),)), ("columns", (Unroll("K", 7),)))
+    spatial = (("rows", (Unroll("C", 5, exact=True),)), ("columns", (Unroll("K", 7, exact=True),)))
     constraints = Constraints(spatial, (Ordered("K", 2), Ordered("M")))
     mapping = exact(Request(product(6, 56, 40), load_hardware("eyeriss"), constraints=constraints), 60).mapping
     assert mapping.spatial == {"rows": (Loop("C", 5),), "columns": (Loop("K", 7),)}
     assert mapping.temporal[0] == Loop("K", 2)
     after = [loop.name for loop in mapping.temporal[1:]]
     assert mapping.steps("M", 1 + after.count("M")) == 6
+
+
+def test_an_upper_limit_allows_that_loop_up_to_that_size():
+    constraints = Constraints((("rows", ()), ("columns", (Unroll("K", 7),))))
+    request = Request(product(6, 56, 40), load_hardware("eyeriss"), constraints=constraints)
+    assert {candidate.spatial["rows"] for candidate in candidates(request)} == {()}
+    assert {candidate.spatial["columns"] for candidate in candidates(request)} == {
+        (),
+        *((Loop("K", size),) for size in range(2, 8)),
+    }
 
 
 @pytest.mark.parametrize(
