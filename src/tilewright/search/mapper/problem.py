@@ -196,6 +196,9 @@ class Problem:
         written[["levels", "wide", "done", "pending_groups"]] = states
         frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
         written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
+        if self.request.even:
+            relevant = [self.nest.relevant.get(name, 0) for name in OPERANDS]
+            written["stuck"] = [_stuck(stops, levels, relevant) for levels in states["levels"].tolist()]
         sizes = [len(levels) + 1 for levels in self.routes]
         self.search["operands"]["state_stride"] = (2 * sizes[2] * sizes[1], 2 * sizes[2], 2)
         self.set(group_count=len(groups), partitions=partitions, state_count=len(states))
@@ -272,6 +275,16 @@ def _hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], An
     ]
     layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_), ("pending_groups", np.int64)]
     return groups, (first, second), np.array(states, layout)
+
+
+def _stuck(stops: Stops, levels: list[int], relevant: list[int]) -> int:
+    """Once a tier has a cut, its other cuts can only slide: the loops that matter to their operands must wait."""
+    begun = {tier for own, at in zip(stops, levels, strict=True) for tier, skips in own[: max(at - 1, 0)] if not skips}
+    loops = 0
+    for own, at, mask in zip(stops, levels, relevant, strict=True):
+        due = (tier for number, (tier, skips) in enumerate(own[:-1], 1) if number == at or (number > at and not skips))
+        loops |= mask if begun.intersection(due) else 0
+    return loops
 
 
 def _rivals(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:

@@ -160,6 +160,7 @@ class State:
     wide: bool
     done: bool
     frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
+    stuck: int  # in an even mapping, those that cannot run until the rest of a tier is cut
     pending_groups: int
     left: Annotated[list[float], 3]
     remaining: float

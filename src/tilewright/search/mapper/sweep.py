@@ -43,7 +43,7 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
                 if has_room(search, state, point):
                     if not _branch(search, pools, s, point, packed):
                         return False
-                    climbing |= ~state.frozen
+                    climbing |= ~(state.frozen | state.stuck)
         here.end_entry = search.entry_count
         for a in range(search.lattice_count):
             axis = search.lattice[a]
@@ -111,7 +111,8 @@ def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
             below = pools.points[point - axis.stride]
             for k in range(below.first_entry, below.end_entry):
                 entry = pools.entries[k]
-                _merge(search, entry.state, Lanes(entry.energy, entry.exposed, entry.mixed, entry.peak))
+                if not search.states[entry.state].stuck >> axis.dim & 1:
+                    _merge(search, entry.state, Lanes(entry.energy, entry.exposed, entry.mixed, entry.peak))
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
