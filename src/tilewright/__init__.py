@@ -1,6 +1,6 @@
 """Provably best mappings of neural networks onto accelerators.
 
-Each command is a function here: `map`, `evaluate`, `explore`, `simulate`, `kernel`, `list` and `show`.
+Each command is a function here: `map`, `evaluate`, `explore`, `simulate`, `kernel`, `list`, `show` and `schema`.
 They load on first use, so that importing the package costs nothing.
 """
 
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from tilewright.errors import DoesNotFit, UserError
 
 # `map` and `list` are left out, so that a star import does not hide Python's own.
-__all__ = ["DoesNotFit", "UserError", "evaluate", "explore", "kernel", "show", "simulate"]
-_COMMANDS = ("evaluate", "explore", "kernel", "list", "map", "show", "simulate")
+__all__ = ["DoesNotFit", "UserError", "evaluate", "explore", "kernel", "schema", "show", "simulate"]
+_COMMANDS = ("evaluate", "explore", "kernel", "list", "map", "schema", "show", "simulate")
 
 if TYPE_CHECKING:
     from tilewright.commands.evaluate import evaluate
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilewright.commands.kernel import kernel
     from tilewright.commands.list import list as list
     from tilewright.commands.map import map as map
+    from tilewright.commands.schema import schema
     from tilewright.commands.show import show
     from tilewright.commands.simulate import simulate
 else:

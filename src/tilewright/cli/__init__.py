@@ -15,6 +15,7 @@ from tilewright.cli import commands
 from tilewright.errors import UserError
 
 _FIRST = ("map", "evaluate", "explore", "simulate", "kernel")
+_NO_CACHE = "no locator available"  # Numba's words when both the installation and the home folder are read-only
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -27,6 +28,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             build_app()(arguments, prog_name="tilewright")
     except UserError as error:
         _tell(f"Error: {error}")
+        sys.exit(2)
+    except RuntimeError as error:
+        if _NO_CACHE not in str(error):
+            raise
+        _tell("Error: Compiled code has no folder to be kept in. Set NUMBA_CACHE_DIR to one that you can write to.")
         sys.exit(2)
 
 

@@ -1,16 +1,44 @@
 """Arguments and options that several commands share. Their values are text; `commands.arguments` reads them."""
 
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from tilewright.formats.presets import Kind
+
+
+def completing(*kinds: "Kind") -> Callable[[str], list[str]]:
+    """Offers the shell the built-ins of these kinds, or of all. Where none matches, it completes paths by itself."""
+
+    def complete(incomplete: str) -> list[str]:
+        from tilewright.formats.presets import presets
+
+        names = [name for name in presets(*kinds) if name.startswith(incomplete)]
+        return names + sorted(path.name for path in Path().glob(f"{incomplete}*")) if names and kinds else names
+
+    return complete
+
 
 Workload = Annotated[
     str,
     typer.Argument(
-        metavar="WORKLOAD", help='A file, a built-in network, or an einsum like "O[m,k] += I[m,c] * W[c,k]".'
+        metavar="WORKLOAD",
+        help='A file, a built-in network, or an einsum like "O[m,k] += I[m,c] * W[c,k]".',
+        autocompletion=completing("networks"),
     ),
 ]
-Arch = Annotated[str, typer.Option("--arch", metavar="ARCH", help="A hardware file or a built-in accelerator.")]
+Arch = Annotated[
+    str,
+    typer.Option(
+        "--arch",
+        metavar="ARCH",
+        help="A hardware file or a built-in accelerator.",
+        autocompletion=completing("accelerators"),
+    ),
+]
 Size = Annotated[
     list[str] | None,
     typer.Option("--size", metavar="NAME=N,...", help="Sizes of an einsum's loops or a model's symbolic dimensions."),

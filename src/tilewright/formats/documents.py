@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 
 from tilewright import units
 from tilewright.errors import UserError
+from tilewright.formats.shorthands import Shorthand, count_schema, quantity_schema
 
 MAX_YAML_BYTES = 16 * 2**20
 MAX_JSON_BYTES = 256 * 2**20
@@ -285,14 +286,16 @@ def _known_format(version: int) -> int:
     return version
 
 
-Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # one item for a list of one
-Count = Annotated[int, _quantity(units.parse_count)]  # 1 or more
-Whole = Annotated[int, _quantity(units.parse_count, zero=True)]
-Size = Annotated[int, _quantity(units.parse_size)]  # bits
-Energy = Annotated[float, _quantity(units.parse_energy, zero=True)]  # pJ
-Area = Annotated[float, _quantity(units.parse_area, zero=True)]  # mm²
-Frequency = Annotated[float, _quantity(units.parse_frequency)]  # Hz
-Node = Annotated[float, _quantity(units.parse_node)]  # nm
-Seconds = Annotated[float, _quantity(units.parse_time, zero=True)]
-Bandwidth = Annotated[units.Bandwidth, PlainValidator(parsed_by(_positive_bandwidth))]
+Listed = Shorthand(lambda value: [value] if isinstance(value, str) else value)  # one item for a list of one
+Count = Annotated[int, _quantity(units.parse_count), count_schema(1)]  # 1 or more
+Whole = Annotated[int, _quantity(units.parse_count, zero=True), count_schema(0)]
+Size = Annotated[int, _quantity(units.parse_size), quantity_schema("108 KiB", "16 bit")]  # bits
+Energy = Annotated[float, _quantity(units.parse_energy, zero=True), quantity_schema("6 pJ", 0)]  # pJ
+Area = Annotated[float, _quantity(units.parse_area, zero=True), quantity_schema("2 mm2", 0)]  # mm²
+Frequency = Annotated[float, _quantity(units.parse_frequency), quantity_schema("700 MHz")]  # Hz
+Node = Annotated[float, _quantity(units.parse_node), quantity_schema("45 nm")]  # nm
+Seconds = Annotated[float, _quantity(units.parse_time, zero=True), quantity_schema("2 us", 0)]
+Bandwidth = Annotated[
+    units.Bandwidth, PlainValidator(parsed_by(_positive_bandwidth)), quantity_schema("34 GB/s", "64 bit/cycle")
+]
 Format = Annotated[Count, AfterValidator(_known_format)]

@@ -2,15 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from tilewright.formats.documents import Area, Bandwidth, Count, Document, Energy, Format, Frequency, Listed, Node, Size
 from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.shorthands import Shorthand
 from tilewright.precision import MAX_BITS
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Width = Annotated[Count, Field(le=MAX_BITS)]
-OperandName = Annotated[Literal["W", "I", "O"], BeforeValidator(lambda name: str(name).upper())]
+OperandName = Annotated[Literal["W", "I", "O"], Shorthand(lambda name: str(name).upper(), Literal["w", "i", "o"])]
 
 
 class PortSpeed(Document):
@@ -28,7 +29,8 @@ class PortEntry(PortSpeed):
 class MemoryEntry(PortSpeed):
     name: Name
     size: Annotated[
-        Size | None, BeforeValidator(lambda size: None if size == "unlimited" else "" if size is None else size)
+        Size | None,
+        Shorthand(lambda size: None if size == "unlimited" else "" if size is None else size, Literal["unlimited"]),
     ]
     operands: Annotated[list[OperandName], Listed]
     serves: Annotated[list[str], Listed]
@@ -64,6 +66,9 @@ class BitsEntry(Document):
     partial: Width | None = None
 
 
+Widths = Annotated[BitsEntry, Shorthand(lambda x: x if isinstance(x, dict) else dict.fromkeys("WIO", x), Width)]
+
+
 class CountingEntry(Document):
     holds_inputs: Literal["never", "one access", "always"] = "one access"
     skips_first_read: bool = True
@@ -76,9 +81,7 @@ class HardwareFile(Document):
     name: Name | None = None
     clock: Frequency | None = None
     node: Node | None = None
-    bits: Annotated[BitsEntry, BeforeValidator(lambda x: x if isinstance(x, dict) else dict.fromkeys("WIO", x))] = (
-        Field(default_factory=BitsEntry)
-    )
+    bits: Widths = Field(default_factory=BitsEntry)
     number_format: Literal["int", "bfloat16", "float16"] = "int"
     counting: Literal["tilewright", "zigzag", "timeloop"] | CountingEntry = "tilewright"
     mac: MacEntry = Field(default_factory=MacEntry)

@@ -6,7 +6,7 @@ from pydantic import Field, PlainValidator
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import Count, Document, Whole, parsed_by
-from tilewright.formats.notation import parse_loop
+from tilewright.formats.notation import LOOP_SCHEMA, parse_loop
 from tilewright.hardware import Hardware
 from tilewright.mapping import Cut, Loop, Mapping, Residence
 
@@ -21,7 +21,7 @@ def _sized_loop(written: object) -> Loop:
     return Loop(name, size)
 
 
-_Loop = Annotated[Loop, PlainValidator(parsed_by(_sized_loop))]
+_Loop = Annotated[Loop, PlainValidator(parsed_by(_sized_loop)), LOOP_SCHEMA]
 
 
 class _Residence(Document):

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import PlainValidator
+from pydantic import PlainValidator, WithJsonSchema
 
 from tilewright.errors import UserError
 from tilewright.formats.documents import parsed_by
@@ -12,6 +12,7 @@ from tilewright.units import parse_count
 from tilewright.workload import LoopKind
 
 _LOOP = re.compile(r"([^\W\d]\w*)(?:\s*(<=|≤|[=,:\s])\s*(\S+))?")
+LOOP_SCHEMA = WithJsonSchema({"type": ["string", "array", "object"], "examples": ["K", "K 32", "K <= 32"]})
 
 
 def parse_loop(written: object) -> Unroll:
@@ -34,4 +35,4 @@ def format_loop(unroll: Unroll) -> str:
     return unroll.loop if unroll.size is None else f"{unroll.loop} {'' if unroll.exact else '<= '}{unroll.size}"
 
 
-WrittenLoop = Annotated[Unroll, PlainValidator(parsed_by(parse_loop))]
+WrittenLoop = Annotated[Unroll, PlainValidator(parsed_by(parse_loop)), LOOP_SCHEMA]

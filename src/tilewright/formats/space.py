@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from tilewright.errors import UserError
 from tilewright.formats import presets
@@ -26,9 +26,10 @@ from tilewright.formats.documents import (
     located,
     validate,
 )
-from tilewright.formats.hardware_schema import BitsEntry, Name
+from tilewright.formats.hardware_schema import BitsEntry, Name, Widths
 from tilewright.formats.memory_costs import mac_costs, memory_costs
 from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.shorthands import Shorthand
 from tilewright.hardware import Axis, Unroll
 from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
@@ -84,18 +85,18 @@ def _share(value: object) -> object:
     return float(value[:-1]) / 100 if isinstance(value, str) and re.fullmatch(r"\d+\.?\d* ?%", value) else value
 
 
-_Several = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_Several = Shorthand(lambda value: value if isinstance(value, list) else [value])
 _Shape = Annotated[
     list[Count],
     Field(min_length=1, max_length=MAX_AXES),
-    BeforeValidator(lambda shape: shape if isinstance(shape, list) else re.split(r"[xX×*]", str(shape))),
+    Shorthand(lambda shape: shape if isinstance(shape, list) else re.split(r"[xX×*]", str(shape)), str | int),
 ]
 _AxisLoops = Annotated[
     list[WrittenLoop] | None,
-    BeforeValidator(lambda loops: None if loops == "free" else loops if isinstance(loops, list) else [loops]),
+    Shorthand(lambda loops: None if loops == "free" else loops if isinstance(loops, list) else [loops]),
 ]
 _Level = Annotated[Whole, Field(le=MAX_LEVELS)]
-_Levels = Annotated[tuple[_Level, _Level], BeforeValidator(lambda x: x if isinstance(x, list) else [0, x])]
+_Levels = Annotated[tuple[_Level, _Level], Shorthand(lambda x: x if isinstance(x, list) else [0, x], _Level)]
 
 
 class _Priced(Document):
@@ -133,25 +134,23 @@ class _RulesEntry(Document):
     levels_in_pe: _Levels = (0, 1)
     levels_outside_pe: _Levels = (0, 1)
     size_ratio: Annotated[float, Field(ge=1)] = 1
-    least_share: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] = 0
+    least_share: Annotated[float, Field(ge=0, le=1), Shorthand(_share, str)] = 0
     banks: Annotated[list[Count], Field(min_length=1), _Several] = Field(default_factory=lambda: [1])
     hierarchies: Literal["all", "even", "uneven"] = "all"
 
 
-class _SpaceFile(Document):
+class SpaceFile(Document):
     format: Format = 1
     name: Name | None = None
     node: Node | None = None
     clock: Frequency | None = None
-    bits: Annotated[BitsEntry, BeforeValidator(lambda x: x if isinstance(x, dict) else dict.fromkeys("WIO", x))] = (
-        Field(default_factory=BitsEntry)
-    )
+    bits: Widths = Field(default_factory=BitsEntry)
     mac: _MacEntry | None = None
     arrays: Annotated[list[_Shape], Field(min_length=1, max_length=MAX_ARRAYS), _Several]
     unrollings: Annotated[
         list[list[_AxisLoops]] | None,
         Field(max_length=MAX_ARRAYS),
-        BeforeValidator(lambda listed: None if listed == "free" else listed),
+        Shorthand(lambda listed: None if listed == "free" else listed, Literal["free"]),
     ] = None
     pool: _PoolEntry
     dram: _DramEntry
@@ -163,14 +162,14 @@ def load_space(space: Source | Space | dict[str, object]) -> Space:
     if isinstance(space, Space):
         return space
     if isinstance(space, dict):
-        return _space(validate(_SpaceFile, space, "the space"), "space")
+        return _space(validate(SpaceFile, space, "the space"), "space")
     path = presets.find(space, "spaces")
-    file = validate(_SpaceFile, load_yaml(path), path)
+    file = validate(SpaceFile, load_yaml(path), path)
     with located(path):
         return _space(file, path.stem)
 
 
-def _space(file: _SpaceFile, name: str) -> Space:
+def _space(file: SpaceFile, name: str) -> Space:
     rules, given = file.rules, file.bits
     bits = Precision(given.W, given.I, given.O, given.partial or max(given.W + given.I, given.O))
     if (levels := rules.levels_in_pe[1] + rules.levels_outside_pe[1]) > MAX_LEVELS_IN_ALL:
@@ -200,7 +199,7 @@ def _space(file: _SpaceFile, name: str) -> Space:
     )
 
 
-def _node(file: _SpaceFile) -> float:
+def _node(file: SpaceFile) -> float:
     if file.node is None:
         raise UserError(
             "its costs are missing. Give its energy and area, or give the space a node, like `node: 45 nm`."
@@ -216,7 +215,7 @@ def _dram(entry: _DramEntry, clock_hz: float | None) -> tuple[Part, float]:
     return Part(0, entry.width, read_pj, write_pj, 0.0), rate
 
 
-def _pool(entries: list[_PartEntry], banks: list[int], levels: tuple[int, int], file: _SpaceFile) -> Pool:
+def _pool(entries: list[_PartEntry], banks: list[int], levels: tuple[int, int], file: SpaceFile) -> Pool:
     least, most = levels
     if least > most:
         raise UserError(f"the rules ask for {least} to {most} levels here. Put the smaller number first.")
@@ -235,7 +234,7 @@ def _pool(entries: list[_PartEntry], banks: list[int], levels: tuple[int, int], 
     return Pool(tuple(sorted(parts)), least, most)
 
 
-def _parts(entry: _PartEntry, file: _SpaceFile) -> list[Part]:
+def _parts(entry: _PartEntry, file: SpaceFile) -> list[Part]:
     """Each size with each width that fits in it."""
     shapes = [(size, width) for size in entry.size for width in entry.width if width <= size]
     given = (*entry.energies(), entry.area)
@@ -255,7 +254,7 @@ def _parts(entry: _PartEntry, file: _SpaceFile) -> list[Part]:
     return parts
 
 
-def _arrays(file: _SpaceFile) -> tuple[Array, ...]:
+def _arrays(file: SpaceFile) -> tuple[Array, ...]:
     """Every shape with every unrolling for its number of axes. A transposed array is the same hardware."""
     arrays: dict[tuple[str, ...], Array] = {}
     for shape in file.arrays:

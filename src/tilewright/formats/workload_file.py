@@ -39,7 +39,9 @@ def _key_of(*known: str) -> AfterValidator:
 Part = Annotated[str, _key_of("W", "I", "O")]
 Width = Annotated[str, _key_of(*Precision._fields)]
 Bits = Annotated[Count, Field(le=1024)]
-SizeOrName = Annotated[int | str, PlainValidator(parsed_by(lambda x: x if str(x).isidentifier() else parse_count(x)))]
+SizeOrName = Annotated[
+    int | str, PlainValidator(parsed_by(lambda x: x if str(x).isidentifier() else parse_count(x)), int | str)
+]
 
 
 class _Fused(Document):
@@ -75,7 +77,7 @@ class _Skipped(Document):
     outputs: list[str] = Field(default_factory=list)
 
 
-class _File(Document):
+class WorkloadFile(Document):
     format: Format = FORMAT
     name: str = ""
     sizes: dict[str, Count] = Field(default_factory=dict)
@@ -87,7 +89,7 @@ class _File(Document):
 
 
 def read_workload(data: object, source: Source, name: str, sizes: Mapping[str, int]) -> Network:
-    file = validate(_File, data, source)
+    file = validate(WorkloadFile, data, source)
     check_sizes(sizes, file.sizes, str(source))
     with located(source):
         layers = []

@@ -17,6 +17,7 @@ _VIEWS = {
     "Kernel": "kernel",
     "Listing": "builtins",
     "Shown": "builtins",
+    "Schema": "builtins",
 }
 
 

@@ -9,7 +9,12 @@ def command(
     workload: options.Workload,
     arch: Annotated[
         list[str],
-        typer.Option("--arch", metavar="ARCH", help="A hardware file or a built-in. Repeat it to compare several."),
+        typer.Option(
+            "--arch",
+            metavar="ARCH",
+            help="A hardware file or a built-in. Repeat it to compare several.",
+            autocompletion=options.completing("accelerators"),
+        ),
     ],
     objective: Annotated[
         str, typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer; edp is energy × cycles.")

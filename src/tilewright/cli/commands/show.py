@@ -6,7 +6,9 @@ from tilewright.cli import options
 
 
 def command(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A name from `tilewright list`.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A name from `tilewright list`.", autocompletion=options.completing())
+    ],
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,

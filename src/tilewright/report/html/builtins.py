@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tilewright.commands.list import Listing
+from tilewright.commands.schema import Schema
 from tilewright.commands.show import Shown
 from tilewright.formats.documents import parse_yaml
 from tilewright.formats.hardware import load_hardware
@@ -12,21 +13,24 @@ from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
 
 
-def page(result: Listing | Shown) -> Page:
+def page(result: Listing | Shown | Schema) -> Page:
     if isinstance(result, Listing):
         hint = "`tilewright show NAME` prints one as a file to copy and edit."
         return Page("Built-ins", hint, {}, [Section("All", [listing_table(result)])])
+    if isinstance(result, Schema):
+        file = Code(str(result), f"{result.kind}.schema.json")
+        return Page(str(result.content["title"]), "A JSON Schema for editors.", {}, [Section("File", [file])])
     blocks = [Section("File", [Code(result.yaml, f"{result.name}.yaml")])]
     if result.kind == "accelerators":
         blocks.insert(0, Section("Memory hierarchy", [diagram(load_hardware(result.name))]))
     return Page(result.name, f"One of the built-in {result.kind}.", {}, blocks)
 
 
-def records(result: Listing | Shown) -> Iterator[Record]:
+def records(result: Listing | Shown | Schema) -> Iterator[Record]:
     """A row for each built-in, or for each value in a file."""
     if isinstance(result, Listing):
         return ({"name": x.name, "kind": x.kind, "summary": x.summary} for x in result.presets)
-    return _values(parse_yaml(result.yaml, result.name), ())
+    return _values(result.content if isinstance(result, Schema) else parse_yaml(result.yaml, result.name), ())
 
 
 def _values(content: object, place: tuple[object, ...]) -> Iterator[Record]:

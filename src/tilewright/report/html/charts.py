@@ -25,10 +25,14 @@ class Unit(NamedTuple):
     symbol: str = ""
     scale: float = 1.0
 
-    def axis(self, log: bool = False) -> dict[str, object]:
-        # Left alone, a logarithmic axis labels the ticks between the powers of ten with a lone digit.
-        scale = {"type": "log", "minorloglabels": "complete"} if log else {"rangemode": "tozero"}
-        return {"title": _title(self.title), "ticksuffix": self.symbol, "tickformat": "~s", **scale}
+    def axis(self) -> dict[str, object]:
+        return {"title": _title(self.title), "ticksuffix": self.symbol, "tickformat": "~s", "rangemode": "tozero"}
+
+    def spread_axis(self, values: Sequence[float]) -> dict[str, object]:
+        """For points: logarithmic if they spread widely, with ticks at 1, 2 and 5 where those have room."""
+        spread = max(values) / min(values) if min(values) > 0 else 1
+        scale = {"type": "log", "dtick": "D2" if spread < 3000 else 1} if spread > 8 else {}
+        return self.axis() | {"rangemode": "normal", "minorloglabels": "complete"} | scale
 
     def scaled(self, values: Iterable[float]) -> list[float]:
         return [value * self.scale for value in values]
@@ -68,7 +72,7 @@ def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colou
     shared = {"x": numbers, "customdata": list(range(len(layers))), "hovertext": list(map(label, layers))}
     hover = f"%{{x}}. %{{hovertext}}<br>%{{y:.3s}}{unit.symbol}"
     traces = [bar | shared | {"y": values, "hovertemplate": hover} for bar, values in _bars(series, unit, colours)]
-    x: dict[str, object] = {"range": [0.4, len(layers) + 0.6], "title": _title("Layer")}
+    x: dict[str, object] = {"range": [0.4, len(layers) + 0.6], "title": _title("Layer"), "showgrid": False}
     if len(layers) <= _NAMED_BARS:
         x |= {"tickvals": numbers, "ticktext": [label(_shortened(layer)) for layer in layers]}
     gap = 0.5 if len(layers) <= _NAMED_BARS else 0.15 if len(layers) <= _SPACED_BARS else 0
@@ -82,7 +86,7 @@ def by_row(
     hover = f"%{{x:{'.3~r' if unit.symbol == '%' else '.3s'}}}{unit.symbol}"
     shared = {"y": list(range(len(rows))), "orientation": "h", "hovertemplate": hover}
     traces = [bar | shared | {"x": values} for bar, values in _bars(series, unit, colours)]
-    height = 110 + 34 * len(rows)
+    height = 110 + 30 * len(rows)
     return chart(name, traces, unit.axis() | x, named_rows(rows), height=height, bargap=0.3, showlegend=len(series) > 1)
 
 
@@ -115,7 +119,8 @@ def roofline(name: str, peak: float, ridge: float, points: Mapping[int, tuple[fl
     corners = [min(intensities) / 3, ridge, max(intensities) * 3]
     roof = {"type": "scatter", "mode": "lines", "x": corners, "y": [peak * min(1, each / ridge) for each in corners]}
     traces = [roof | {"line": {"color": INK, "width": 1.5}, "hoverinfo": "skip"}, dots("Layers", points)]
-    axes = (Unit(title).axis(log=True) | {"tickformat": ",~r"} for title in (x, "MACs per cycle"))
+    spans = {x: corners, "MACs per cycle": [peak * corners[0] / ridge / 3, peak, *(y for _, y, _ in points.values())]}
+    axes = (Unit(title).spread_axis(span) | {"tickformat": ",~r"} for title, span in spans.items())
     return chart(name, traces, *axes, showlegend=False, height=280)
 
 
@@ -131,6 +136,5 @@ def _title(text: str) -> dict[str, object]:
     return {"text": text, "standoff": 8, "font": {"size": 12, "color": "#5b6778"}}
 
 
-def _shortened(name: str, most: int = 24) -> str:
-    """A path-like name says most at its end."""
-    return name if len(name) <= most else f"…{name[1 - most :]}"
+def _shortened(name: str, most: int = 28) -> str:
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"

@@ -1,7 +1,7 @@
 """The page of `explore`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewright.explore.goals import Point
 from tilewright.explore.results import Exploration
@@ -9,7 +9,7 @@ from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.report import explore as views
 from tilewright.report.html import charts
-from tilewright.report.html.blocks import Block, Chart, Code, Page, Panel, Picker, Section, Tabs
+from tilewright.report.html.blocks import Block, Chart, Code, Columns, Page, Panel, Picker, Section, Tabs
 from tilewright.report.html.charts import Trace, Unit
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
@@ -51,7 +51,7 @@ def page(result: Exploration) -> Page:
         plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
         marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
         blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
-    blocks.append(Section("The chosen design", [*texts, *_design(result.chosen)]))
+    blocks.append(Section("The chosen design", [*texts, Columns(_design(result.chosen))]))
     headlines = dict(
         zip(("Chosen area", "Energy", "Cycles", "EDP, J·cycles"), views.figures(result.chosen), strict=True)
     )
@@ -63,7 +63,7 @@ def page(result: Exploration) -> Page:
 def records(result: Exploration) -> Iterator[Record]:
     """A row for each design on the front, then for a given design and the baseline."""
     for name, point in _designs(result):
-        figures: dict[str, Any] = {key: getattr(point, key) for key in ("area_mm2", "energy_pj", "cycles", "gap")}
+        figures: dict[str, object] = {key: getattr(point, key) for key in ("area_mm2", "energy_pj", "cycles", "gap")}
         parts = dict(zip(_PARTS, views.parts(point.hardware), strict=True))
         yield {"design": name, "name": point.hardware.name, "chosen": point is result.chosen} | figures | parts
 
@@ -95,7 +95,10 @@ def _plot(
         dots("On the front", lambda number, _: number < len(result.pareto), size=11, **shading) | {"showlegend": False},
         dots("Baseline", lambda _, point: point is result.baseline, size=12, symbol="diamond", color=charts.INK),
     ]
-    axes = (figure.unit.axis(log=True) | {"tickformat": figure.digits} for figure in (x, y))
+    axes = (
+        each.unit.spread_axis([each.value(point) for _, point in designs]) | {"tickformat": each.digits}
+        for each in (x, y)
+    )
     return charts.chart(name, traces, *axes, height=440, showlegend=True)
 
 
@@ -107,7 +110,7 @@ def _tip(label: str, point: Point) -> str:
 
 def _design(point: Point) -> list[Block]:
     file = Code(dump_yaml(hardware_to_dict(point.hardware)), "design.yaml")
-    return [diagram(point.hardware), Section("Hardware file", [file], "`map --arch` takes it.")]
+    return [Section("Memory hierarchy", [diagram(point.hardware)]), Section("Hardware file", [file])]
 
 
 def _panel(label: str, point: Point, result: Exploration) -> Panel:

@@ -1,6 +1,7 @@
 """The page of `kernel`."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from tilewright.gpu.ranking import LIMITS, Ranked
@@ -22,13 +23,12 @@ def page(result: Kernel) -> Page:
     ranked = result.ranked[:_SHOWN]
     heading, ranking, *_ = views.report(replace(result, ranked=ranked), len(ranked))
     assert isinstance(ranking, Table)
-    steps = Tabs({f"{number}. {nest.step}": [Code(str(nest))] for number, nest in enumerate(result.steps, 1)})
     language, file_name = _BACK_ENDS[result.schedule.emit]
     marked = ranked.index(result.chosen) if result.chosen in ranked else None
     hint = f"The best {len(ranked):,} of {result.considered:,}. Click one for its limits."
     blocks: list[Block] = [
         Columns([Section("Why this kernel", result.explanation), _limits(result.chosen)]),
-        Section("Tensorization", [steps], "The loop nest after each step."),
+        Section("Tensorization", [_steps(result)], "Each step rewrites the loop nest."),
         Section("Ranking", [_ranking(ranked), Picker(ranking, marked)], hint),
         Section("Source", [Code(result.source, file_name)]),
     ]
@@ -60,6 +60,14 @@ def _headlines(chosen: Ranked) -> dict[str, str]:
     }
 
 
+def _steps(result: Kernel) -> Tabs:
+    pages = {}
+    for number, (before, after) in enumerate(pairwise(result.steps), 1):
+        sides = [Section("Before", [Code(str(before))]), Section("After", [Code(str(after))])]
+        pages[f"{number}. {after.step}"] = [Columns(sides)]
+    return Tabs(pages)
+
+
 def _limits(ranked: Ranked) -> Section:
     bars = charts.by_row("Limits", LIMITS, {"Alone": ranked.limits_us}, _TIME, {"Alone": charts.BLUE})
     return Section("Limits", [bars], "What each would take by itself.")
@@ -76,7 +84,9 @@ def _ranking(ranked: tuple[Ranked, ...]) -> Chart:
             {n: x.predicted_us for n, x in enumerate(ranked) if x.bottleneck == limit},
             color=colour,
         )
-        for limit, colour in zip(LIMITS, (charts.BLUE, charts.ORANGE, charts.GREEN, *charts.PALETTE[3:]), strict=False)
+        for limit, colour in zip(
+            LIMITS, (charts.BLUE, charts.ORANGE, charts.GREEN, charts.RED, *charts.PALETTE[4:]), strict=False
+        )
     ]
     measured = {n: x.measured_us for n, x in enumerate(ranked) if x.measured_us is not None}
     traces.append(dots("Measured", measured, color=charts.INK, symbol="diamond"))

@@ -57,8 +57,9 @@ def _results(result: Result | Comparison) -> tuple[Result, ...]:
 
 def _comparison_page(results: tuple[Result, ...]) -> Page:
     labelled = dict(zip(plans.labels_of(results), results, strict=True))
+    hint = "These charts share a scale. In the sections below, each accelerator has its own."
     totals = Columns(plan_charts.totals(results, list(labelled)))
-    blocks = [Section("Side by side", [totals, Columns(list(plans.comparison(results)))])]
+    blocks = [Section("Side by side", [totals, Columns(list(plans.comparison(results)))], hint)]
     for title, (view, hint) in _TOPICS.items():
         blocks.append(Section(title, [Columns([Section(label, [view(x)]) for label, x in labelled.items()])], hint))
     blocks.append(Section("Layers", [Tabs({label: [_tables(x)] for label, x in labelled.items()})], _CLICK))

@@ -15,7 +15,7 @@ from tilewright.tpu.run import Simulation
 from tilewright.tpu.timeline import Event
 from tilewright.units import format_count, format_energy, format_share, format_time
 
-_RUN_DETAIL, _LAYER_DETAIL = 1500, 300
+RUN_DETAIL, _LAYER_DETAIL = 1500, 300
 _CLICK = "Click a layer for its own timeline and its loop nest."
 _CYCLE_COLOURS = {
     "Array active": charts.BLUE,
@@ -36,12 +36,14 @@ def page(result: Simulation) -> Page:
         "Energy": [charts.by_layer("Energy by layer", names, energy, ENERGY, {})],
     }
     blocks: list[Block] = [
-        Section("Timeline", [timeline(result.timeline, names, _RUN_DETAIL)], f"Drag to zoom. {_CLICK}"),
+        Section("Timeline", [timeline(result.timeline, names, RUN_DETAIL)], f"Drag to zoom. {_CLICK}"),
         Columns([systolic.section(result), Section("By layer", [Tabs({**by_layer, **_roofline(result)})])]),
         Section("Layers", [Picker(layers), *map(Code, summary)], _CLICK),
     ]
     title = f"{result.name} simulated on {result.machine.hardware.name}"
-    return Page(title, heading, _headlines(result), blocks, _panels(result), list(views.notes(result)))
+    return Page(
+        title, heading.rpartition(": ")[2], _headlines(result), blocks, _panels(result), list(views.notes(result))
+    )
 
 
 def records(result: Simulation) -> list[Record]:
