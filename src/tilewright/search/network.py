@@ -91,6 +91,7 @@ def exact(request: Request, seconds: float) -> Found:
     """The best mapping in the space, or after `seconds` the best so far with its proven gap."""
     from tilewright.search.mapper.solver import Solver
 
+    prepare()
     solver = Solver(request, time.monotonic() + seconds)
     while solver.advance():
         pass
