@@ -7,3 +7,8 @@ class UserError(Exception):
 
 class DoesNotFit(UserError):
     """A mapping, or every mapping of a layer, needs more room than a memory has."""
+
+
+def install_line(extra: str) -> str:
+    """The fix for a missing extra. pip adds it to the installed package, wherever that came from."""
+    return f'Run: pip install "tilewright[{extra}]"'

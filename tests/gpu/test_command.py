@@ -126,5 +126,5 @@ def test_an_input_is_not_overwritten(tmp_path):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[triton\]"'):
+    with pytest.raises(UserError, match=r'pip install "tilewright\[triton\]"'):
         optional("triton", "triton")

@@ -1,14 +1,13 @@
 """`kernel`: a layer as a Tensor Core kernel."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import get_args
 
 from tilewright.commands.arguments import Sizes, parse_choice, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source
+from tilewright.formats.output import check_writable, write_whole
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.gpu import measure, product
 from tilewright.gpu.catalog import load_gpu
@@ -44,8 +43,7 @@ def kernel(
     device, back_end = load_gpu(gpu), _back_end(emit, output, tensor_cores)
     if top is not None and top < 1:
         raise UserError(f"--top is {top}. Give 1 or more.")
-    if output is not None:
-        _check_writable(Path(output), (workload, gpu))
+    check_writable([output], (workload, gpu))
     network = load_network(workload, parse_sizes(size))
     chosen_layer = _chosen_layer(network, layer)
     last = chosen_layer.op == "Conv" if channels_last is None else channels_last
@@ -66,7 +64,7 @@ def kernel(
     reasons = tuple(explain(plan, chosen, ranked))
     source = source_of(plan, reasons)
     if output is not None:
-        _write(Path(output), source)
+        write_whole(output, source)
     notes = tuple(_notes(network, problem, device, layer is None, last))
     return Kernel(source, plan, chosen, tuple(ranked[:top]), len(ranked), seconds, reasons, notes)
 
@@ -113,21 +111,3 @@ def _notes(network: Network, problem: product.Product, gpu: Gpu, unnamed: bool, 
         yield "The model has unsigned inputs and the kernel takes signed ones: subtract 128 and move the zero point."
     if not gpu.fitted:
         yield f"The timing of {gpu.name} is estimated, not fitted to measurements. On such a GPU, use --tune."
-
-
-def _check_writable(path: Path, inputs: Sequence[object]) -> None:
-    try:
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Check the path.") from error
-    read = (os.path.realpath(source) for source in inputs if isinstance(source, str | os.PathLike))
-    if path.exists() and os.path.realpath(path) in read:
-        raise UserError(f"{path} is an input, and the kernel would overwrite it. Name another file.")
-
-
-def _write(path: Path, source: str) -> None:
-    try:
-        path.write_text(source, encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Check the path.") from error

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tilewright.commands.arguments import Sizes, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source, located, read_text
 from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.output import check_writable, replacing
 from tilewright.formats.workloads import Workload, _starts_like_onnx, load_network
 from tilewright.search import prepare, solve_all
 from tilewright.tpu import encoding
@@ -49,7 +49,7 @@ def simulate(
     Without `input` the values are seeded random ones. Scales come from the `calibrate` samples, or else from the
     input. `output`, `program` and `trace` name the files to write, which happens only if the whole run succeeds.
     """
-    writers = _writers(output, program, trace)
+    check_writable((output, program, trace), (workload, arch, input, calibrate, weights))
     if seed < 0:
         raise UserError(f"--seed is {seed}. Give 0 or more.")
     machine, sizes = Machine.of(load_hardware(arch)), parse_sizes(size)
@@ -68,9 +68,9 @@ def simulate(
             model.notes.append(f"{machine.hardware.name} has no clock, so times are at 1 GHz.")
         prepare(on_compile)
         result = run_model(model, machine, partial(solve_all, threads=threads), feed, samples, registers, progress)
-    for path, write in writers:
-        with _writing(path):
-            write(path, result)
+    for path, write in _writers(output, program, trace):
+        with replacing(path) as draft:
+            write(draft, result)
     return result
 
 
@@ -146,30 +146,14 @@ def _lone(arrays: Feed | None, option: str) -> Values | None:
 def _writers(
     output: Source | None, program: Source | None, trace: Source | None
 ) -> list[tuple[Path, Callable[[Path, Simulation], object]]]:
-    """Checked before the run, so that a wrong path costs no time and leaves no other file."""
     wanted: list[tuple[Source | None, Callable[[Path, Simulation], object]]] = [
         (output, lambda path, result: save_arrays(path, result.outputs)),
         (program, _write_program),
         (trace, lambda path, result: path.write_text(json.dumps(result.trace()), encoding="utf-8")),
     ]
-    writers = [(Path(path), write) for path, write in wanted if path is not None]
-    for path, _ in writers:
-        with _writing(path):
-            if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-                raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
-    if len({path.resolve() for path, _ in writers}) < len(writers):
-        raise UserError("Two of --output, --program and --trace name the same file. Give each its own.")
-    return writers
+    return [(Path(path), write) for path, write in wanted if path is not None]
 
 
 def _write_program(path: Path, result: Simulation) -> None:
     binary = path.suffix.lower() == BINARY
     path.write_bytes(result.program.binary() if binary else result.program.text().encode())
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Check the path.") from error

@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Process
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, install_line
 
 MAX_WORKERS = 1024
 _CONNECT_SECONDS = 10
@@ -54,7 +54,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError as error:
-        raise UserError("--scheduler needs Dask. Install it with `pip install 'tilewright[dask]'`.") from error
+        raise UserError(f"--scheduler needs Dask. {install_line('dask')}") from error
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

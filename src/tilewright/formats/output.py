@@ -11,28 +11,36 @@ from tilewright.errors import UserError
 from tilewright.formats.documents import Source
 
 
-def check_writable(target: Source, others: Iterable[object] = ()) -> None:
-    """Refuse a path that cannot be written, or that names one of the command's `others`: its inputs and outputs."""
-    with _writing(target):
-        path, real = Path(target), Path(target).resolve()
-        needed = [path] if _is_stream(path) else [real.parent, *[real] * real.exists()]
-        if path.is_dir() or not real.parent.is_dir() or not all(os.access(each, os.W_OK) for each in needed):
-            raise UserError(f"Cannot write {target}. Name a file in a folder that exists and is writable.")
-    if str(real) in (os.path.realpath(other) for other in others if isinstance(other, str | os.PathLike)):
-        raise UserError(f"{target} is an input or another output, and would be overwritten. Name another file.")
+def check_writable(targets: Iterable[Source | None], others: Iterable[object] = ()) -> None:
+    """Refuse a target that cannot be written, or that is another target or one of the command's `others` files."""
+    taken = {os.path.realpath(other) for other in others if isinstance(other, str | os.PathLike)}
+    for target in (target for target in targets if target is not None):
+        path, real = Path(target), Path(os.path.realpath(target))
+        with _writing(target):
+            needed = [path] if _is_stream(path) else [real.parent, *[real] * real.exists()]
+            if path.is_dir() or not real.parent.is_dir() or not all(os.access(each, os.W_OK) for each in needed):
+                raise UserError(f"Cannot write {target}. Name a file in a folder that exists and is writable.")
+        if str(real) in taken:
+            raise UserError(f"{target} is an input or another output, and would be overwritten. Name another file.")
+        taken.add(str(real))
 
 
-def write_whole(target: Source, content: str | bytes) -> None:
-    """Replace a file in one step, so that a failure leaves what was there before. Text is written as UTF-8."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+def write_whole(target: Source, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_bytes(text.encode())
+
+
+@contextmanager
+def replacing(target: Source) -> Iterator[Path]:
+    """Yields a path with the target's suffix, which replaces it in one step. A failure leaves what was there."""
     with _writing(target):
         if _is_stream(Path(target)):
-            Path(target).write_bytes(data)
+            yield Path(target)
             return
-        path = Path(target).resolve()
-        draft = path.with_name(f".{uuid4().hex}.tmp")
+        path = Path(os.path.realpath(target))
+        draft = path.with_name(f".{uuid4().hex}{Path(target).suffix}")
         try:
-            draft.write_bytes(data)
+            yield draft
             if path.exists():
                 shutil.copymode(path, draft)
             draft.replace(path)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, install_line
 from tilewright.gpu.emit.addressing import ARGUMENTS
 from tilewright.gpu.emit.cuda import Launch
 from tilewright.gpu.extras import optional
@@ -59,7 +59,7 @@ def _headers() -> Path:
     for folder in map(Path, filter(None, (found, "/usr/local/cuda/include"))):
         if (folder / "crt" / "mma.h").exists():
             return folder
-    raise UserError('Compiling CUDA needs its headers, and mma.h is missing. In a clone, run: pip install ".[nvrtc]"')
+    raise UserError(f"Compiling CUDA needs its headers, and mma.h is missing. {install_line('nvrtc')}")
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:

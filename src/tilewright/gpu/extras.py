@@ -3,13 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, install_line
 
 
 def optional(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise UserError(
-            f'This needs {module}, which cannot be imported ({error}). In a clone, run: pip install ".[{extra}]"'
-        ) from error
+        raise UserError(f"This needs {module}, which cannot be imported ({error}). {install_line(extra)}") from error

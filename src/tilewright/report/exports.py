@@ -28,10 +28,8 @@ class Exports:
     """
 
     def __init__(self, html: Source | None, csv: Source | None, *others: object) -> None:
+        check_writable((html, csv), others)
         self._wanted = [(path, view) for path, view in ((html, html_of), (csv, csv_of)) if path is not None]
-        for path, _ in self._wanted:
-            check_writable(path, others)
-            others += (path,)
 
     def write(self, result: object) -> None:
         for path, text in [(path, view(result)) for path, view in self._wanted]:
@@ -50,7 +48,7 @@ def csv_of(result: object) -> str:
 
 def saved(text: str, path: Source | None) -> str:
     if path is not None:
-        check_writable(path)
+        check_writable([path])
         write_whole(path, text)
     return text
 
