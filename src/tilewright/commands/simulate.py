@@ -11,7 +11,7 @@ from tilewright.errors import UserError
 from tilewright.formats.documents import Source, located, read_text
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.output import check_writable, replacing
-from tilewright.formats.workloads import Workload, _starts_like_onnx, load_network
+from tilewright.formats.workloads import Workload, is_onnx, load_network
 from tilewright.search import prepare, solve_all
 from tilewright.tpu import encoding
 from tilewright.tpu.builder import BYTES
@@ -96,7 +96,7 @@ def _brings_values(workload: Workload, given: Feed | None) -> bool:
     """A model without its weights runs on random ones, unless a real input shows that real results are expected."""
     if not isinstance(workload, str | os.PathLike):
         return type(workload).__name__ == "ModelProto"
-    if _suffix(workload) != ".onnx" and not _starts_like_onnx(Path(workload)):
+    if not is_onnx(Path(workload)):
         return False
     from tilewright.tpu.frontend.model import lacks_weights
 

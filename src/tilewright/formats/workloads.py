@@ -96,10 +96,9 @@ def _exists(path: str | Path) -> bool:
 
 
 def _from_file(path: Path, sizes: dict[str, int]) -> Network:
-    suffix = path.suffix.lower()
-    if suffix in _OTHER_MODELS:
+    if path.suffix.lower() in _OTHER_MODELS:
         raise UserError(f"{path} is in a format that Tilewright does not read. Export the model to ONNX.")
-    if suffix == ".onnx" or _starts_like_onnx(path):
+    if is_onnx(path):
         from tilewright.formats.onnx.file import read_structure
         from tilewright.formats.onnx.reader import read_model
 
@@ -108,8 +107,10 @@ def _from_file(path: Path, sizes: dict[str, int]) -> Network:
     return _from_text(read_text(path), path, sizes)
 
 
-def _starts_like_onnx(path: Path) -> bool:
-    """A model opens with its first field, the IR version. No text opens with that byte."""
+def is_onnx(path: Path) -> bool:
+    """By its name, or by its first field, the IR version: no text opens with that byte."""
+    if path.suffix.lower() == ".onnx":
+        return True
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
