@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 from tilewright import simulate
+from tilewright.errors import UserError
 
 RNG = np.random.default_rng(0)
 
@@ -40,11 +41,19 @@ def weights(*shape, fan_in=None):
     return (RNG.normal(size=shape) / np.sqrt(fan_in or shape[-1])).astype(np.float32)
 
 
-def recurrent(op, gates, outputs, direction="forward", state="", **attributes):
+def recurrent(op, gates, outputs, direction="forward", state="", lengths=None, **attributes):
     ways = 2 if direction == "bidirectional" else 1
     constants = {"w": weights(ways, 6 * gates, 5), "r": weights(ways, 6 * gates, 6), "b": weights(ways, 12 * gates)}
     inputs = {"x": [4, 3, 5]} | {name: [ways, 3, 6] for name in state.split()}
-    cell = node(op, f"x w r b _ {state}", outputs, hidden_size=6, direction=direction, **attributes)
+    constants |= {"lengths": np.array(lengths, np.int32)} if lengths else {}
+    cell = node(
+        op,
+        f"x w r b {'lengths' if lengths else '_'} {state}",
+        outputs,
+        hidden_size=6,
+        direction=direction,
+        **attributes,
+    )
     return model([cell], inputs, constants, outputs.split())
 
 
@@ -95,6 +104,7 @@ def convnet():
 
 
 IMAGE = {"x": [2, 4, 7, 6]}
+OVERHANGING = {"kernel_shape": [4, 2], "strides": [3, 3], "pads": [1, 0, 1, 1], "ceil_mode": 1}
 NORM = {"s": (6,), "t": (6,), "m": (6,), "v": np.full(6, 2, np.float32)}
 ON_CHIP = {
     "convnet": convnet(),
@@ -150,6 +160,15 @@ ON_CHIP = {
     "gru": recurrent("GRU", 3, "y h", "reverse"),
     "gru, linear before reset": recurrent("GRU", 3, "y", state="h0", linear_before_reset=1),
     "rnn": recurrent("RNN", 1, "y h"),
+    "rnn with relu": recurrent("RNN", 1, "y h", activations=["Relu"]),
+    "lstm with full lengths": recurrent("LSTM", 4, "y h", lengths=[4, 4, 4]),
+    **{
+        f"last windows past the input, counting padding {counts}": model(
+            [node("AveragePool", "x", "y", **OVERHANGING, count_include_pad=counts)], IMAGE
+        )
+        for counts in (0, 1)
+    },
+    "old dropout with a mask": model([node("Dropout", "x", "d mask"), node("Relu", "d", "y")], IMAGE, opset=7),
 }
 WITH_THE_HOST = {
     "attention": (
@@ -181,6 +200,59 @@ def test_float_models_stay_close(name, arch, tolerance):
     for got, expected in zip(result.outputs.values(), run_as_written(sample, feed), strict=True):
         assert relative(got, expected) < tolerance
     assert [layer.op for layer in result.layers if layer.on_host] == on_host
+
+
+def after_elu(op, inputs="e", constants=None, opset=11, **attributes):
+    """The chip lacks Elu, so what follows it stays on the host."""
+    return model(
+        [node("Elu", "x", "e"), node(op, inputs, "y", **attributes)], {"x": [2, 6, 4, 5]}, constants, opset=opset
+    )
+
+
+SCALES = {"scales": np.array([1, 1, 2, 3], np.float32)}
+OLD_OPERATORS = {
+    **{op: after_elu(op) for op in ("Softmax", "LogSoftmax", "Hardmax")},
+    "Softmax from axis 2": after_elu("Softmax", axis=2),
+    "BatchNormalization 7": after_elu("BatchNormalization", "e s t m v", NORM, 7, spatial=1),
+    "BatchNormalization 9": after_elu("BatchNormalization", "e s t m v", NORM, 13, momentum=0.9, epsilon=0.1),
+    "Upsample 7": after_elu("Upsample", opset=7, scales=[1.0, 1.0, 2.0, 3.0]),
+    "Upsample 9": after_elu("Upsample", "e scales", SCALES, 9, mode="linear"),
+    "Resize 10": after_elu("Resize", "e scales", SCALES, 10),
+    "Resize 10, smaller": after_elu("Resize", "e scales", {"scales": np.array([1, 1, 0.6, 0.6], np.float32)}, 10),
+}
+
+
+@pytest.mark.parametrize("name", OLD_OPERATORS)
+def test_the_host_gives_an_operator_the_meaning_of_its_version(name):
+    sample = OLD_OPERATORS[name]
+    feed = inputs_of(sample)
+    assert relative(simulate(sample, "tpu-v1", input=feed).output, run(sample, **feed)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ({"lengths": [4, 2, 1]}, "sequence_lens that may end a sequence early"),
+        ({"clip": 0.5}, "the attribute clip"),
+        ({"input_forget": 1}, "the attribute input_forget"),
+        ({"activations": ["HardSigmoid", "Tanh", "Tanh"]}, "activations of its own"),
+    ],
+)
+def test_a_recurrence_that_nothing_can_run_is_refused(options, cause):
+    with pytest.raises(UserError, match=rf"node y \(LSTM\) has {cause}, which the simulator lacks"):
+        simulate(recurrent("LSTM", 4, "y", **options), "tpu-v1")
+
+
+def test_a_mask_that_is_reshaped_on_its_way_to_the_softmax_is_not_quantized():
+    nodes = [
+        node("MatMul", "x w", "scores"),
+        node("Add", "scores mask", "masked"),
+        node("Reshape", "masked shape", "rows"),
+        node("Softmax", "rows", "y"),
+    ]
+    sample = model(nodes, {"x": [3, 4], "mask": [1, 6]}, {"w": weights(4, 6), "shape": np.array([1, 3, 6])})
+    feed = inputs_of(sample) | {"mask": np.array([[0, 0, 0, 0, -1e9, -1e9]], np.float32)}
+    assert relative(simulate(sample, "tpu-v1", input=feed).output, run(sample, **feed)) < 0.01
 
 
 def test_the_error_shown_is_the_error_against_the_float_model():

@@ -24,6 +24,8 @@ MAX_EVALUATED_ELEMENTS = 2**22
 MAX_SHAPE_ELEMENTS = 1024  # no shape depends directly on a larger input's values
 FIRST_INFERRED_OPSET = 6  # before it, most operators have no inference; their shapes did not change with it
 
+# Runtimes drop a last window that starts past the input. Inference does so only from this version on.
+_POOLS, _FIRST_EXACT_POOLS = {"MaxPool", "AveragePool", "LpPool"}, 22
 _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}  # the result is no larger than the input, times its rank
 
 
@@ -244,6 +246,8 @@ def _load_external(tensor: TensorProto, folder: Path) -> None:
 def _version_for(node: Node) -> int:
     """ONNX Runtime writes some operators into models that are older than the standard's adoption of them."""
     version = node.opset if node.domain else max(node.opset, FIRST_INFERRED_OPSET)
+    if node.op in _POOLS and not node.domain and node.attributes.get("ceil_mode"):
+        return max(version, _FIRST_EXACT_POOLS)
     if defs.has(node.op, version, node.domain) or not defs.has(node.op, node.domain):
         return version
     return int(defs.get_schema(node.op, node.domain).since_version)

@@ -3,21 +3,24 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import helper, numpy_helper
 
 from tilewright.errors import UserError
+from tilewright.formats.onnx import kinds
 from tilewright.formats.onnx.nodes import Node, nested_nodes
 from tilewright.formats.onnx.trace import Trace
 from tilewright.tpu.builder import Builder
+from tilewright.tpu.frontend import host
 from tilewright.tpu.graph import View
 from tilewright.tpu.lowering import Quantized
 from tilewright.tpu.numbers import Values
 
 Value: TypeAlias = View | Values | Quantized
+
+_KEEP_MASKS = {*kinds.RESHAPES, "Add", "Cast", "Clip", "Dropout", "Identity", "Max", "Transpose", "Where"}
 
 
 class Context:
@@ -33,6 +36,10 @@ class Context:
                 self.readers[name].append(node.op)
         for name in traced.outputs:
             self.readers[name].append("")
+        self.scores: set[str] = set()  # tensors on their way to a softmax, which may hold a mask's huge values
+        for node in reversed(traced.nodes):
+            if node.op in ("Softmax", "LogSoftmax") or (node.op in _KEEP_MASKS and node.output(0) in self.scores):
+                self.scores.update(node.inputs)
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._values:
@@ -83,14 +90,14 @@ class Context:
         """Run a node with onnx's own evaluator: now if its inputs are constant, and else as a step."""
         if any(inner.op_type == "Loop" for inner in nested_nodes([node.proto])):
             raise UserError(f"{node} loops a number of times that depends on data. Export the model with it unrolled.")
+        host.check_known(node)
         outputs = list(filter(None, node.outputs))
-        evaluator = cache(lambda: self._evaluator(node))
 
         def compute(*values: Values) -> Sequence[Values]:
             feed = {x: value.astype(self.dtype(x), copy=False) for x, value in zip(node.reads, values, strict=True)}
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    results = map(np.asarray, evaluator().run(outputs, feed))
+                    results = host.evaluate(node, self.shapes, feed)
                 return [
                     result.reshape(self.shapes.shape(x) or result.shape)
                     for x, result in zip(outputs, results, strict=True)
@@ -105,11 +112,3 @@ class Context:
             self._values.update(zip(outputs, made, strict=True))
         else:
             self._values.update(zip(outputs, compute(*(np.asarray(self.constant(x)) for x in node.reads)), strict=True))
-
-    def _evaluator(self, node: Node) -> Any:
-        from onnx.reference import ReferenceEvaluator
-
-        alone = self.shapes.model_of(node)
-        if node.op == "DequantizeLinear" and not node.domain:  # the evaluator lacks its versions before 19
-            next(x for x in alone.opset_import if not x.domain).version = max(node.opset, 19)
-        return ReferenceEvaluator(alone)

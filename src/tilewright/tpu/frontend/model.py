@@ -104,7 +104,8 @@ def _lower(context: Context, node: Node) -> None:
         context[node.outputs[0]] = value
         return
     rule = None if node.domain else (_FOR_VARIABLES if context.is_variable(*node.reads) else _FOR_ANY).get(node.op)
-    shapes = (context.shapes.shape(name) for name in (*node.reads, *filter(None, node.outputs)))
+    outputs = node.outputs[:1] if node.op == "Dropout" else node.outputs  # old versions give its mask no shape
+    shapes = (context.shapes.shape(name) for name in (*node.reads, *filter(None, outputs)))
     with malformed(node):
         made = rule(context, node) if rule and all(shape is not None and 0 not in shape for shape in shapes) else None
     if made is None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.errors import UserError
 from tilewright.formats.onnx.nodes import Node
 from tilewright.tpu.builder import Builder
 from tilewright.tpu.frontend.context import Context
@@ -16,14 +17,14 @@ _DEFAULT_ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoi
 
 
 def recurrence(context: Context, node: Node) -> list[View] | None:
-    """None, for the host, with peepholes, sequence lengths, clipping, other activations or variable weights."""
+    """None, for the host, with peepholes or variable weights."""
     attributes, builder = node.attributes, context.builder
     directions = {"forward": [1], "reverse": [-1]}.get(attributes.get("direction", "forward"), [1, -1])
-    usual = _DEFAULT_ACTIVATIONS[node.op] * len(directions)
-    unusual = attributes.get("activations", usual) != usual or "clip" in attributes or attributes.get("input_forget")
-    if unusual or node.input(4) or node.input(7) or context.is_variable(*node.inputs[1:4]):
+    batch_first, on_host = bool(attributes.get("layout")), node.input(7) or context.is_variable(*node.inputs[1:4])
+    rectifies = node.op == "RNN" and not on_host and set(attributes.get("activations", ())) == {b"Relu"}
+    _check_usual(context, node, rectifies)
+    if on_host:
         return None
-    batch_first = bool(attributes.get("layout"))
 
     def time_first(name: str) -> View:
         return context.view(name).transposed((1, 0, 2)) if batch_first else context.view(name)
@@ -48,7 +49,8 @@ def recurrence(context: Context, node: Node) -> list[View] | None:
             elif node.op == "GRU":
                 cell.gru(x, state, into, bool(attributes.get("linear_before_reset")))
             else:
-                builder.elementwise(Operator.COPY, cell.gates([x, state], slice(None), Function.TANH), into=into)
+                function = Function.RELU if rectifies else Function.TANH
+                builder.elementwise(Operator.COPY, cell.gates([x, state], slice(None), function), into=into)
             state = into
         for end, view in zip(ends, (state, memory), strict=True):
             end.append(builder.reshape(view, (1, batch, width)))
@@ -56,6 +58,21 @@ def recurrence(context: Context, node: Node) -> list[View] | None:
     if batch_first:
         return [states.transposed((2, 0, 1, 3)), *(x.transposed((1, 0, 2)) for x in finals)]
     return [states, *finals]
+
+
+def _check_usual(context: Context, node: Node, rectifies: bool) -> None:
+    """The host is no way out for these: onnx's evaluator passes over them without a word."""
+    attributes, usual = node.attributes, _DEFAULT_ACTIVATIONS[node.op]
+    steps = context.shapes.known_shape(node.inputs[0], node)[bool(attributes.get("layout"))]
+    lengths = context.constant(node.input(4)) if node.input(4) else np.array(steps)
+    for what, found in (
+        ("sequence_lens that may end a sequence early", lengths is None or (lengths != steps).any()),
+        ("activations of its own", not rectifies and attributes.get("activations", usual) not in (usual, 2 * usual)),
+        ("the attribute clip", "clip" in attributes),
+        ("the attribute input_forget", attributes.get("input_forget")),
+    ):
+        if found:
+            raise UserError(f"{node} has {what}, which the simulator lacks. Export it without, or use `map`.")
 
 
 def _at(view: View, place: int) -> View:

@@ -13,6 +13,8 @@ from tilewright.tpu.isa import Function, Operator, Reduction
 from tilewright.tpu.lowering import Quantized, labelled
 from tilewright.tpu.numbers import Values
 from tilewright.workload import builders
+from tilewright.workload.builders import Shape
+from tilewright.workload.operators import Sliding
 
 OPERATORS = {
     "Add": Operator.ADD,
@@ -62,7 +64,7 @@ def binary(context: Context, node: Node) -> View | None:
     views = [context.view(name) for name in variables]
     from_host = [view for name, view in zip(variables, views, strict=True) if not _belongs_on_chip(context, name)]
     statistics = any(context.quantized or view.shape != context.shape(node) for view in from_host)
-    masks = node.op == "Add" and "Softmax" in context.readers[node.outputs[0]]
+    masks = node.op == "Add" and node.outputs[0] in context.scores
     return None if node.op == "Div" or statistics or masks else context.builder.elementwise(OPERATORS[node.op], *views)
 
 
@@ -102,9 +104,9 @@ def batch_normalization(context: Context, node: Node) -> View | None:
 def pooling(context: Context, node: Node) -> View | None:
     builder, view, result = context.builder, context.view(node.inputs[0]), context.shape(node)
     counts_padding, dtype = node.attributes.get("count_include_pad"), context.dtype(node.inputs[0])
-    unusual = node.output(1) or (counts_padding and node.attributes.get("ceil_mode")) or len(result) > 5
-    real = _is_real(context, node.inputs[0]) and (context.on_chip(view) or not context.quantized)
-    if unusual or not (real or dtype in BYTES):
+    rounds_up = counts_padding and node.attributes.get("ceil_mode")  # onnx's evaluator gets such a mean wrong
+    real = _is_real(context, node.inputs[0]) and (context.on_chip(view) or not context.quantized or rounds_up)
+    if node.output(1) or len(result) > 5 or not (real or dtype in BYTES):
         return None
     sliding = sliding_of(node, view.shape, result)
     layer = builders.pooling(
@@ -115,7 +117,23 @@ def pooling(context: Context, node: Node) -> View | None:
     if reduction is Reduction.SUM:
         builder.producers[made.storage][0].scale = 1 / math.prod(sliding.kernel)
     made.storage.dtype = None if real else dtype
-    return builder.reshape(made, result)
+    made = builder.reshape(made, result)
+    if rounds_up and (shares := _shares_within_padding(node, sliding, view.shape[2:], result[2:])).min() < 1:
+        return builder.elementwise(Operator.MULTIPLY, made, View.of(1 / shares))
+    return made
+
+
+def _shares_within_padding(node: Node, sliding: Sliding, source: Shape, result: Shape) -> Values:
+    """For each output, the share of its taps that a mean counts: a last window may reach past the padding."""
+    pads, rank = node.attributes.get("pads") or (), len(source)
+    shares = np.ones((), np.float32)
+    if node.attributes.get("auto_pad", "").startswith("SAME"):
+        return shares
+    for axis, (size, count) in enumerate(zip(source, result, strict=True)):
+        starts = np.arange(count)[:, None] * sliding.strides[axis]
+        taps = starts + np.arange(sliding.kernel[axis]) * sliding.dilations[axis]
+        shares = np.multiply.outer(shares, (taps < size + sum(pads[axis::rank])).mean(axis=1, dtype=np.float32))
+    return shares
 
 
 def global_pooling(context: Context, node: Node) -> View | None:
