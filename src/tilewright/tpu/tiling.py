@@ -187,10 +187,8 @@ def tiling_of(machine: Machine, problem: Problem, plan: LayerPlan, split: Split)
         return None
     weights = _reuse_level(loops, cuts["W"][machine.fifo.name], "M")
     inputs = _reuse_level(loops, cuts["I"][machine.input_buffer.name], "K")
-    # A mapping that a port bounds counts on that port never being idle, which takes transfers in small parts.
-    port_bound = plan.cost.cycles <= max(port.busy_cycles for port in plan.cost.ports)
     drained = cuts["O"][machine.accumulators.name] if machine.accumulators else -1
-    whole = machine.is_unified and not port_bound and drained >= sums
+    whole = machine.is_unified and drained >= sums
     whole = whole and sum_words(machine, tiles[drained]["M"], tiles[drained]["K"]) <= machine.accumulator_words
     if whole:
         inputs, sums = cuts["I"][machine.input_buffer.name], drained
