@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from samples import CHIP
@@ -12,7 +13,7 @@ from tilewright.cost import evaluate
 from tilewright.formats.builtin.sketch import Sketch
 from tilewright.formats.hardware import load_hardware
 from tilewright.mapping import Constraints, Residence, Rules
-from tilewright.search import LayerPlan, Objective, Request, map_network, solve_all
+from tilewright.search import LayerPlan, Objective, Request, map_network, resident, solve_all
 from tilewright.search.resident import map_resident
 
 
@@ -119,10 +120,21 @@ def test_a_pinned_mapping_keeps_its_tensors_where_they_were(chip):
     assert replace(plan.layers[2].mapping, residence=Residence()) == pinned
 
 
-def test_out_of_time_the_plan_is_still_whole_and_no_worse(chip):
-    network, hardware = residual_block([24, 32, 8]), chip(450)
-    plan = map_resident(network, hardware, objective=Objective.ENERGY, time_limit=1e-9)
-    assert plan.energy_pj <= map_network(network, hardware, objective=Objective.ENERGY, time_limit=1e-9).energy_pj
+@pytest.mark.parametrize("rounds", range(3))
+def test_out_of_time_no_round_starts_and_the_plan_is_whole_and_no_worse(chip, monkeypatch, rounds):
+    network, hardware, limits = residual_block([24, 32, 8]), chip(450), []
+
+    def counted(requests, **options):
+        limits.append(options["time_limit"])
+        return solve_all(requests, **options)
+
+    readings = itertools.count()
+    clock = SimpleNamespace(perf_counter=lambda: 1000 * (next(readings) > 0 and len(limits) >= rounds))
+    monkeypatch.setattr(resident, "time", clock)
+    monkeypatch.setattr(resident, "solve_all", counted)
+    plan = map_resident(network, hardware, objective=Objective.ENERGY, time_limit=100)
+    assert len(limits) == rounds and all(0 < limit <= 50 for limit in limits)
+    assert plan.energy_pj <= map_network(network, hardware, objective=Objective.ENERGY).energy_pj
     for place, layer in enumerate(plan.layers):
         assert layer.mapping.residence == residence_for(network, place, resident_tensors(plan))
         assert evaluate(layer.layer, hardware, layer.mapping) == layer.cost

@@ -60,9 +60,12 @@ def map_resident(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Plan:
-    """Map a network and keep activations on chip where that pays. The totals are never worse than `map_network`'s."""
+    """Map a network and keep activations on chip where that pays.
+
+    `map_network` comes first, with half of the time, and the totals are never worse than its own.
+    """
     objective, rules = Objective(objective), rules or Rules()
-    limit = DEFAULT_TIME_LIMIT if time_limit is None else time_limit
+    limit = 2 * DEFAULT_TIME_LIMIT if time_limit is None else time_limit
     best = map_network(
         network,
         hardware,
@@ -70,17 +73,22 @@ def map_resident(
         rules=rules,
         strategy=strategy,
         even=even,
-        time_limit=limit,
+        time_limit=limit / 2,
         threads=threads,
         progress=_stage(progress, 0),
     )
-    if any(layer.mapping.residence != Residence() for layer in best.layers):
-        return best  # pinned mappings bring a plan of their own
     start = time.perf_counter() - best.search_seconds
 
+    def seconds_left() -> float:
+        return max(0.0, start + limit - time.perf_counter())
+
     def solve(requests: list[Request], progress: Progress | None) -> list[LayerPlan | UserError]:
-        left = max(0.0, start + limit - time.perf_counter())
-        return solve_all(requests, strategy=strategy, time_limit=left, threads=threads, progress=progress)
+        """Another round may follow, so none takes all the time."""
+        return solve_all(requests, strategy=strategy, time_limit=seconds_left() / 2, threads=threads, progress=progress)
+
+    # Pinned mappings bring a plan of their own.
+    if not seconds_left() or any(layer.mapping.residence != Residence() for layer in best.layers):
+        return best
 
     requests = [Request(layer, hardware, objective, rules.for_layer(layer), even) for layer in network.layers]
     pinned = {place for place, request in enumerate(requests) if request.constraints.mapping}
@@ -88,10 +96,10 @@ def map_resident(
     prices.learn(_unreserved(network, alive), _stage(progress, 1))
     while True:
         scoring = _scoring(objective, best)
-        path = _best_path(prices, alive, scoring)
+        path = _best_path(prices, alive, scoring, settled_only=not seconds_left())
         while unsettled := [(edge.place, edge.residence) for edge in path if not edge.settled]:
             prices.learn(unsettled)
-            path = _best_path(prices, alive, scoring, settled_only=time.perf_counter() > start + limit)
+            path = _best_path(prices, alive, scoring, settled_only=not seconds_left())
         plan = replace(best, layers=tuple(edge.plan._replace(layer=network.layers[edge.place]) for edge in path))
         if objective.rank(plan.energy_pj, plan.cycles) >= objective.rank(best.energy_pj, best.cycles):
             return replace(best, search_seconds=time.perf_counter() - start)
@@ -168,9 +176,7 @@ def _scoring(objective: Objective, around: Plan) -> Scoring:
     return lambda energy_pj, cycles: (energy_pj * energy_weight + cycles * cycle_weight, energy_pj)
 
 
-def _best_path(
-    prices: _Prices, alive: dict[int, Lifetime], scoring: Scoring, settled_only: bool = False
-) -> list[_Edge]:
+def _best_path(prices: _Prices, alive: dict[int, Lifetime], scoring: Scoring, settled_only: bool) -> list[_Edge]:
     """The state with nothing on chip is never dropped, so layer by layer is always among the paths."""
     paths: dict[Kept, _Path] = {(): _Path((0.0, 0.0))}
     for place, request in enumerate(prices.requests):
