@@ -58,6 +58,10 @@ def note(text: str) -> None:
     _write(text, sys.stderr)
 
 
+def note_compiling() -> None:
+    note("Compiling the search. This is done once; later runs start at once.")
+
+
 def print_json(data: object) -> None:
     print(json.dumps(data, allow_nan=False))
 

@@ -43,7 +43,7 @@ def command(
     from tilewright.commands.explore import explore
     from tilewright.report import explore as views
     from tilewright.report.exports import Exports
-    from tilewright.report.tables import echo, note, print_json, progress_bar
+    from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
     exports = Exports(html, csv, *workloads, space, arch, baseline, save, store)
     try:
@@ -66,7 +66,7 @@ def command(
                 size=size,
                 bits=bits,
                 progress=progress,
-                on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
+                on_compile=note_compiling,
             )
     except KeyboardInterrupt:
         note("Stopped. The same command resumes." if store else "Stopped. With --store FILE a run can be resumed.")

@@ -42,7 +42,7 @@ def command(
     from tilewright.commands.map import map
     from tilewright.report import plans
     from tilewright.report.exports import Exports
-    from tilewright.report.tables import echo, note, print_json, progress_bar
+    from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
     exports = Exports(html, csv, workload, *arch, constraints)
     with progress_bar("Mapping") as progress:
@@ -60,7 +60,7 @@ def command(
             bits=bits,
             layer=layer,
             progress=progress,
-            on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
+            on_compile=note_compiling,
         )
     result = comparison if len(arch) > 1 else comparison.results[0]
     exports.write(result)

@@ -42,7 +42,7 @@ def command(
     from tilewright.commands.simulate import simulate
     from tilewright.report import simulate as views
     from tilewright.report.exports import Exports
-    from tilewright.report.tables import echo, note, print_json, progress_bar
+    from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
     exports = Exports(html, csv, workload, arch, input, output, calibrate, program, trace, weights)
     with progress_bar("Simulating") as progress:
@@ -60,7 +60,7 @@ def command(
             seed=seed,
             threads=threads,
             progress=progress,
-            on_compile=lambda: note("Compiling the search. This is done once; later runs start at once."),
+            on_compile=note_compiling,
         )
     exports.write(result)
     if json:
