@@ -8,7 +8,9 @@ import pytest
 from generators import features, random_case
 
 from tilewright.commands.check import check, compare
-from tilewright.cost import Accesses
+from tilewright.cost import Accesses, evaluate
+from tilewright.execute import execute
+from tilewright.workload import Index
 
 CASES = 400
 
@@ -39,6 +41,16 @@ def test_the_array_works_in_as_many_steps_as_the_model_says_and_no_port_outruns_
         cost, execution = result.cost, result.execution
         assert execution.steps == cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
         assert execution.cycles >= max(execution.steps, *(math.ceil(port.busy_cycles) for port in execution.ports))
+
+
+def test_the_executor_counts_without_the_layers_own_formula_for_touched_elements(monkeypatch):
+    """The model caps a padded tile with it, so a fault there would otherwise be on both sides."""
+    cases = [case for case in map(random_case, range(40)) if case[1].counting.moves_padding]
+    costs = [evaluate(*case) for case in cases]
+    assert len(cases) >= 5
+    monkeypatch.delattr(Index, "touched")
+    for case, cost in zip(cases, costs, strict=True):
+        assert compare(case[0], cost, execute(*case)).agrees
 
 
 def test_differences_are_listed():

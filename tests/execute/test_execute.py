@@ -155,6 +155,13 @@ def test_flows_that_share_a_port_take_turns():
     assert execute(layer, chip(memory("dram", "WIO", shared=True)), mapping("M50")).cycles == 150
 
 
+def test_transfers_shorter_than_a_cycle_keep_a_shared_port_busy():
+    """Each step moves three elements, and the port takes four in three cycles."""
+    layer, dram = parse_einsum("O[m] += I[m] * W[m]", {"m": 400}), memory("dram", "WIO", shared=True)
+    dram = replace(dram, ports=(dram.ports[0]._replace(rate=4 / 3),))
+    assert execute(layer, chip(dram), mapping("M400")).cycles == 400 * 3 * 3 // 4
+
+
 def test_an_array_that_folds_pays_its_wavefront_for_each_tile():
     layer = parse_einsum(PRODUCT, {"m": 6, "k": 2, "c": 4})
 

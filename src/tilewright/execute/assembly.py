@@ -1,6 +1,7 @@
 """Building the simulated machine for a mapping."""
 
 import math
+from collections import Counter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -70,6 +71,7 @@ class _Builder:
         units = {operand: numbers[0] for operand, numbers in links.items()}
         array = {"weights": units.get("W", units["I"]), "inputs": units["I"], "outputs": units["O"], "end": self.end}
         array |= {"combine": _COMBINE[layer.combine], "takes_max": layer.reduce == "max"}
+        array["period"] = min(link["span"] for link in self.links if link["child"] >= 0)
         slots = np.zeros(self.slots, state.SLOT)
         slots["end"] = self.end
         cursors = np.zeros((len(self.links), max(map(len, self.cursors))), np.int64)
@@ -87,12 +89,18 @@ class _Builder:
             transfers=_table(self.transfers, state.TRANSFER),
             moves=np.concatenate(self.moves),
             slots=slots,
-            channels=_table(self.channels, state.CHANNEL),
+            channels=_table(self._channels(), state.CHANNEL),
             ports=_table(self.ports, state.PORT),
             queue=np.zeros(len(self.channels), np.int64),
             store=np.full(self.words, np.nan),
             bus=np.full(max(link["words"] for link in self.links), np.nan),
         )
+
+    def _channels(self) -> list[Row]:
+        ports = [{row.get("parent_port", 0), row.get("child_port", 0)} - {0} for row in self.channels]
+        users = Counter(port for used in ports for port in used)
+        alone = (all(users[port] == 1 for port in used) for used in ports)
+        return [row | {"alone": flag} for row, flag in zip(self.channels, alone, strict=True)]
 
     def _span(self, stop: Stop) -> int:
         return math.prod(digit.size for digit in self.nest.temporal if stop.spans(digit))
@@ -176,8 +184,9 @@ class _Builder:
             "child_port": self._port(boundary.child, child_flow),
         }
         bits = {"parent_bits": boundary.parent_bits, "child_bits": boundary.child_bits}
-        every_step = boundary.child.level is None and self._span(boundary.child) == 1
-        self.channels.append(ports | bits | {"link": len(self.links), "every_step": every_step})
+        pipelined = boundary.child.level is None
+        timing = {"pipelined": pipelined, "every_step": pipelined and self._span(boundary.child) == 1}
+        self.channels.append(ports | bits | timing | {"link": len(self.links)})
         return len(self.channels) - 1
 
     def _port(self, stop: Stop, flow: Flow) -> int:

@@ -59,13 +59,19 @@ def _next_period(machine: Machine, number: int) -> None:
 
 
 @_kernel
+def _in_turn(link: Record, period: int) -> Any:
+    """The buffer that takes a period. A division would be the slowest thing in a step."""
+    return period & link.buffers - 1 if link.buffers <= 2 else period % link.buffers
+
+
+@_kernel
 def _slot(machine: Machine, link: Record, period: int) -> Record:
-    return machine.slots[link.first_slot + (period % link.buffers if link.buffers > 1 else 0)]
+    return machine.slots[link.first_slot + _in_turn(link, period)]
 
 
 @_kernel
 def _buffer(link: Record, period: int) -> Any:
-    return link.base + (period % link.buffers * link.words if link.buffers > 1 else 0)
+    return link.base + _in_turn(link, period) * link.words
 
 
 @_kernel
@@ -194,8 +200,11 @@ def _send(machine: Machine, channel: Record, transfer: Record, due: int) -> None
     channel.hops += written - transfer.chain_elements
     parent = _occupy(machine.ports[channel.parent_port], transfer.parent_busiest * channel.parent_bits)
     child = _occupy(machine.ports[channel.child_port], transfer.child_busiest * channel.child_bits)
-    channel.left, channel.due = max(1.0, parent, child), due
-    channel.parent_share, channel.child_share = parent / channel.left, child / channel.left
+    cycles = max(parent, child, _TINY)
+    if channel.pipelined and channel.alone and cycles <= 1:
+        return  # nothing can delay it past the end of its step
+    channel.left, channel.due, channel.parent_share, channel.child_share = cycles, due, parent / cycles, child / cycles
+    machine.array[0].busy += 1
 
 
 @_kernel
@@ -243,14 +252,14 @@ def _serve_down(machine: Machine, number: int) -> None:
     link = machine.links[number]
     channel = machine.channels[link.down]
     if channel.left == 0 and _can_fetch(machine, link):
-        channel.pending, channel.due = 1, link.start
+        channel.pending, channel.due, machine.array[0].stirred = 1, link.start, 1
         # Clearing a buffer for new sums takes a cycle and no port. Buffers start out clear.
         channel.left, channel.parent_share, channel.child_share = 1.0 if link.start else _TINY, 0.0, 0.0
         if _carries_down(link):
             _send(machine, channel, machine.transfers[link.transfer], link.start)
     vacated = not link.is_output or link.fetched - link.drained < link.buffers
     if channel.pending and channel.left <= 1 + _TINY and vacated:
-        channel.pending = 0
+        channel.pending, machine.array[0].stirred = 0, 1
         _fetch(machine, number)
 
 
@@ -259,10 +268,10 @@ def _serve_up(machine: Machine, link: Record) -> None:
     channel = machine.channels[link.up]
     if channel.left == 0 and _can_drain(machine, link):
         slot = _slot(machine, link, link.drained)
-        channel.pending = 1
+        channel.pending = machine.array[0].stirred = 1
         _send(machine, channel, machine.transfers[slot.transfer], slot.end + (link.buffers - 1) * link.span)
     if channel.pending and channel.left <= 1 + _TINY:
-        channel.pending = 0
+        channel.pending, machine.array[0].stirred = 0, 1
         _drain(machine, link)
 
 
@@ -304,13 +313,21 @@ def _step(machine: Machine) -> None:
 
 
 @_kernel
-def _serve(machine: Machine) -> None:
-    """Start and move all that can now: the array, then outputs from the bottom, then fetches from the top."""
+def _serve_array(machine: Machine) -> None:
     array = machine.array[0]
     if _can_step(machine):
         _step(machine)
     if array.pending and array.left <= 1 + _TINY:
         array.pending, array.position = 0, machine.links[array.outputs].start
+    if array.position >= array.period_end:
+        array.stirred, array.period_end = 1, (array.position // array.period + 1) * array.period
+
+
+@_kernel
+def _serve_links(machine: Machine) -> None:
+    """Start and move all that can now: outputs from the bottom, then fetches from the top."""
+    array = machine.array[0]
+    array.stirred = 0
     number = machine.links[array.outputs].parent
     while machine.links[number].parent >= 0:
         _serve_up(machine, machine.links[number])
@@ -372,6 +389,8 @@ def _pass_time(machine: Machine, busy: int, wait: float) -> None:
     for at in range(busy):
         channel = machine.channels[machine.queue[at]]
         channel.left -= wait * channel.pace
+        if channel.left <= channel.pending + _TINY and not channel.pipelined:
+            array.stirred = 1
         if channel.left <= _TINY:
             channel.left = 0.0
             link = machine.links[channel.link]
@@ -381,11 +400,15 @@ def _pass_time(machine: Machine, busy: int, wait: float) -> None:
 @numba.njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True)  # type: ignore[untyped-decorator]
 def simulate(machine: Machine, events: int) -> bool:
     """Run for at most so many events, and say whether everything has come to rest."""
+    array = machine.array[0]
     for _ in range(events):
-        _serve(machine)
-        busy = _line_up(machine)
-        wait = _share_ports(machine, busy)
+        _serve_array(machine)
+        if array.stirred:
+            _serve_links(machine)
+        if array.stirred or array.busy:
+            array.busy = _line_up(machine)
+        wait = _share_ports(machine, array.busy)
         if wait == np.inf:
             return True
-        _pass_time(machine, busy, wait)
+        _pass_time(machine, array.busy, wait)
     return False

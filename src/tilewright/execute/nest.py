@@ -60,8 +60,20 @@ class Strand:
         """Whether two of its points meet in one element."""
         if self.index is None or len(self.loops) < 2:
             return False
-        places = np.add.outer(*(np.arange(sizes[loop]) * stride for loop, stride in self.index.terms))
-        return len(np.unique(places)) < places.size
+        places = _places(self.index, sizes)
+        return len(np.unique(places)) < len(places)
+
+    def reached(self, sizes: dict[str, int]) -> int:
+        """The distinct real elements of all its points."""
+        if self.index is None:
+            return 1
+        places = np.unique(_places(self.index, sizes))
+        return int(np.count_nonzero((places >= 0) & (places < self.index.extent)))
+
+
+def _places(index: Index, sizes: dict[str, int]) -> Ints:
+    terms = np.ix_(*(np.arange(sizes[loop]) * stride for loop, stride in index.terms))
+    return np.ravel(sum(terms, np.int64(index.offset)))
 
 
 class Layout(NamedTuple):

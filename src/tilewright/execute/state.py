@@ -43,9 +43,11 @@ TRANSFER = _record(
 
 # One direction of a link. `left` is the cycles that its transfer still needs at full pace, and a share is the
 # part of a port's time that this pace takes. The transfer is `pending` until its values have moved,
-# and must start by the position `latest` to be done when it is `due`.
+# and must start by the position `latest` to be done when it is `due`. A `pipelined` channel ends at the MAC units,
+# and one that is `alone` shares its ports with no other.
 CHANNEL = _record(
-    "link parent_port child_port parent_bits child_bits every_step pending due parent_elements child_elements hops",
+    "link parent_port child_port parent_bits child_bits pipelined every_step alone "
+    "pending due parent_elements child_elements hops",
     "left latest parent_share child_share pace",
 )
 
@@ -53,8 +55,9 @@ PORT = _record("width_bits accesses", "rate spare")
 
 # The MAC array. `position` is the first step whose last cycle has not begun, and `left` is what the current one needs.
 # `skew` is the time that a wavefront takes through a systolic array, paid after every `fold` positions.
+# The links are looked at only when `stirred`: by a transfer, or by the end of the shortest `period` of any memory.
 ARRAY = _record(
-    "weights inputs outputs combine takes_max position end steps fold skew pending",
+    "weights inputs outputs combine takes_max position end steps fold skew pending period period_end stirred busy",
     "identity padding left now",
 )
 

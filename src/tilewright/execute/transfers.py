@@ -5,7 +5,7 @@ Each strand is enumerated alone, and a transfer is the product of its strands' p
 """
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -200,6 +200,10 @@ class _Points:
             room=self.holders[child].room(self.strand, (now != NO_WORK) & self.counted),
         )
 
+    @cached_property
+    def _reached(self) -> int:
+        return self.strand.reached(self.boundary.nest.layer.sizes)
+
     def _addresses(self, layout: Layout) -> Ints:
         return spread(self.digits, layout.stride)
 
@@ -224,5 +228,5 @@ class _Points:
         new = self._lacks(stop if self.shares else self.boundary.child, before >= least)
         counts = self.holders[stop].counts((now >= least) & new & self.counted)
         if index and pads:
-            counts = np.minimum(counts, index.touched(nest.layer.sizes))
+            counts = np.minimum(counts, self._reached)
         return Side(int(counts.sum()), int(counts.max(initial=0)))
