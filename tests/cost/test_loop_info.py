@@ -2,12 +2,15 @@
 
 import json
 import math
+from dataclasses import replace
+from itertools import product
 
 import pytest
 from generators import random_case
 
 from tilewright.cost.loop_info import Bandwidth, loop_info
 from tilewright.formats.hardware import load_hardware
+from tilewright.hardware import Flow, Port
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.report import loop_info as view
 from tilewright.workload import parse_einsum
@@ -54,6 +57,25 @@ def test_one_buffer_needs_its_bandwidth_times_the_irrelevant_loops_on_top():
     single, double = (row_stationary(buffers).operands["W"].levels[1].bandwidths for buffers in (1, 2))
     assert double == (Bandwidth("weight_spad", 24 * 16 / 96, 16), Bandwidth("dram", 72 * 16 / 96, pytest.approx(19.2)))
     assert [x.required for x in single] == [4 * x.required for x in double]
+
+
+@pytest.mark.parametrize(
+    ("ports", "required", "actual"),
+    [
+        ([("both", 64, Flow)], (12 + 8) * 16 / 12, 64),
+        ([("up", 64, [Flow.WRITE_FROM_BELOW]), ("down", 64, [Flow.READ_DOWN])], 12 * 16 / 12, 64),
+        ([("up", 64, [Flow.WRITE_FROM_BELOW]), ("down", 8, [Flow.READ_DOWN])], 8 * 16 / 12, 8),
+    ],
+)
+def test_partial_sums_need_bandwidth_on_their_way_back_too(ports, required, actual):
+    """In 12 steps, 12 sums go up and 8 come back."""
+    layer, chip = parse_einsum("O[m] += I[m,c] * W[c]", {"m": 4, "c": 3}), load_hardware("eyeriss")
+    ports = tuple(Port(name, width, 8, frozenset(product("WIO", flows))) for name, width, flows in ports)
+    chip = replace(chip, memories=(chip.memories[2], replace(chip.memories[-1], ports=ports)))
+    home = {"dram": Cut(3)}
+    cuts = {"W": home, "I": home, "O": {"psum_spad": Cut(1, 2)} | home}
+    info = loop_info(layer, chip, Mapping({}, (Loop("M", 2), Loop("M", 2), Loop("C", 3)), cuts))
+    assert info.operands["O"].levels[1].bandwidths[1] == ("dram", pytest.approx(required), actual)
 
 
 def test_the_levels_share_out_all_loops_and_all_reuse():

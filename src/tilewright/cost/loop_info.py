@@ -76,6 +76,17 @@ def _moving(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
     return tuple(loop for loop in loops if loop.size > 1)
 
 
+def _bits_a_cycle(link: Link) -> float:
+    return link.width_bits / link.access_cycles
+
+
+def _tightest(flux: Flux, link: Link, back: Link) -> tuple[int, Link]:
+    """The elements through the port that has least to spare. Partial sums come back down the same one or another."""
+    if link.port == back.port:
+        return flux.elements + flux.returned, link
+    return max((flux.elements, link), (flux.returned, back), key=lambda way: way[0] / _bits_a_cycle(way[1]))
+
+
 class _Ladder:
     """One operand's levels, numbered from the MAC units. Crossing n lies above level n."""
 
@@ -146,13 +157,14 @@ class _Ladder:
             relevant = nest.layer.operands[self.operand].loops
             top = takewhile(lambda loop: loop.name not in relevant, reversed(self._temporal(number)))
             cycles /= math.prod(loop.size for loop in top)
-        ends: list[tuple[Level | None, Link, Flux, int]] = [
-            (child, boundary.child_link, price.child, boundary.child),
-            (self.route[number + 1], boundary.parent_link, price.parent, boundary.parent),
-        ]
-        for level, link, flux, side in ends:
+        ends = (
+            (child, boundary.child_link, boundary.child_back, price.child, boundary.child),
+            (self.route[number + 1], boundary.parent_link, boundary.parent_back, price.parent, boundary.parent),
+        )
+        for level, link, back, flux, side in ends:
             if level:
                 alone = boundary.packs_sums or summed(nest, nest.sides[side], boundary.reduction, False)
-                bits = flux.elements * (boundary.bits if price.finished and alone else boundary.partial_bits)
-                required = bits / nest.sides[side].instances / cycles
-                yield Bandwidth(level.memory.name, required, link.width_bits / link.access_cycles)
+                bits = boundary.bits if price.finished and alone else boundary.partial_bits
+                elements, port = _tightest(flux, link, back)
+                required = elements * bits / nest.sides[side].instances / cycles
+                yield Bandwidth(level.memory.name, required, _bits_a_cycle(port))
