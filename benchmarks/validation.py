@@ -112,7 +112,7 @@ def _traffic_row(label: object, row: EyerissLayer) -> tuple[object, ...]:
 
 def eyeriss() -> str:
     layers = list(enumerate(published.EYERISS, 1))
-    third, fourth = published.EYERISS[2:4]
+    third, fourth, fifth = published.EYERISS[2:]
     borrowed = third._replace(q=fourth.q, r=fourth.r, t=fourth.t)
     times = markdown(
         ("Layer", "Published PEs", "PEs", "Published ms", "Tilewright", "Compute alone", "No streaming", "Our limit"),
@@ -136,8 +136,12 @@ layers run on the built-in `eyeriss` with three changes:
 
 {times}
 
-Where our limit is a port's bandwidth, that port sets the time and not the loading of weights, so the figures may agree
-for another reason than the chip's.
+Our time is that of the busiest port plus the loading of weights. The scratchpad of partial sums has one port each way,
+which serves the MAC and the streams, so it takes a little longer than compute alone.
+
+- **Layer 5** misses. It is layer 4 with the same mapping and two thirds of the filters, so it takes two thirds of
+  layer 4's time here, while the chip measured {fifth.processing_ms / fourth.processing_ms:.1%} of it. Nothing in the
+  published shapes and mappings explains that difference.
 
 The published traffic does not say which accesses it counts. Our figure is every read and write of inputs and partial
 sums in the buffer. The other columns leave out the transfers with DRAM, or add weights that pass through the buffer.
