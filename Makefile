@@ -10,6 +10,7 @@ demo: .venv/base.stamp
 test: .venv/dev.stamp
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
+# The tests of the pages need Chromium on PATH. Those of the package need Python 3.11 and 3.13, and PyPI.
 test-extras: .venv/extras.stamp
 	$(BIN)/pytest -q -m extras
 

@@ -16,7 +16,7 @@ from tpu.machines import small
 import tilewright
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.output import write_whole
-from tilewright.report.html import hierarchy, plan_charts, systolic, timeline
+from tilewright.report.html import charts, hierarchy, plan_charts, systolic, timeline
 from tilewright.report.spreadsheet import to_csv
 from tilewright.tpu.machine import Machine
 from tilewright.tpu.timeline import Event
@@ -67,6 +67,13 @@ def test_the_charts_add_up_to_the_json():
     energy, cycles = plan_charts.totals(results, ["one", "other"])
     assert stacked(energy, "x") * 1e12 == pytest.approx([each.energy_pj for each in results])
     assert stacked(cycles, "x").tolist() == [each.cycles for each in results]
+
+
+def test_many_layers_share_bars_that_lose_nothing_and_open_the_largest():
+    values = [number % 7 for number in range(1000)]
+    chart = charts.by_layer("Many", ["layer"] * 1000, {"part": values}, charts.CYCLES, {})
+    (trace,) = chart.figure["data"]
+    assert (len(trace["y"]), sum(trace["y"]), trace["customdata"][:3]) == (334, sum(values), [2, 5, 6])
 
 
 def test_no_layer_stands_above_a_roof():

@@ -19,7 +19,7 @@ class Shorthand:
     """
 
     expand: Callable[[Any], object]
-    written: object = None
+    written: Any = None
 
     def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         return core_schema.no_info_before_validator_function(self.expand, handler(source))

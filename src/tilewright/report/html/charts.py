@@ -1,6 +1,7 @@
 """Plotly figures as plain values. Its Python classes are left alone: they take longer to load than a page to write."""
 
 import html
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ OPERAND_COLOURS = {"W": BLUE, "I": ORANGE, "O": GREEN}
 PALETTE = ("#f0c24b", "#7cc47f", "#3fa7c4", "#e8795a", "#34508c", "#a678c2", "#1f7a68", "#e79ac0", "#9a6b4f", "#b9d9eb")
 _NAMED_BARS = 8  # more names than this do not fit under a chart
 _SPACED_BARS = 100  # beyond this, the gaps between bars would be all that one sees
+_MOST_BARS = 400  # beyond this, bars would be narrower than a pixel and hide each other
 
 
 class Unit(NamedTuple):
@@ -67,14 +69,23 @@ def chart(
 
 
 def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colours: Mapping[str, str]) -> Chart:
-    """A stacked bar for each layer, which opens the layer's panel."""
-    numbers = list(range(1, len(layers) + 1))
-    shared = {"x": numbers, "customdata": list(range(len(layers))), "hovertext": list(map(label, layers))}
-    hover = f"%{{x}}. %{{hovertext}}<br>%{{y:.3s}}{unit.symbol}"
-    traces = [bar | shared | {"y": values, "hovertemplate": hover} for bar, values in _bars(series, unit, colours)]
-    x: dict[str, object] = {"range": [0.4, len(layers) + 0.6], "title": _title("Layer"), "showgrid": False}
+    """A stacked bar for each layer, which opens its panel. Where bars sum several layers, each opens its largest."""
+    each = max(1, math.ceil(len(layers) / _MOST_BARS))
+    runs = [range(first, min(first + each, len(layers))) for first in range(0, len(layers), each)]
+    opens = [max(run, key=lambda number: sum(values[number] for values in series.values())) for run in runs]
+    tips = [
+        f"Layers {run.start + 1} to {run.stop}; the largest is " * (each > 1) + f"{number + 1}. {label(layers[number])}"
+        for run, number in zip(runs, opens, strict=True)
+    ]
+    places = [run.start + (each + 1) / 2 for run in runs]
+    hover = f"%{{hovertext}}<br>%{{y:.3s}}{unit.symbol}"
+    shared = {"x": places, "customdata": opens, "hovertext": tips, "hovertemplate": hover}
+    sums = {part: [sum(values[run.start : run.stop]) for run in runs] for part, values in series.items()}
+    traces = [bar | shared | {"y": values} for bar, values in _bars(sums, unit, colours)]
+    title = _title("Layer" + f", {each} to a bar" * (each > 1))
+    x: dict[str, object] = {"range": [0.4, each * len(runs) + 0.6], "title": title, "showgrid": False}
     if len(layers) <= _NAMED_BARS:
-        x |= {"tickvals": numbers, "ticktext": [label(_shortened(layer)) for layer in layers]}
+        x |= {"tickvals": places, "ticktext": [label(_shortened(layer)) for layer in layers]}
     gap = 0.5 if len(layers) <= _NAMED_BARS else 0.15 if len(layers) <= _SPACED_BARS else 0
     return chart(name, traces, x, unit.axis(), bargap=gap, showlegend=True)
 
