@@ -48,6 +48,8 @@ def test_reads_quantities_as_people_write_them(parse, text, value):
         (units.parse_energy, "nan pJ", "is not an energy"),
         (units.parse_energy, "1e999999999 pJ", "is not an energy"),
         (units.parse_count, "1__0", "is not a whole number"),
+        (units.parse_count, "1.000", "1.000 has two readings"),
+        (units.parse_count, "12.288", "12.288 has two readings"),
         (units.parse_count, 1.5, "is not a whole number"),
         (units.parse_count, True, "is not a whole number"),
     ],

@@ -9,6 +9,7 @@ from tilewright.errors import UserError
 
 # Commas are left out: 1,024 is a thousand to some and about one to others.
 _NUMBER = r"[+-]?(?:\d(?:_?\d){0,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][+-]?\d{1,2})?"
+GROUPED = r"[+-]?[1-9]\d{0,2}\.\d{3}"  # and so is 1.000
 _QUANTITY = re.compile(rf"({_NUMBER})\s*([^\d\s.,].*)?")
 _DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
@@ -64,6 +65,8 @@ class Bandwidth(NamedTuple):
 
 def parse_count(text: object) -> int:
     """A whole number, also as `1e3` or `1_000`."""
+    if re.fullmatch(GROUPED, plain := str(text).strip()):
+        raise UserError(f"{plain} has two readings, as a point may set off thousands. Write it without the point.")
     return _whole(_parse(text, _COUNT), text, _COUNT)
 
 

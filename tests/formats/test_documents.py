@@ -2,6 +2,7 @@ import pytest
 
 from tilewright import UserError
 from tilewright.formats.documents import MAX_YAML_BYTES, dump_yaml, load_data, load_yaml, parse_yaml
+from tilewright.units import parse_count
 
 LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(20))
 
@@ -9,6 +10,13 @@ LAUGHS = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n},
 def test_a_windows_file_reads_like_a_clean_one(tmp_path):
     (tmp_path / "a.yaml").write_bytes(b"\xef\xbb\xbfname: a\r\nsizes:\r\n  - 1e3\r\n  - 010\r\nflag: no\r\n")
     assert load_yaml(tmp_path / "a.yaml") == {"name": "a", "sizes": [1000, 10], "flag": "no"}
+
+
+def test_three_decimals_are_a_fraction_but_never_a_count():
+    rate, count = parse_yaml("[1.250, 1.000]", "f")
+    assert rate == 1.25
+    with pytest.raises(UserError, match=r"1\.000 has two readings"):
+        parse_count(count)
 
 
 def test_a_merged_key_may_be_overridden():

@@ -125,6 +125,17 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Grouped(float):
+    """A number like 1.000, which keeps its spelling so that a count can refuse it."""
+
+    def __str__(self) -> str:
+        return f"{self:.3f}"
+
+
+def _float(loader: _Loader, node: yaml.ScalarNode) -> float:
+    return _Grouped(node.value) if re.fullmatch(units.GROUPED, node.value) else loader.construct_yaml_float(node)
+
+
 _FLOAT = r"[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
@@ -135,6 +146,7 @@ for _tag, _pattern in {
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value, 16 if "x" in node.value else 10))
+_Loader.add_constructor("tag:yaml.org,2002:float", _float)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_FLOAT}$"), None)
 
 
