@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import pytest
 from samples import CHIP
 
+import tilewright
 from tilewright.cost import evaluate
 from tilewright.formats.builtin.sketch import Sketch
 from tilewright.formats.hardware import load_hardware
 from tilewright.mapping import Constraints, Residence, Rules
+from tilewright.report.plans import report
 from tilewright.search import LayerPlan, Objective, Request, map_network, resident, solve_all
 from tilewright.search.resident import map_resident
 
@@ -100,6 +102,16 @@ def test_with_room_only_the_networks_own_input_and_output_cross_the_chips_edge(c
         if level.memory == "dram"
     ]
     assert {tensor for tensor in crossing if not plan.network.tensors[tensor].constant} == {"x", "y"}
+
+
+def test_the_report_lists_what_stays_on_chip(chip):
+    def lines(size_bytes):
+        result = tilewright.map(residual_block([16, 32, 8]), chip(size_bytes), objective="energy", resident=True)
+        return [line.split() for block in report(result) for line in block.splitlines()]
+
+    assert ["a", "buffer", "128", "B", "1", "2,", "4"] in lines(4096)
+    assert ["b", "buffer", "256", "B", "2", "3"] in lines(4096)
+    assert "No tensor stays on chip between layers." in map(" ".join, lines(100))
 
 
 def test_what_an_operator_that_is_not_modelled_touches_leaves_the_chip(chip):

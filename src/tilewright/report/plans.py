@@ -11,7 +11,15 @@ from tilewright.mapping.nest import brief
 from tilewright.report import layers, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.search import LayerPlan
-from tilewright.units import format_area, format_count, format_energy, format_frequency, format_share, format_time
+from tilewright.units import (
+    format_area,
+    format_count,
+    format_energy,
+    format_frequency,
+    format_share,
+    format_size,
+    format_time,
+)
 
 
 def report(result: Result | Comparison) -> Iterator[str]:
@@ -29,6 +37,7 @@ def report(result: Result | Comparison) -> Iterator[str]:
     else:
         yield mapping_table(result)
         yield cost_table(result)
+        yield from resident_tensors(result)
     yield "\n".join(map(plain, _summary(result)))
 
 
@@ -105,6 +114,23 @@ def cost_table(result: Result) -> Table:
     header = ("#", "Layer", "MACs", "Energy", "Cycles", "Utilisation", "Bottleneck", *["Gap"] * bool(result.gap))
     total = ("", "Total", *figures(result.macs, result.energy_pj, result.cycles, result.utilisation))
     return table(header, [row(*x) for x in enumerate(result.layers, 1)], align="rlrrrrl", footer=total)
+
+
+def resident_tensors(result: Result) -> Iterator[str]:
+    """What stays on chip between layers, with the numbers of the layers that write and read it."""
+    written: dict[str, tuple[object, ...]] = {}
+    readers: dict[str, list[str]] = {}
+    for number, (layer, mapping, *_) in enumerate(result.layers, 1):
+        for name, memory in mapping.residence.homes:
+            if name == "O":
+                size = format_size(layer.elements(name) * precision_of(layer, result.hardware).O)
+                written[layer.output.tensor] = (layer.output.tensor, memory, size, number)
+            else:
+                readers.setdefault(layer.operands[name].tensor, []).append(str(number))
+    if rows := [(*row, ", ".join(readers.get(tensor, ()))) for tensor, row in written.items()]:
+        yield table(("Stays on chip", "Memory", "Size", "Written by", "Read by"), rows, align="llrrl")
+    elif result.settings.resident:
+        yield "No tensor stays on chip between layers."
 
 
 def _summary(result: Result) -> Iterator[str]:
