@@ -5,10 +5,11 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+from generators import random_case
 from samples import CHIP, PRODUCT, written
 
 from tilewright.cost import Accesses, evaluate
-from tilewright.cost.windows import Block, Window, count_tiled
+from tilewright.cost.windows import Block, Slide, Window, count_fresh, count_tiled
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.formats.hardware import load_hardware
 from tilewright.mapping import Cut, Loop, Mapping
@@ -92,3 +93,45 @@ def test_window_sums_equal_enumeration():
                 tiles.setdefault((output // tile.outputs, tap // tile.taps), set()).add(element)
         window = Window(0, 1, outputs, kernel, stride, spacing, offset, extent, 0, False)
         assert count_tiled(window, tile) == (sum(map(len, tiles.values())), len(tiles))
+
+
+def test_a_sliding_window_fetches_what_its_last_tile_lacked():
+    def under(window, output, tap, length):
+        outputs = range(output, min(output + length.outputs, window.outputs))
+        taps = range(tap, min(tap + length.taps, window.kernel))
+        elements = {window.offset + window.stride * o + window.spacing * f for o in outputs for f in taps}
+        return elements & set(range(window.extent))
+
+    rng = Random(0)
+    for _ in range(1500):
+        outputs, kernel, stride, spacing = rng.randint(1, 40), rng.randint(1, 9), rng.randint(1, 3), rng.randint(1, 3)
+        extent = max(1, 1 + stride * (outputs - 1) + spacing * (kernel - 1) - rng.randint(0, 8))
+        window = Window(0, 1, outputs, kernel, stride, spacing, -rng.randint(0, 4), extent, extent, False)
+        tile = Block(rng.randint(1, 4), rng.randint(1, 3))
+        step = Block(tile.outputs * rng.randint(1, 3), tile.taps * rng.randint(1, 2))
+        slide = Slide(tile, tile, step, rng.random() < 0.4, rng.randint(2, 6), False)
+        expected = 0
+        for output, tap in itertools.product(range(0, outputs, tile.outputs), range(0, kernel, tile.taps)):
+            last = (output, tap - step.taps) if slide.along_taps else (output - step.outputs, tap)
+            follows = (tap // step.taps if slide.along_taps else output // step.outputs) % slide.run
+            expected += len(under(window, output, tap, tile) - (under(window, *last, tile) if follows else set()))
+        assert count_fresh(window, slide) == expected, (window, slide)
+
+
+def test_a_window_over_billions_of_outputs_is_counted_in_closed_form():
+    outputs, one = 4 * 10**9, Block(1, 5)
+    window = Window(0, 1, outputs, 5, 1, 1, 0, outputs + 4, outputs + 4, False)
+    assert count_fresh(window, Slide(one, one, one, False, 1000, False)) == outputs // 1000 * (5 + 999)
+
+
+def test_merging_loops_changes_no_cost_and_leaves_none_to_merge():
+    shortened = 0
+    for seed in range(300):
+        layer, hardware, mapping = random_case(seed)
+        merged = mapping.merged()
+        assert evaluate(layer, hardware, merged) == evaluate(layer, hardware, mapping), seed
+        cuts = [cut for own in merged.cuts.values() for cut in own.values()]
+        for place, (inner, outer) in enumerate(itertools.pairwise(merged.temporal), 1):
+            assert inner.name != outer.name or any(place in (x.loops, x.loops + x.window) for x in cuts), seed
+        shortened += len(merged.temporal) < len(mapping.temporal)
+    assert shortened > 10

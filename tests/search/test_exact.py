@@ -1,6 +1,8 @@
 """The exact mapper against brute force, and the laws that an optimum obeys."""
 
 import math
+import threading
+import time
 from dataclasses import replace
 from random import Random
 
@@ -8,14 +10,16 @@ import pytest
 from generators import random_hardware, random_layer, random_mapping, roomy
 from search.brute_force import best_rank
 
+import tilewright
 from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.workloads import load_network
-from tilewright.hardware import Unroll
-from tilewright.mapping import Constraints, Loop, Ordered
-from tilewright.search import Objective, Request, exact, lower_bound, map_network
-from tilewright.search.mapper import solver
+from tilewright.hardware import Axis, Unroll
+from tilewright.mapping import Constraints, Loop, Mapping, Ordered
+from tilewright.precision import Precision
+from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all
+from tilewright.search.mapper import settle, solver
 from tilewright.search.space import candidates, smooth
 from tilewright.workload import parse_einsum
 
@@ -102,6 +106,55 @@ def test_the_bounds_prune_nothing_that_a_search_of_each_unrolling_finds():
             assert best <= optimum(replace(request, constraints=Constraints(spatial)))[0] * (1 + 1e-9), seed
 
 
+def with_axes(*sizes):
+    """Eyeriss's memories around axes that all are interchangeable."""
+    hardware = load_hardware("eyeriss")
+    axes = tuple(Axis(f"D{number}", size) for number, size in enumerate(sizes))
+    memories = (replace(m, serves=tuple(axis.name for axis in axes if m.serves)) for m in hardware.memories)
+    return replace(hardware, axes=axes, memories=tuple(memories))
+
+
+@pytest.mark.parametrize("axes", [(4, 3, 4), (4, 2, 2), (6, 3, 2), (3, 4, 2, 2)])
+def test_the_survey_skips_only_rearrangements_of_what_it_keeps(axes):
+    def units(spatial):
+        return tuple(map(Mapping(spatial, (), {}).unrolled, "MKC"))
+
+    for sizes in [(3, 10, 7), (10, 14, 20), (21, 16, 9)]:
+        request = Request(product(*sizes), with_axes(*axes))
+        search = solver.Solver(request)
+        search._rewind()
+        choices = search._survey(settle.SURVEY, math.inf)["choice"][:, : len(axes)]
+        kept = {units({str(x): search.problem.options[x] for x in choice}) for choice in choices}
+        assert kept == {units(candidate.spatial) for candidate in candidates(request)}, sizes
+
+
+@pytest.mark.parametrize("objective", Objective)
+def test_without_any_energy_the_fastest_mapping_wins(objective):
+    hardware = load_hardware("eyeriss")
+    memories = tuple(replace(m, read_pj=0, write_pj=0) for m in hardware.memories)
+    layer, free = product(24, 56, 40), replace(hardware, memories=memories, mac_pj=0, hop_pj_per_bit=0)
+    fastest, _ = optimum(Request(layer, hardware, Objective.LATENCY))
+    assert evaluate(layer, free, exact(Request(layer, free, objective), 60).mapping).cycles == fastest
+
+
+def test_an_interrupt_stops_the_other_threads(monkeypatch):
+    started, halted = threading.Event(), []
+
+    def advance(self):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(60)
+            raise KeyboardInterrupt
+        started.set()
+        halted.append(any(self.search["halted"] or time.sleep(0.01) for _ in range(3000)))
+        raise UserError("halted")
+
+    monkeypatch.setattr(solver.Solver, "advance", advance)
+    requests = [Request(product(6, 56, c), load_hardware("eyeriss")) for c in (8, 9)]
+    with pytest.raises(KeyboardInterrupt):
+        solve_all(requests, time_limit=math.inf, threads=2)
+    assert halted == [True]
+
+
 def test_more_memory_or_fewer_constraints_never_make_the_optimum_worse():
     for seed in range(120):
         request = random_request(seed, 3000)
@@ -160,6 +213,34 @@ def test_an_upper_limit_allows_that_loop_up_to_that_size():
     }
 
 
+@pytest.mark.parametrize("dataflow", [None, (Unroll("reduction"),)])
+@pytest.mark.parametrize(
+    ("rule", "sizes"), [(Unroll("C", 3), {1, 2, 3}), (Unroll("C", 1, True), {1}), (Unroll("C", 4, True), {4})]
+)
+def test_a_loops_own_rule_wins_over_its_kinds(dataflow, rule, sizes):
+    hardware = load_hardware("eyeriss")
+    hardware = replace(hardware, axes=tuple(axis._replace(dataflow=dataflow) for axis in hardware.axes))
+    constraints = Constraints((("rows", (Unroll("reduction"), rule)), ("columns", ())))
+    request = Request(product(6, 56, 40), hardware, constraints=constraints)
+    assert {Mapping(spatial, (), {}).unrolled("C") for spatial, _ in candidates(request)} == sizes
+
+
+def test_constraints_may_be_a_files_content():
+    pins = {"layers": {"default": {"spatial": {"rows": ["C 5"], "columns": []}}}}
+    result = tilewright.map("O[k] += I[c] * W[c,k]", "eyeriss", size="k=8,c=10", constraints=pins)
+    assert result.layers[0].mapping.spatial == {"rows": (Loop("C", 5),), "columns": ()}
+
+
+def test_a_search_halted_from_the_start_has_a_mapping_and_a_true_gap():
+    request = Request(load_network("alexnet").layers[0], load_hardware("eyeriss"))
+    search = solver.Solver(request)
+    search.halt()
+    while search.advance():
+        pass
+    cost, best = evaluate(request.layer, request.hardware, search.found().mapping), optimum(request)[0]
+    assert best <= cost.energy_pj * cost.cycles <= best * (1 + search.gap) * (1 + 1e-9)
+
+
 @pytest.mark.parametrize(
     ("constraints", "message"),
     [
@@ -195,6 +276,20 @@ def test_when_nothing_fits_the_error_names_the_memory_and_the_fix():
     )
     with pytest.raises(DoesNotFit, match=r"input_spad holds 24 B; the smallest tile needs 32 B"):
         exact(replace(request, layer=replace(request.layer, bits=request.layer.bits._replace(I=256))), 60)
+
+
+def test_a_home_that_is_too_small_is_asked_to_hold_no_partial_sums_needlessly():
+    hardware = load_hardware("eyeriss")
+    *inner, dram = hardware.memories
+    needed_bits = 16 * (6 * 56 + 56 * 40 + 6 * 40)
+
+    def request(size_bits):
+        layer = replace(product(6, 56, 40), bits=Precision(16, 16, 16, 32))
+        return Request(layer, replace(hardware, memories=(*inner, replace(dram, size_bits=size_bits))))
+
+    assert optimum(request(needed_bits)) != NOTHING
+    with pytest.raises(DoesNotFit, match=r"the layer needs 5\.5 KiB"):
+        exact(request(needed_bits - 8), 60)
 
 
 def test_primes_cost_what_their_round_neighbours_do():

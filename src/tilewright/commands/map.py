@@ -6,12 +6,11 @@ from typing import Any, overload
 
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import UserError
-from tilewright.formats.constraints import load_rules
-from tilewright.formats.documents import Source, located
+from tilewright.formats.constraints import Pins, load_rules
+from tilewright.formats.documents import located
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Comparison, Result, Settings, find_layer
 from tilewright.formats.workloads import Workload, load_network
-from tilewright.mapping import Constraints, Rules
 from tilewright.search import Objective, Plan, map_network, prepare
 
 STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
@@ -27,7 +26,7 @@ def map(  # type: ignore[misc]
     arch: Arch | list[Arch] | tuple[Arch, ...],
     *,
     objective: str = "edp",
-    constraints: Source | Rules | Constraints | None = None,
+    constraints: Pins = None,
     search: str = "exact",
     even: bool = False,
     resident: bool = False,
@@ -61,7 +60,7 @@ def map(  # type: ignore[misc]
     network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     chosen = None if layer is None else find_layer(network, layer)
     rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
-    prepare(on_compile, settings.search)
+    prepare(on_compile, str(settings.search))
     results = []
     for number, hardware in enumerate(accelerators):
         with located(hardware.name) if len(accelerators) > 1 else nullcontext():

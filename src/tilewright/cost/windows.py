@@ -98,26 +98,50 @@ def count_tiled(window: Window, length: Block) -> tuple[int, int]:
 
 def count_fresh(window: Window, slide: Slide) -> int:
     """The elements that groups of children lack, summed over all positions of a sliding tile."""
-    back = Block(0, slide.step.taps) if slide.along_taps else Block(slide.step.outputs, 0)
-    total, inside_count = 0, -1
+    total, starting, following = 0, -1, -1  # the last two are rows that meet no border, and are all alike
     for tap in range(0, window.kernel, slide.group.taps):
-        for output in range(0, window.outputs, slide.group.outputs):
-            start = Block(output, tap)
-            if (tap // back.taps if slide.along_taps else output // back.outputs) % slide.run == 0:
-                total += real(window, start, slide.group)
-                continue
-            inside = clear_of_borders(window, start, slide.group, back)
-            count = inside_count if inside and inside_count >= 0 else lacking(window, slide, start, back)
-            inside_count = count if inside else inside_count
-            total += count
+        first = window.offset + window.spacing * (tap - slide.step.taps)
+        last = window.offset + window.spacing * (tap + slide.group.taps - 1) + window.stride * (window.outputs - 1)
+        clear = first >= 0 and last < window.extent and tap + slide.group.taps <= window.kernel
+        begins = starts(slide, tap, 1) == 1
+        count = starting if begins else following
+        if count < 0 or not clear:
+            count = count_row(window, slide, tap)
+        if clear:
+            starting, following = (count, following) if begins else (starting, count)
+        total += count
     return total
 
 
-def clear_of_borders(window: Window, start: Block, length: Block, back: Block) -> bool:
-    end = Block(start.outputs + length.outputs - 1, start.taps + length.taps - 1)
-    first = window.offset + window.stride * (start.outputs - back.outputs) + window.spacing * (start.taps - back.taps)
-    last = window.offset + window.stride * end.outputs + window.spacing * end.taps
-    return first >= 0 and last < window.extent and end.outputs < window.outputs and end.taps < window.kernel
+def count_row(window: Window, slide: Slide, tap: int) -> int:
+    """The part of `count_fresh` that comes from the tiles that begin at one tap."""
+    group, pitch = slide.group, window.stride * slide.group.outputs
+    back = Block(0, slide.step.taps) if slide.along_taps else Block(slide.step.outputs, 0)
+    first = window.offset + window.spacing * (tap - back.taps) - window.stride * back.outputs
+    last = window.offset + window.spacing * (min(tap + group.taps, window.kernel) - 1) + pitch - window.stride
+    # The whole tiles before this one end inside the tensor: once one also comes from inside, they are all alike.
+    alike_to = min(window.outputs // group.outputs, -((last - window.extent) // pitch))
+    total = position = 0
+    while position * group.outputs < window.outputs:
+        start = Block(position * group.outputs, tap)
+        inside = start.outputs >= back.outputs and first + position * pitch >= 0
+        end = max(alike_to, position + 1) if inside else position + 1
+        whole = starts(slide, tap, end) - starts(slide, tap, position)
+        if whole:
+            total += whole * real(window, start, group)
+        if whole < end - position:
+            total += (end - position - whole) * lacking(window, slide, start, back)
+        position = end
+    return total
+
+
+def starts(slide: Slide, tap: int, positions: int) -> int:
+    """How many of the first positions along the outputs begin a run, and so fetch their whole tile."""
+    if slide.along_taps:
+        return positions if tap // slide.step.taps % slide.run == 0 else 0
+    abreast = slide.step.outputs // slide.group.outputs
+    period = abreast * slide.run
+    return positions // period * abreast + min(positions % period, abreast)
 
 
 def lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
@@ -133,9 +157,10 @@ def lacking(window: Window, slide: Slide, start: Block, back: Block) -> int:
     last = window.offset + window.stride * (end.outputs - 1) + window.spacing * (end.taps - 1)
     count = 0
     for element in range(max(first, 0), min(last + 1, window.extent)):
-        for tap in range(start.taps, end.taps):
+        least, beyond = taps_for(window, element, start, end)
+        for tap in range(least, beyond):
             output = output_of(window, element, tap)
-            if start.outputs <= output < end.outputs:
+            if output >= 0:
                 held = Block(output - output % holder.outputs - back.outputs, tap - tap % holder.taps - back.taps)
                 if not covers(window, held, holder, element):
                     count += 1
@@ -149,11 +174,19 @@ def output_of(window: Window, element: int, tap: int) -> int:
     return distance // window.stride if distance % window.stride == 0 else -1
 
 
+def taps_for(window: Window, element: int, start: Block, end: Block) -> tuple[int, int]:
+    """The range of a tile's taps that come within reach of an element from one of its outputs."""
+    reach = element - window.offset
+    least = -((window.stride * (end.outputs - 1) - reach) // window.spacing)
+    return max(start.taps, least), min(end.taps, (reach - window.stride * start.outputs) // window.spacing + 1)
+
+
 def covers(window: Window, start: Block, length: Block, element: int) -> bool:
-    for tap in range(start.taps, min(start.taps + length.taps, window.kernel)):
-        if start.outputs <= output_of(window, element, tap) < min(start.outputs + length.outputs, window.outputs):
-            return True
-    return False
+    end = Block(min(start.outputs + length.outputs, window.outputs), min(start.taps + length.taps, window.kernel))
+    tap, beyond = taps_for(window, element, start, end)
+    while tap < beyond and output_of(window, element, tap) < 0:
+        tap += 1
+    return tap < beyond
 
 
 tiled = lru_cache(maxsize=4096)(count_tiled)

@@ -26,12 +26,17 @@ class ConstraintsFile(Document):
     layers: dict[str, _Entry]
 
 
-def load_rules(constraints: Source | Rules | Constraints | None, network: Network, hardware: Hardware) -> Rules:
+Pins = Source | dict[str, object] | Rules | Constraints | None
+
+
+def load_rules(constraints: Pins, network: Network, hardware: Hardware) -> Rules:
     """A file's constraints, checked against the network and the accelerator. One `Constraints` covers all layers."""
     if isinstance(constraints, Constraints):
         return Rules({"default": constraints})
     if constraints is None or isinstance(constraints, Rules):
         return constraints or Rules()
+    if isinstance(constraints, dict):
+        return rules_from(constraints, "the constraints", network, hardware)
     return rules_from(load_data(constraints), constraints, network, hardware)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -50,3 +50,19 @@ class Mapping:
     def steps(self, loop: str, under: int | None = None) -> int:
         """The loop's temporal factor within the `under` innermost loops, or within all."""
         return math.prod(size for name, size in self.temporal[:under] if name == loop)
+
+    def merged(self) -> Mapping:
+        """The same schedule with adjacent loops of one dimension as one, unless a cut or a window's end parts them."""
+        every = [cut for cuts in self.cuts.values() for cut in cuts.values()]
+        parted = {0, *(cut.loops for cut in every), *(cut.loops + cut.window for cut in every)}
+        temporal: list[Loop] = []
+        places = [0]
+        for place, (name, size) in enumerate(self.temporal):
+            joins = place not in parted and temporal[-1].name == name
+            temporal.append(Loop(name, size * temporal.pop().size if joins else size))
+            places.append(len(temporal))
+        cuts = {
+            operand: {memory: cut._replace(loops=places[cut.loops]) for memory, cut in own.items()}
+            for operand, own in self.cuts.items()
+        }
+        return replace(self, temporal=tuple(temporal), cuts=cuts)

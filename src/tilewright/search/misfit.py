@@ -7,7 +7,7 @@ from tilewright.cost.capacity import Overflow, overflows
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.mapping import Cut, Loop, Mapping, route
 from tilewright.search.request import Request
-from tilewright.search.space import axis_options
+from tilewright.search.space import axis_options, pinned_order
 from tilewright.units import format_size
 
 
@@ -19,7 +19,7 @@ def why_nothing_fits(request: Request) -> UserError:
     if overflow is None:
         return UserError(
             f"Layer {name}: the pinned order does not go with any allowed unrolling. "
-            f"Its sizes must divide the steps that the unrolling leaves; change them or leave them out."
+            f"Its sizes must fit the steps that the unrolling leaves; change them or leave them out."
         )
     enlarge = f"{overflow.memory.name} to {format_size(overflow.needed_bits)}"
     for axis, loops in spatial.items():
@@ -44,7 +44,7 @@ def _overflow(request: Request, spatial: dict[str, tuple[Loop, ...]]) -> Overflo
     """The first memory that cannot hold the smallest tiles, with every optional level bypassed."""
     layer, hardware = request.layer, request.hardware
     mapping = Mapping(spatial, (), {}, request.residence)
-    temporal = tuple(Loop(name, -(-size // mapping.unrolled(name))) for name, size in layer.loops)
+    temporal = _sparing_order(request, mapping)
     cuts = {}
     for operand in layer.operands:
         *inner, home = route(layer, hardware, operand, request.residence)
@@ -52,3 +52,15 @@ def _overflow(request: Request, spatial: dict[str, tuple[Loop, ...]]) -> Overflo
         cuts[operand][home.memory.name] = Cut(len(temporal))
     mapping = replace(mapping, temporal=temporal, cuts=cuts)
     return next(overflows(hardware, mapping, estimate(layer, hardware, mapping).levels), None)
+
+
+def _sparing_order(request: Request, mapping: Mapping) -> tuple[Loop, ...]:
+    """The pinned loops and then the reductions, which spares the room of partial sums where it can."""
+    layer = request.layer
+    left = {name: -(-size // mapping.unrolled(name)) for name, size in layer.loops}
+    rest = sorted(left, key=lambda name: name in layer.output.loops)
+    temporal = []
+    for name, size in (*pinned_order(request), *((name, None) for name in rest)):
+        temporal.append(Loop(name, size or left[name]))
+        left[name] = -(-left[name] // temporal[-1].size)
+    return tuple(temporal)

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -61,7 +61,8 @@ def solve_all(
 ) -> list[LayerPlan | UserError]:
     """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests)."""
     numbers: dict[Request, int] = {}
-    distinct, places = [], []
+    distinct: list[Request] = []
+    places = []
     for request in requests:
         places.append(numbers.setdefault(replace(request, layer=request.layer.anonymous()), len(distinct)))
         if places[-1] == len(distinct):
@@ -80,9 +81,13 @@ def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exac
     from tilewright.search.mapper.pipeline import announcing
 
     if strategy == "exact":
-        from tilewright.search.mapper.solver import prepare as load
+        from tilewright.search.mapper import solver
+
+        load: Callable[[], None] = solver.prepare
     else:
-        from tilewright.search.classic import prepare as load
+        from tilewright.search import classic
+
+        load = classic.prepare
     with announcing(on_compile):
         load()
 
@@ -118,25 +123,39 @@ class _Batch:
         self.solvers: dict[int, Solver] = {}
         self.waiting = [(-math.inf, number) for number in range(len(requests))]
         self.lock = threading.Lock()
+        self.abandoned = False
 
     def run(self, seconds: float, threads: int) -> None:
         prepare(strategy=self.strategy)
         self.deadline = time.monotonic() + seconds
         helpers = min(threads, len(self.requests)) - 1 if self.strategy == "exact" else 0
+        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._halt)
         with ThreadPoolExecutor(max(helpers, 1)) as pool:
-            futures = [pool.submit(self._work) for _ in range(helpers)]
             try:
+                alarm.start()
+                futures = [pool.submit(self._work) for _ in range(helpers)]
                 self._work()
+                wait(futures)
             except BaseException:
-                self.deadline, self.waiting = 0, []  # so that Ctrl-C does not wait for the other threads' layers
+                self.abandoned = True  # so that Ctrl-C does not wait for the other threads' layers
+                self._halt()
                 raise
+            finally:
+                alarm.cancel()
         for future in futures:
             future.result()
+
+    def _halt(self) -> None:
+        """The kernels read no clock, so they have to be told when time is up."""
+        with self.lock:
+            self.deadline = -math.inf
+            for solver in self.solvers.values():
+                solver.halt()
 
     def _work(self) -> None:
         while True:
             with self.lock:
-                if not self.waiting:
+                if not self.waiting or self.abandoned:
                     return
                 _, number = heapq.heappop(self.waiting)
             request = self.requests[number]
@@ -150,6 +169,7 @@ class _Batch:
                 answer = error
             with self.lock:
                 self.answers[number] = answer
+                self.solvers.pop(number, None)
                 if self.progress:
                     self.progress(len(self.answers), len(self.requests))
 
@@ -164,10 +184,11 @@ class _Batch:
             return CLASSIC[self.strategy](request, share)
         from tilewright.search.mapper.solver import Solver
 
-        solver = self.solvers.pop(number, None) or Solver(request, self.deadline)
+        solver = self.solvers.get(number) or Solver(request)
+        with self.lock:
+            self.solvers[number], solver.deadline = solver, self.deadline
         if not solver.advance():
             return solver.found()
         with self.lock:
-            self.solvers[number] = solver
             heapq.heappush(self.waiting, (-solver.gap, number))
         return None

@@ -213,8 +213,9 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
 
 
 def _limit(layer: Layer, rules: tuple[Unroll, ...], name: str) -> int:
-    names = (name, layer.kind(name))
-    return max([rule.size or layer.sizes[name] for rule in rules if rule.loop in names], default=1)
+    """A rule that names the loop wins over one for its kind."""
+    own = [rule for rule in rules if rule.loop == name] or [rule for rule in rules if rule.loop == layer.kind(name)]
+    return max([rule.size or layer.sizes[name] for rule in own], default=1)
 
 
 def _has_loop(request: Request, name: str, size: int) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.search.classic import walk
 from tilewright.search.classic.records import NONE, Route, Tables, Walk
+from tilewright.search.mapper.layout import dtype
 from tilewright.search.mapper.problem import OPERANDS, Problem
-from tilewright.search.mapper.records import MAX_TILES, PricedCut, Search, dtype
+from tilewright.search.mapper.records import MAX_TILES, PricedCut, Search
 from tilewright.search.request import Request
 from tilewright.search.space import Candidate
 
@@ -151,4 +152,4 @@ class Walker:
                 temporal.append(Loop(problem.nest.loops[d], size))
         for operand, levels in problem.nest.routes.items():
             cuts[operand][levels[-1].memory.name] = Cut(len(temporal))
-        return Mapping(candidate.spatial, tuple(temporal), cuts, problem.request.residence)
+        return Mapping(candidate.spatial, tuple(temporal), cuts, problem.request.residence).merged()

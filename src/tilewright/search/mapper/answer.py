@@ -31,7 +31,7 @@ def best_mapping(problem: Problem) -> Mapping:
             cuts[OPERANDS[x]][memory.name] = Cut(places[tiles[level_with]], buffers, run > 1)
         if target == len(problem.routes[x]):
             cuts[OPERANDS[x]][problem.routes[x][-1].memory.name] = Cut(len(temporal))
-    return Mapping(spatial, tuple(temporal), cuts, problem.request.residence)
+    return Mapping(spatial, tuple(temporal), cuts, problem.request.residence).merged()
 
 
 def _temporal(

@@ -141,8 +141,8 @@ def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
         down = below * ideal.child_back.word_pj + above * ideal.parent_back.word_pj
         first_down = 0.0 if ideal.skips_first_read else 1.0
         edge.energy.jump, edge.energy.slope = up + first_down * down - energy, up + down
-        above /= search.sides[ideal.parent].instances
-        up = above * ideal.parent_link.access_cycles * (ideal.parent_link.port == outer)
-        down = above * ideal.parent_back.access_cycles * (ideal.parent_back.port == outer)
+        busiest = above / search.sides[ideal.parent].instances
+        up = busiest * ideal.parent_link.access_cycles * (ideal.parent_link.port == outer)
+        down = busiest * ideal.parent_back.access_cycles * (ideal.parent_back.port == outer)
         cycles += cut.parent.back_cycles * (ideal.parent_back.port == outer)
         edge.cycles.jump, edge.cycles.slope = up + first_down * down - cycles, up + down

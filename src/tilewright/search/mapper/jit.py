@@ -25,8 +25,8 @@ def kernel(function: Function) -> Function:
 
 
 for shared in (
-    *(windows.distinct, windows.real, windows.count_tiled, windows.count_fresh, windows.clear_of_borders),
-    *(windows.lacking, windows.output_of, windows.covers),
+    *(windows.distinct, windows.real, windows.count_tiled, windows.count_fresh, windows.count_row),
+    *(windows.starts, windows.lacking, windows.output_of, windows.taps_for, windows.covers),
     *(traffic.share_out, traffic.block, traffic.moved, traffic.held, traffic.summed),
     *(boundary.round_up, boundary.whole, boundary.stays_put, boundary.price, boundary.fetched, boundary.flux),
     *(space.useful, space.admissible, space.temporal_size, space.smooth),
@@ -35,7 +35,7 @@ for shared in (
 
 
 def _remembered_tiled(window: MemoWindow, length: Block) -> tuple[int, int]:
-    key = min(length.outputs, window.outputs) << 20 | min(length.taps, window.kernel)
+    key = (min(length.outputs, window.outputs) - 1) * window.kernel + min(length.taps, window.kernel)
     memo = window.tiled_memo[key * MIXER >> 40 & MEMO_SLOTS - 1]
     if memo.key != key:
         memo.key = key

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,12 +13,15 @@ from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Boundary, Link
 from tilewright.cost.windows import Window
 from tilewright.errors import UserError
-from tilewright.hardware import Flow
+from tilewright.hardware import Flow, Hardware
 from tilewright.search.mapper import records
+from tilewright.search.mapper.layout import columns, dtype, fill
+from tilewright.search.mapper.states import hierarchy, stuck
 from tilewright.search.mapper.symmetry import grouped, mirror
 from tilewright.search.request import Objective, Request
 from tilewright.search.space import Freedom, Option, axis_options, freedoms, pinned_order
 from tilewright.workload import Relevance
+from tilewright.workload.layer import MAX_LOOPS
 
 OPERANDS = "WIO"
 
@@ -43,7 +46,7 @@ class Problem:
         self.order = pinned_order(request)
         self._check_limits()
         self.ways = list(self._ways())
-        self.searches = np.zeros(1, records.dtype(records.Search))
+        self.searches = np.zeros(1, dtype(records.Search))
         self.search: Any = self.searches[0]
         by_axis = [axis_options(request, axis) for axis in hardware.axes]
         self.options = [option for listed in by_axis for option in listed]
@@ -52,7 +55,7 @@ class Problem:
         self._write_edges(self._write_operands())
         self._write_states()
         self.least_cost = self._write_least_cost()
-        self.aim_at(request.objective)
+        self.aim_at(request.objective if _costs_energy(hardware) else Objective.LATENCY)
         self.set(
             even=request.even,
             fills_once=self.nest.fills_once,
@@ -67,6 +70,7 @@ class Problem:
             self.search[name] = value
 
     def aim_at(self, objective: Objective) -> None:
+        self.objective = objective
         self.set(objective=list(Objective).index(objective))
 
     def _check_limits(self) -> None:
@@ -93,9 +97,9 @@ class Problem:
         axes = self.nest.axes
         self.factors = np.concatenate([_factors((), ()), *(_factors(tuple(self.nest.loops), x) for x in by_axis)])
         fullest = [math.prod(size for _, size in listed[0]) for listed in by_axis]
-        _fill(self.search["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
-        _fill(self.search["kind_starts"], kind_starts)
-        _fill(self.search["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
+        fill(self.search["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
+        fill(self.search["kind_starts"], kind_starts)
+        fill(self.search["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
         self.set(axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
 
     def _write_loops(self, free: list[Freedom], by_axis: list[tuple[Option, ...]]) -> None:
@@ -107,8 +111,8 @@ class Problem:
             [x for x, name in enumerate(OPERANDS) if not nest.relevant.get(name, -1) >> d & 1] for d in range(len(free))
         ]
         extents = {window.outer: window.extent for window in nest.windows}
-        _columns(dims, size=[dim.size for dim in nest.dims], tile=[1] * len(dims), systolic=[1] * len(dims))
-        _columns(
+        columns(dims, size=[dim.size for dim in nest.dims], tile=[1] * len(dims), systolic=[1] * len(dims))
+        columns(
             dims,
             freedom=free,
             mirror=images,
@@ -117,8 +121,8 @@ class Problem:
             slides=[layer.relevance(layer.windowed, loop) is Relevance.PARTLY for loop in nest.loops],
             room_extent=[min(loop.extent, extents.get(d, loop.extent)) for d, loop in enumerate(free)],
         )
-        _fill(self.search["windows"][list(Window._fields)], nest.windows)
-        _fill(self.search["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
+        fill(self.search["windows"][list(Window._fields)], nest.windows)
+        fill(self.search["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
         awkward = sum(loop.awkward << d for d, loop in enumerate(free))
         self.set(dim_count=len(free), window_count=nest.window_count, order_count=len(self.order), awkward=awkward)
 
@@ -131,7 +135,7 @@ class Problem:
         capacities = [
             math.inf if m.size_bits is None else m.size_bits - reserved.get(m.name, 0) for m in hardware.memories
         ]
-        _fill(self.search["capacity"], [*capacities, math.inf])  # the last is the MAC units', which hold nothing
+        fill(self.search["capacity"], [*capacities, math.inf])  # the last is the MAC units', which hold nothing
         for x, (name, levels) in enumerate(zip(OPERANDS, self.routes, strict=True)):
             operand = self.search["operands"][x]
             operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
@@ -146,7 +150,7 @@ class Problem:
             operand["last_edge"] = self.ways.index(last[0]) if last and len(below) == len(last) and plain else -1
             sources = [(way.operand, way.source) for way in self.ways]
             starts = [sum(source < (x, level) for source in sources) for level in range(len(levels) + 2)]
-            _columns(
+            columns(
                 operand["levels"],
                 side=[0, *(nest.holder(name, level) for level in levels)],
                 memory=[len(names), *(names.index(level.memory.name) for level in levels)],
@@ -169,9 +173,9 @@ class Problem:
             for port in {link.port for link in boundary[:4]} - {-1}:
                 open_ports[x, target:, port] = True
         edges = self.search["edges"]
-        _fill(edges[list(Way._fields)], self.ways)
+        fill(edges[list(Way._fields)], self.ways)
         children = [nest.sides[edge.child] for edge in boundaries]
-        _columns(
+        columns(
             edges,
             boundary=boundaries,
             ideal=[_ideal(edge) for edge in boundaries],
@@ -183,22 +187,22 @@ class Problem:
         )
         fields = ["relevant", "in_windows", "axes", "padded_units", "padded_served"]
         sides = self.search["sides"][: len(nest.sides)]
-        _fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
+        fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
         sides["shares"] = (1, 1, 1)
         self.set(edge_count=len(self.ways), side_count=len(sides), outer_port=boundaries[-1].parent_link.port)
 
     def _write_states(self) -> None:
         tiers = self.request.hardware.tiers()
         stops = tuple(tuple((tiers[level.memory.name], level.optional) for level in levels) for levels in self.routes)
-        groups, partitions, states = _hierarchy(stops)
-        _columns(self.search["groups"], targets=groups)
+        groups, partitions, states = hierarchy(stops)
+        columns(self.search["groups"], targets=groups)
         written = self.search["states"][: len(states)]
         written[["levels", "wide", "done", "pending_groups"]] = states
         frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
         written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
         if self.request.even:
             relevant = [self.nest.relevant.get(name, 0) for name in OPERANDS]
-            written["stuck"] = [_stuck(stops, levels, relevant) for levels in states["levels"].tolist()]
+            written["stuck"] = [stuck(stops, levels, relevant) for levels in states["levels"].tolist()]
         sizes = [len(levels) + 1 for levels in self.routes]
         self.search["operands"]["state_stride"] = (2 * sizes[2] * sizes[1], 2 * sizes[2], 2)
         self.set(group_count=len(groups), partitions=partitions, state_count=len(states))
@@ -225,19 +229,14 @@ class Problem:
         return energy, max(cycles, layer.iterations / self.search["spare_units"][0])
 
 
-def _fill(array: Any, values: Sequence[object]) -> None:
-    if values:
-        array[: len(values)] = values
-
-
-def _columns(array: Any, **columns: Sequence[object]) -> None:
-    for name, values in columns.items():
-        _fill(array[name], values)
+def _costs_energy(hardware: Hardware) -> bool:
+    """Without any energy all mappings tie, in EDP too, and only their cycles are left to compare."""
+    return any([hardware.mac_pj, hardware.hop_pj_per_bit, *(m.read_pj + m.write_pj for m in hardware.memories)])
 
 
 @lru_cache(maxsize=256)
 def _factors(loops: tuple[str, ...], options: tuple[Option, ...]) -> Any:
-    factors = np.ones((len(options), records.MAX_LOOPS), np.int64)
+    factors = np.ones((len(options), MAX_LOOPS), np.int64)
     for row, option in enumerate(options):
         for name, size in option:
             factors[row, loops.index(name)] = size
@@ -250,46 +249,3 @@ def _ideal(boundary: Boundary) -> Boundary:
         return boundary
     links = (Link(x.port, 1, x.word_pj / x.word_bits, 1, x.access_cycles / x.width_bits) for x in boundary[:4])
     return Boundary(*links, *boundary[4:])._replace(group=boundary.child)  # type: ignore
-
-
-Stops = tuple[tuple[tuple[int, bool], ...], ...]  # for each operand and level: its tier, and whether it is optional
-
-
-@lru_cache(maxsize=64)
-def _hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], Any]:
-    """The groups of rival cuts, the two ways to pick groups that share no cut, and the states."""
-    targets = [[n for n, (_, optional) in enumerate(levels, 1) if not optional] for levels in stops]
-    from_the_top = list(itertools.zip_longest(*map(reversed, targets), fillvalue=0))
-    tiers = [
-        {levels[n - 2][0] if n > 1 else -1: n for n in own[:-1]} for levels, own in zip(stops, targets, strict=True)
-    ]
-    by_tier = [tuple(own.get(tier, 0) for own in tiers) for tier in sorted(set().union(*tiers))]
-    chosen = [_rivals(from_the_top), _rivals([from_the_top[0], *by_tier])]
-    groups = list(dict.fromkeys([from_the_top[0], *chosen[0], *chosen[1]]))
-    first, second = (sum(1 << groups.index(group) for group in partition) for partition in chosen)
-    homes = tuple(map(len, stops))
-    states = [
-        (levels, wide, levels == homes, sum(_pending(group, levels) << g for g, group in enumerate(groups)))
-        for levels in itertools.product(*(range(home + 1) for home in homes))
-        for wide in (False, True)
-    ]
-    layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_), ("pending_groups", np.int64)]
-    return groups, (first, second), np.array(states, layout)
-
-
-def _stuck(stops: Stops, levels: list[int], relevant: list[int]) -> int:
-    """Once a tier has a cut, its other cuts can only slide: the loops that matter to their operands must wait."""
-    begun = {tier for own, at in zip(stops, levels, strict=True) for tier, skips in own[: max(at - 1, 0)] if not skips}
-    loops = 0
-    for own, at, mask in zip(stops, levels, relevant, strict=True):
-        due = (tier for number, (tier, skips) in enumerate(own[:-1], 1) if number == at or (number > at and not skips))
-        loops |= mask if begun.intersection(due) else 0
-    return loops
-
-
-def _rivals(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    return [group for group in groups if sum(map(bool, group)) > 1]
-
-
-def _pending(group: tuple[int, ...], levels: tuple[int, ...]) -> bool:
-    return all(level < target for level, target in zip(levels, group, strict=True) if target)

@@ -4,10 +4,8 @@ Each class describes a NumPy record, and none is instantiated. The kernels get o
 and allocate nothing, which keeps them free of reference counting and quick to compile.
 """
 
-import inspect
 from collections.abc import Sequence
-from functools import cache
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -392,22 +390,3 @@ class Pools(NamedTuple):
     cuts: list[PricedCut]
     arcs: list[Arc]
     visits: list[Visit]  # the latest few of each state
-
-
-@cache
-def dtype(kind: Any) -> np.dtype[Any]:
-    """The NumPy type that an annotation describes."""
-    if get_origin(kind) is Annotated:
-        inner, detail = get_args(kind)
-        if not isinstance(detail, int):
-            return np.dtype(detail)
-        item = dtype(get_args(inner)[0])
-        return np.dtype((item.base, (detail, *item.shape)))
-    if kind in (int, float, bool):
-        return np.dtype({int: np.int64, float: np.float64, bool: np.bool_}[kind])
-    fields = {name: hint for base in reversed(kind.__mro__) for name, hint in _own_fields(base).items()}
-    return np.dtype([(name, dtype(hint)) for name, hint in fields.items()], align=True)
-
-
-def _own_fields(kind: type) -> dict[str, Any]:
-    return {} if kind in (object, tuple) else inspect.get_annotations(kind)

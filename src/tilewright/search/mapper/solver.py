@@ -4,17 +4,20 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tilewright.search.mapper import records, settle
 from tilewright.search.mapper.answer import best_mapping
+from tilewright.search.mapper.layout import dtype
 from tilewright.search.mapper.problem import Problem
 from tilewright.search.mapper.ranking import beats
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Objective, Request
+from tilewright.workload.layer import MAX_LOOPS
 
 SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
 SEED_SLICE = 2e6
@@ -32,7 +35,7 @@ class Workspace(threading.local):
 
 
 def _array(kind: type, size: int) -> Any:
-    return np.zeros(size, records.dtype(kind))
+    return np.zeros(size, dtype(kind))
 
 
 _workspace = Workspace()
@@ -51,12 +54,17 @@ class Solver:
         """Do one slice. False once the search has ended, or has a mapping and is past its deadline."""
         return not self._is_due() and next(self._slices, False)
 
+    def halt(self) -> None:
+        """End the search as soon as it has a mapping. Any thread may call this."""
+        self.deadline = -math.inf
+        self.problem.set(halted=True)
+
     @property
     def gap(self) -> float:
         """How far the best mapping can be from the optimum, as a share of the optimum."""
         bound = min(x["primary"].min(initial=math.inf) for x in (self.candidates, self.deferred, self.too_large))
         if not self.surveyed:
-            bound = min(bound, self.problem.request.objective.rank(*self.problem.least_cost)[0])
+            bound = min(bound, self.problem.objective.rank(*self.problem.least_cost)[0])
         return max(0.0, float(self.search["bar_primary"] / max(bound, 1e-300)) - 1)
 
     @property
@@ -92,16 +100,7 @@ class Solver:
         work = SLICE
         while len(self.deferred):
             self.candidates, self.deferred, work = self.deferred, self.deferred[:0], work * 4
-            # These slices grow without limit, so the kernel has to be told when time is up.
-            alarm = threading.Timer(
-                min(self.deadline - time.monotonic(), 1e6), self.problem.set, kwargs={"halted": True}
-            )
-            alarm.daemon = True
-            alarm.start()
-            try:
-                yield from self._settle(work)
-            finally:
-                alarm.cancel()
+            yield from self._settle(work)
         if not self.search["found"]:
             raise why_nothing_fits(self.problem.request)
 
@@ -119,7 +118,7 @@ class Solver:
 
     def _survey(self, task: int, work: float) -> Any:
         """The next candidates that clear the bar, best bound first."""
-        kept = np.empty(MOST_CANDIDATES, records.dtype(records.Candidate))
+        kept = np.empty(MOST_CANDIDATES, dtype(records.Candidate))
         kept = kept[: self._run(task, kept, work)]
         return kept[np.lexsort((kept["secondary"], kept["primary"]))]
 
@@ -151,7 +150,19 @@ class Solver:
 
     def _run(self, task: int, candidates: Any, work: float) -> int:
         self.problem.set(work=work)
-        return settle.run(task, self.problem.searches, self.problem.factors, candidates, self.seen, _workspace.pools)
+        problem = self.problem
+        run = partial(settle.run, task, problem.searches, problem.factors, candidates, self.seen, _workspace.pools)
+        if task != settle.SETTLE or work <= SLICE:
+            return run()
+        # Later slices grow without limit, so this thread stays free to hear the deadline and Ctrl-C.
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(run)
+            try:
+                wait([future], min(self.deadline - time.monotonic(), threading.TIMEOUT_MAX))
+            finally:
+                if not future.done():
+                    self.halt()
+        return future.result()
 
 
 def lower_bound(request: Request) -> tuple[float, float]:
@@ -162,5 +173,5 @@ def lower_bound(request: Request) -> tuple[float, float]:
 
 @cache
 def prepare() -> None:
-    factors, candidates = np.ones((0, records.MAX_LOOPS), np.int64), _array(records.Candidate, 0)
+    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), _array(records.Candidate, 0)
     settle.run(settle.SETTLE, _array(records.Search, 1), factors, candidates, _array(records.Seen, 0), _workspace.pools)

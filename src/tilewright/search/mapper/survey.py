@@ -18,7 +18,7 @@ def unroll(search: Search, option: Sequence[int], axis: int) -> bool:
     """Put an option on an axis. False if the unrolling up to this axis is not admissible."""
     for d in range(search.dim_count):
         search.unrolled[d][axis] = option[d]
-    for d in range(search.dim_count):  # noqa: SIM110
+    for d in range(search.dim_count):
         if option[d] > 1 and not admissible(search.dims[d].freedom, search.unrolled[d], axis + 1):
             return False
     return True
@@ -102,18 +102,25 @@ def _is_new(search: Search, seen: list[Seen], last: int) -> bool:
     """False if the same loops were spread otherwise over interchangeable axes before, with no longer a fill."""
     if search.kind_starts[last] == last:
         return True
-    key = last
+    key = last * MIXER  # mixed on its own, or one more axis would look like one more unit
     for d in range(search.dim_count):
-        unrolled = 1
+        unrolled = largest = 1
         for axis in range(last, -1, -1):
-            unrolled *= search.unrolled[d][axis]
+            unrolled, largest = unrolled * search.unrolled[d][axis], max(largest, search.unrolled[d][axis])
             if search.kind_starts[axis] == axis:
-                key, unrolled = ((key ^ key >> 29) + unrolled) * MIXER, 1
+                key, unrolled = _mix(key, unrolled), 1
+        if last + 1 < search.axis_count and not search.dims[d].freedom.spreads_evenly:
+            key = _mix(key, largest)  # it decides which factors on the later axes still save a step
     slot = seen[key >> 40 & SEEN_SLOTS - 1]
     if slot.key == key and slot.fill <= search.fill:
         return False
     slot.key, slot.fill = key, search.fill
     return True
+
+
+@kernel
+def _mix(key: int, value: int) -> int:
+    return ((key ^ key >> 29) + value) * MIXER
 
 
 @kernel

@@ -19,7 +19,7 @@ from tilewright.search.mapper.rivalry import surplus
 
 @kernel
 def sweep(search: Search, pools: Pools, points: int) -> bool:
-    """False if the pools are too small."""
+    """False if the pools are too small, or if time is up."""
     if points > len(pools.points):
         return False
     _reset(search, pools, points)
@@ -28,6 +28,8 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
         here = pools.points[point]
         if not here.wanted:
             continue
+        if search.halted and search.found:
+            return False
         packed, running = go_to(search, point)
         _gather(search, pools, point, packed)
         set_waits(search)
