@@ -162,6 +162,18 @@ def test_transfers_shorter_than_a_cycle_keep_a_shared_port_busy():
     assert execute(layer, chip(dram), mapping("M400")).cycles == 400 * 3 * 3 // 4
 
 
+def test_urgent_transfers_that_fill_one_port_do_not_leave_another_idle():
+    """Inputs take a whole access of the buffer each, during which DRAM has time left for the outputs."""
+    layer, dram = parse_einsum("O[m] += I[m] * W[m]", {"m": 4000}), memory("dram", "WIO", width=8, shared=True)
+    dram = replace(dram, ports=(dram.ports[0]._replace(rate=4 / 3),))
+    buffer = memory("buffer", "WIO")
+    link = frozenset({("W", Flow.WRITE_FROM_ABOVE), ("I", Flow.WRITE_FROM_ABOVE), ("O", Flow.READ_UP)})
+    ports = (Port("link", 1024, 8, link), *(port for port in buffer.ports if not port.carries & link))
+    cuts = {"W": {"buffer": Cut(0)}, "I": {"buffer": Cut(0)}, "O": {"buffer": Cut(1, 2)}}
+    result = execute(layer, chip(replace(buffer, ports=ports), dram), mapping("M50 M80", **cuts))
+    assert result.cycles == pytest.approx(4000 * 3 * 3 / 4, rel=0.02)
+
+
 def test_an_array_that_folds_pays_its_wavefront_for_each_tile():
     layer = parse_einsum(PRODUCT, {"m": 6, "k": 2, "c": 4})
 

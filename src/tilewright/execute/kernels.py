@@ -346,6 +346,8 @@ def _line_up(machine: Machine) -> int:
         channel = channels[number]
         if channel.left > channel.pending + _TINY * channel.pending:
             channel.latest = channel.due - channel.left * progress
+            ahead = channel.due - machine.array[0].position
+            channel.steady = channel.left * progress / ahead if channel.latest > machine.array[0].position else 0.0
             # Where the units take every cycle of a port, others cost them the same whenever they go, so they go first.
             if channel.parent_share >= 1 and channel.every_step:
                 channel.latest = np.inf
@@ -359,23 +361,33 @@ def _line_up(machine: Machine) -> int:
 
 
 @_kernel
+def _hasten(machine: Machine, channel: Record, pace: float) -> None:
+    """Add to a channel's pace, as far as its ports have time left."""
+    parent, child = machine.ports[channel.parent_port], machine.ports[channel.child_port]
+    if pace * channel.parent_share > parent.spare + _TINY:
+        pace = parent.spare / channel.parent_share
+    if pace * channel.child_share > child.spare + _TINY:
+        pace = child.spare / channel.child_share
+    if pace > _TINY:
+        channel.pace += pace
+        parent.spare -= pace * channel.parent_share
+        child.spare -= pace * channel.child_share
+
+
+@_kernel
 def _share_ports(machine: Machine, busy: int) -> float:
-    """Give each channel in turn the pace that its ports have left, and return the time until the next event."""
+    """Give each channel its steady pace and then, in turn, what is left. Return the time until the next event."""
     array = machine.array[0]
     wait: float = array.left - array.pending if array.left > 0 else np.inf
     for at in range(busy):
         channel = machine.channels[machine.queue[at]]
         machine.ports[channel.parent_port].spare = machine.ports[channel.child_port].spare = 1.0
+        channel.pace = 0.0
+    for at in range(busy if busy > 1 else 0):
+        _hasten(machine, machine.channels[machine.queue[at]], machine.channels[machine.queue[at]].steady)
     for at in range(busy):
         channel = machine.channels[machine.queue[at]]
-        parent, child, pace = machine.ports[channel.parent_port], machine.ports[channel.child_port], 1.0
-        if channel.parent_share > parent.spare + _TINY:
-            pace = parent.spare / channel.parent_share
-        if channel.child_share > child.spare + _TINY:
-            pace = min(pace, child.spare / channel.child_share)
-        channel.pace = pace if pace > _TINY else 0.0
-        parent.spare -= channel.pace * channel.parent_share
-        child.spare -= channel.pace * channel.child_share
+        _hasten(machine, channel, 1.0 - channel.pace)
         if channel.left - channel.pending < wait * channel.pace:
             wait = (channel.left - channel.pending) / channel.pace
     return wait

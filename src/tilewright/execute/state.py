@@ -43,12 +43,12 @@ TRANSFER = _record(
 
 # One direction of a link. `left` is the cycles that its transfer still needs at full pace, and a share is the
 # part of a port's time that this pace takes. The transfer is `pending` until its values have moved,
-# and must start by the position `latest` to be done when it is `due`. A `pipelined` channel ends at the MAC units,
-# and one that is `alone` shares its ports with no other.
+# and must start by the position `latest` to be done when it is `due`; the `steady` pace would just do.
+# A `pipelined` channel ends at the MAC units, and one that is `alone` shares its ports with no other.
 CHANNEL = _record(
     "link parent_port child_port parent_bits child_bits pipelined every_step alone "
     "pending due parent_elements child_elements hops",
-    "left latest parent_share child_share pace",
+    "left latest steady parent_share child_share pace",
 )
 
 PORT = _record("width_bits accesses", "rate spare")
