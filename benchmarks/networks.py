@@ -4,11 +4,9 @@ python benchmarks/networks.py [ACCELERATOR...]
 """
 
 import json
-import os
-import subprocess
 import sys
-import time
-from pathlib import Path
+
+from measure import TILEWRIGHT, run
 
 from tilewright.formats.networks import NETWORKS
 from tilewright.formats.presets import presets
@@ -17,15 +15,8 @@ MAX_SECONDS, MAX_MEGABYTES, MAX_GAP = 10, 500, 0.01
 
 
 def measure(network: str, accelerator: str) -> tuple[float, float, float]:
-    command = [Path(sys.executable).with_name("tilewright"), "map", network, "--arch", accelerator, "--json"]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"tilewright map {network} --arch {accelerator} failed.")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return time.perf_counter() - start, megabytes, max(layer["gap"] for layer in json.loads(output)["layers"])
+    done = run(TILEWRIGHT, "map", network, "--arch", accelerator, "--json")
+    return done.seconds, done.peak_mb, max(layer["gap"] for layer in json.loads(done.output)["layers"])
 
 
 def main() -> None:
