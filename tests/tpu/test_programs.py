@@ -35,6 +35,16 @@ def execute(tmp_path):
     return run
 
 
+@pytest.mark.parametrize("option, operand", [("input", "host"), ("weights", "weights")])
+@pytest.mark.parametrize("dtype", ["int64", "int32", "float32"])
+def test_an_array_of_another_type_is_not_taken_for_bytes(tmp_path, option, operand, dtype):
+    (tmp_path / "sample.tpu").write_text(PROGRAM)
+    arrays = {"input": X, "weights": W}
+    arrays[option] = arrays[option].astype(dtype)
+    with pytest.raises(UserError, match=f"the {operand} operand is int8, and its array is {dtype}"):
+        simulate(tmp_path / "sample.tpu", small(), **arrays)
+
+
 def test_a_written_program_runs_with_its_units_overlapped(execute):
     result = execute(PROGRAM)
     np.testing.assert_array_equal(result.output, np.maximum(X.astype(np.int32) @ W, 0), strict=True)
@@ -88,6 +98,7 @@ def test_a_written_program_runs_with_its_units_overlapped(execute):
         ("filters=4", "filters=4 accumulate", r"3 \(matmul\): it reads words 0 to 11 of the accumulators, and nothing"),
         ("filters=4", "filters=4 resume", r"3 \(matmul\): resume needs one tile"),
         ("type=int32", "type=int8 zero=200", r"4 \(set_config\): a zero point of 200 is no value of int8"),
+        ("relu", "relu scale=nan", r"6 \(activate\): scale, low and high are nan, -inf and inf"),
         ("halt", "call_host", r"9 \(call_host\): the program has 0 host routines"),
     ],
 )

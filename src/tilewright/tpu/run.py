@@ -190,9 +190,13 @@ def run_program(
         raise UserError(
             f"A program may have {size:,} bytes of weights and {MAX_SCRATCH_BYTES:,} of input. Give smaller arrays."
         )
+    instructions = tuple(instructions)
+    for role, values in ((isa.Role.HOST, host), (isa.Role.WEIGHTS, weights)):
+        if values is not None:
+            _check_width(values, role, instructions, machine)
     spare = range(aligned(weight_bytes), min(size, aligned(weight_bytes) + MAX_SCRATCH_BYTES))
     constants = () if weights is None else (Segment(0, weights),)
-    program = Program(tuple(instructions), MAX_SCRATCH_BYTES, constants, spare)
+    program = Program(instructions, MAX_SCRATCH_BYTES, constants, spare)
     unit = _register_unit(machine, program) if registers else None
     simulator = Simulator(machine, program, () if host is None else (Segment(0, host),), unit)
     layers = tuple(
@@ -201,6 +205,16 @@ def run_program(
     )
     states = tuple(unit.states) if unit else ()
     return Simulation(name, machine, program, layers, {"output": _sent(simulator)}, tuple(simulator.events), states)
+
+
+def _check_width(values: Values, role: isa.Role, instructions: Sequence[isa.Instruction], machine: Machine) -> None:
+    """Bytes may stand for anything. A wider type that the program never reads is a slip, such as NumPy's default."""
+    types = [x.type for x in instructions if isinstance(x, isa.SetConfig) and x.operand is role] + [machine.number]
+    if values.itemsize not in (1, *(kind.bytes for kind in types)):
+        raise UserError(
+            f"the {role} operand is {' or '.join(dict.fromkeys(types))}, and its array is {values.dtype}. "
+            "Convert the array with .astype, or give mixed types as bytes with .view('uint8')."
+        )
 
 
 def _sent(simulator: Simulator) -> Values:

@@ -79,6 +79,8 @@ class Simulator:
         if unit is None:
             self._decode(instruction)
             return
+        if isinstance(instruction, isa.Activation):
+            _check_activation(instruction)
         footprint = self._config.footprint(instruction)
         if isinstance(instruction, isa.Block) and footprint.reads[0].box.size > MAX_BLOCK_ELEMENTS:
             raise UserError(f"its block has more than {MAX_BLOCK_ELEMENTS:,} elements, which is the limit. Split it.")
@@ -273,6 +275,11 @@ class Simulator:
         finished = self._finished[unit]
         finished.append((max(end, finished[-1][0]) if finished else end, self._number))
         self._meter.tally.end = max(self._meter.tally.end, end)
+
+
+def _check_activation(x: isa.Activation) -> None:
+    if not math.isfinite(x.scale) or math.isnan(x.low) or math.isnan(x.high):
+        raise UserError(f"scale, low and high are {x.scale}, {x.low} and {x.high}. Give numbers, and a finite scale.")
 
 
 def _check_config(config: isa.SetConfig) -> None:
