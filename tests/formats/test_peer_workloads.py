@@ -171,6 +171,8 @@ def test_timeloop_shapes_by_name(load, text):
         (PRODUCTS, "30", "thirty", 'line 2: N: "thirty" is not a whole number'),
         (PRODUCTS, "M,N,K", "K,rows,N", "line 1: the heading lacks M"),
         (TIMELOOP, "Wstride: 2", "Wstide: 2", "the key Wstide is unknown. Did you mean WSTRIDE"),
+        (TIMELOOP, "R: 2, ", "R: 2, r: 3, ", "R is given twice"),
+        (ZIGZAG, "iy=oy + 2*fy", "iy=oy + 2*fy, iy=oy", "dimension_relations defines iy twice"),
         (TIMELOOP, "R: 2, ", "", "R has no size"),
         (TIMELOOP, ", read_write: True", "", "3 data spaces to read and 0 to write"),
         (TIMELOOP, "[P, Wstride]", "[Q, Wstride]", "is no term"),

@@ -109,6 +109,9 @@ def test_a_configuration_reads_as_people_save_it(config):
         ("ArrayWidth:     7", "ArrayWidth: 0", "ArrayWidth is 0"),
         ("Dataflow : ws", "Dataflow : rs", 'Dataflow is "rs". Choose from ws, is, os'),
         ("Dataflow : ws", "Dataflow : ws\nDataflow : os", "already exists"),
+        ("InterfaceBandwidth", "InterfaceBandwith", "interfacebandwith is unknown. Did you mean InterfaceBandwidth"),
+        ("OfmapSramSzkB", "Other", "OfmapSramSzkB is missing"),
+        ("CALC", "CALC\n[layout]\nArrayWidth: 9", "ArrayWidth has different values in two sections"),
         ("CALC", "CALC\n[sparsity]\nSparsitySupport: true", "arrays are dense"),
     ],
 )

@@ -1,6 +1,7 @@
 """SCALE-Sim's configuration files as hardware."""
 
 import configparser
+import difflib
 from dataclasses import replace
 
 from tilewright.errors import UserError
@@ -20,6 +21,7 @@ _DATAFLOWS = {
     "is": ("I", LoopKind.REDUCTION, LoopKind.POSITIONS),
     "os": ("O", LoopKind.POSITIONS, LoopKind.FILTERS),
 }
+_SLIP = 0.93  # the likeness of a key with a letter wrong; IfmapSramSzkB and OfmapSramSzkB have 0.92
 _BUFFERS = {"W": "filter", "I": "ifmap", "O": "ofmap"}
 _BITS = Precision(W=8, I=8, O=8, partial=32)
 # SCALE-Sim has no energies. These are at 45 nm: Horowitz's DDR3 access of 64 bits, and Aladdin's register bit.
@@ -66,11 +68,22 @@ class _Settings:
         except configparser.Error as error:
             reason = " ".join(error.message.split()).replace("'<string>'", "the file")[:200]
             raise UserError(f"this is not a SCALE-Sim configuration ({reason}). Correct that line.") from error
-        self._values = {key: value for section in parser.values() for key, value in section.items()}
+        self._values: dict[str, set[str]] = {}
+        for section in parser.values():
+            for key, value in section.items():
+                self._values.setdefault(key, set()).add(value)
 
     def get(self, key: str, default: str | None = None) -> str:
-        if (value := self._values.get(key.lower(), default)) is None:
-            raise UserError(f"{key} is missing. Add it under [{_SECTION}].")
+        if key.lower() not in self._values:
+            # Unknown keys are passed over, since each version of SCALE-Sim has others. A slip of the pen is not.
+            if slips := difflib.get_close_matches(key.lower(), self._values, n=1, cutoff=_SLIP):
+                raise UserError(f"the key {slips[0]} is unknown. Did you mean {key}?")
+            if default is None:
+                raise UserError(f"{key} is missing. Add it under [{_SECTION}].")
+            return default
+        value, *others = self._values[key.lower()]
+        if others:
+            raise UserError(f"{key} has different values in two sections. Keep one.")
         return value.strip("\"'")
 
     def count(self, key: str, default: int | None = None) -> int:

@@ -1,6 +1,7 @@
 """Timeloop's problem files: one layer, as a shape of data spaces and an instance that gives its sizes."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -94,6 +95,8 @@ def _values(given: Mapping[str, object], shape: _Shape, place: str) -> dict[str,
         if key.upper() not in (*known, *_DENSITIES, *_INPUT_GEOMETRY):
             raise UserError(f"{place}: the key {key} is unknown. {suggestion(key, [*known, 'shape', 'instance'])}")
     numbers = validate(RootModel[dict[str, Count]], {x: given[x] for x in given if x.upper() in known}, place).root
+    if twice := [key for key, count in Counter(map(str.upper, numbers)).items() if count > 1]:
+        raise UserError(f"{place}: {twice[0]} is given twice, in different cases. Keep one.")
     values = shape.defaults | {key.upper(): value for key, value in numbers.items()}
     if missing := [dimension for dimension in shape.dimensions if dimension not in values]:
         raise UserError(f"{place}: {', '.join(missing)} has no size. Add it under instance.")

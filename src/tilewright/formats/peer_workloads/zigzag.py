@@ -97,6 +97,8 @@ def _related_indices(entry: _Layer, sizes: dict[str, int]) -> dict[str, Index]:
         factors, offset = index_terms(expression) if expression else ({}, 0)
         if not factors or offset or not factors.keys() <= sizes.keys() or dimension in sizes:
             raise UserError(f'"{relation}" does not relate a new dimension to loop_dims. Write it like ix=2*ox+1*fx.')
+        if dimension in indices:
+            raise UserError(f"dimension_relations defines {dimension.lower()} twice. Keep one relation.")
         before, after = padding.get(dimension, (0, 0))
         index = default_index(factors, 0, sizes)
         indices[dimension] = index._replace(
