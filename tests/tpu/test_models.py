@@ -319,7 +319,7 @@ class Samples(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+@pytest.mark.parametrize("form", ["QDQ", "QDQ in its own domain", "QOperator", "dynamic"])
 def test_models_from_onnx_runtimes_quantizer_keep_their_scales(form, tmp_path, caplog):
     caplog.set_level(logging.ERROR)
     sample, path = onnx.shape_inference.infer_shapes(convnet()), tmp_path / "quantized.onnx"
@@ -331,10 +331,11 @@ def test_models_from_onnx_runtimes_quantizer_keep_their_scales(form, tmp_path, c
             sample,
             path,
             Samples(feed),
-            quantization.QuantFormat[form],
+            quantization.QuantFormat[form.split()[0]],
             per_channel=True,
             reduce_range=True,
             activation_type=unsigned,
+            extra_options={"UseQDQContribOps": "domain" in form},
         )
     quantized = onnx.load(path)
     result, (expected,) = simulate(path, "tpu-v1", input=feed), run_as_written(quantized, feed)

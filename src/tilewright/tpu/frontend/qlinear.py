@@ -32,7 +32,7 @@ _DROPPED = {"channels_last", "opset"}
 
 
 def expand_quantized(model: ModelProto) -> ModelProto:
-    if not any(node.op_type in _FORMS for node in model.graph.node):
+    if not any(node.op_type in _FORMS or _is_twin(node) for node in model.graph.node):
         return model
     expanded = ModelProto()
     expanded.CopyFrom(model)
@@ -41,8 +41,16 @@ def expand_quantized(model: ModelProto) -> ModelProto:
     return expanded
 
 
+def _is_twin(node: NodeProto) -> bool:
+    """ONNX Runtime has copies of these two in its own domain, with the same meaning."""
+    return bool(node.domain == "com.microsoft" and node.op_type in ("QuantizeLinear", "DequantizeLinear"))
+
+
 def _expanded(node: NodeProto) -> Iterator[NodeProto]:
     attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
+    if _is_twin(node):
+        yield helper.make_node(node.op_type, node.input, node.output, node.name, **attributes)
+        return
     if node.op_type not in _FORMS or attributes.get("channels_last") or not node.output:
         yield node
         return
