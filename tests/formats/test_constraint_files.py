@@ -96,7 +96,7 @@ def test_zigzag_unrollings_are_limits_and_its_hints_narrow_open_axes(read):
             D1:
               - K, 32
               - D, 2
-          spatial_mapping_hint: {D1: [C], D2: [OX, FX]}
+          spatial_mapping_hint: {D1: [C], D2: [OX, FX], D3: [K]}
           temporal_ordering: [[D, "*"], [C, 2], ["*", "*"]]
           memory_operand_links: {O: O, W: I2, I: I1}
         - name: Pooling

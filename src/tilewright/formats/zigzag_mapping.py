@@ -51,15 +51,19 @@ def _check_links(entry: _Entry) -> None:
 
 
 def _spatial(entry: _Entry, layer: Layer, hardware: Hardware) -> tuple[tuple[str, tuple[Unroll, ...]], ...]:
-    def limits(listed: dict[str, list[Unroll]] | None) -> dict[str, tuple[Unroll, ...]]:
-        return {
-            _axis(axis, hardware): tuple(Unroll(name, x.size) for x in loops if (name := _loop(x.loop, layer)))
-            for axis, loops in (listed or {}).items()
-        }
+    def limits(loops: list[Unroll]) -> tuple[Unroll, ...]:
+        return tuple(Unroll(name, x.size) for x in loops if (name := _loop(x.loop, layer)))
 
-    # A hint narrows an axis that the mapping leaves open, unless the layer has none of its loops.
-    hints = {axis: loops for axis, loops in limits(entry.spatial_mapping_hint).items() if loops}
-    return tuple((hints | limits(entry.spatial_mapping)).items())
+    axes = _axes(hardware)
+    # A hint narrows an axis that the mapping leaves open. As in ZigZag, one that does not apply is passed over.
+    hints = (entry.spatial_mapping_hint or {}).items()
+    spatial = {axes[axis]: limits(loops) for axis, loops in hints if axis in axes and limits(loops)}
+    for axis, loops in (entry.spatial_mapping or {}).items():
+        if axis not in axes:
+            names = ", ".join(x.name for x in hardware.axes)
+            raise UserError(f"{hardware.name} has no axis {axis}. Its axes are {names}.")
+        spatial[axes[axis]] = limits(loops)
+    return tuple(spatial.items())
 
 
 def _order(entry: _Entry, layer: Layer) -> tuple[Ordered, ...]:
@@ -76,10 +80,8 @@ def _loop(name: str, layer: Layer) -> str | None:
     return next((loop for loop in (name, "M" if name == "D" else name) if loop in layer.sizes), None)
 
 
-def _axis(name: str, hardware: Hardware) -> str:
-    """On an array with names of its own, D1 is the first axis."""
+def _axes(hardware: Hardware) -> dict[str, str]:
+    """The axes by the names that a file may give them. On an array with names of its own, D1 is the first."""
     names = [axis.name for axis in hardware.axes]
     numbered = {} if any(re.fullmatch(r"D\d", x) for x in names) else {f"D{n}": x for n, x in enumerate(names, 1)}
-    if name not in names and name not in numbered:
-        raise UserError(f"{hardware.name} has no axis {name}. Its axes are {', '.join(names)}.")
-    return numbered.get(name, name)
+    return {name: name for name in names} | numbered
