@@ -225,10 +225,12 @@ def test_a_loops_own_rule_wins_over_its_kinds(dataflow, rule, sizes):
     assert {Mapping(spatial, (), {}).unrolled("C") for spatial, _ in candidates(request)} == sizes
 
 
-def test_constraints_may_be_a_files_content():
+def test_constraints_may_be_a_files_content_or_a_result():
     pins = {"layers": {"default": {"spatial": {"rows": ["C 5"], "columns": []}}}}
     result = tilewright.map("O[k] += I[c] * W[c,k]", "eyeriss", size="k=8,c=10", constraints=pins)
     assert result.layers[0].mapping.spatial == {"rows": (Loop("C", 5),), "columns": ()}
+    again = tilewright.map("O[k] += I[c] * W[c,k]", "eyeriss", size="k=8,c=10", constraints=result)
+    assert again.layers[0].mapping == result.layers[0].mapping
 
 
 def test_a_search_halted_from_the_start_has_a_mapping_and_a_true_gap():

@@ -10,6 +10,7 @@ from tilewright.formats import saved, zigzag_mapping
 from tilewright.formats.documents import Document, Format, Listed, Source, load_data, located, suggestion, validate
 from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.results import Result
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Ordered, Rules, check_structure
 from tilewright.workload import Layer, LoopKind, Network
@@ -26,7 +27,7 @@ class ConstraintsFile(Document):
     layers: dict[str, _Entry]
 
 
-Pins = Source | dict[str, object] | Rules | Constraints | None
+Pins = Source | Result | dict[str, object] | Rules | Constraints | None
 
 
 def load_rules(constraints: Pins, network: Network, hardware: Hardware) -> Rules:
@@ -35,6 +36,8 @@ def load_rules(constraints: Pins, network: Network, hardware: Hardware) -> Rules
         return Rules({"default": constraints})
     if constraints is None or isinstance(constraints, Rules):
         return constraints or Rules()
+    if isinstance(constraints, Result):
+        return rules_from(constraints.to_dict(), "the result", network, hardware)
     if isinstance(constraints, dict):
         return rules_from(constraints, "the constraints", network, hardware)
     return rules_from(load_data(constraints), constraints, network, hardware)
