@@ -110,6 +110,14 @@ def test_the_small_array_computes_its_product_one_mac_a_busy_cell(stays):
     assert sum(state.busy.sum() for state in states) == task.inputs.size * task.weights.shape[1]
 
 
+def test_a_run_at_register_level_shows_its_own_cells_from_just_before_they_work():
+    result = tilewright.simulate(pages.network(["only"]), small(16, 4), registers=True)
+    first = next(state.cycle for state in result.cell_states if state.busy.any())
+    (stepper,) = systolic.section(result).blocks
+    assert stepper.frames[8]["title"] == f"Cycle {first:,}"
+    assert [frame["cells"][0][0][1] for frame in stepper.frames[:9]] == [False] * 8 + [True]
+
+
 def test_a_long_timeline_shows_the_busy_share_of_each_slice():
     events = [Event("matrix", *span, 0, layer) for *span, layer in [(0, 5, 0), (2, 4, 0), (4, 15, 0), (38, 40, 1)]]
     (trace,) = timeline.timeline([*events, Event("weights", 0, 40, 0, 1)], ["a", "b"], 4).figure["data"]

@@ -64,7 +64,7 @@ def records(result: Exploration) -> Iterator[Record]:
     """A row for each design on the front, then for a given design and the baseline."""
     for name, point in _designs(result):
         figures: dict[str, object] = {key: getattr(point, key) for key in ("area_mm2", "energy_pj", "cycles", "gap")}
-        parts = dict(zip(_PARTS, views.parts(point.hardware), strict=True))
+        parts = {key: text.strip("-") for key, text in zip(_PARTS, views.parts(point.hardware), strict=True)}
         yield {"design": name, "name": point.hardware.name, "chosen": point is result.chosen} | figures | parts
 
 
