@@ -255,6 +255,15 @@ def test_a_mask_that_is_reshaped_on_its_way_to_the_softmax_is_not_quantized():
     assert relative(simulate(sample, "tpu-v1", input=feed).output, run(sample, **feed)) < 0.01
 
 
+def test_an_outlier_in_a_residual_sum_does_not_cost_the_other_rows_their_precision():
+    nodes = [node("MatMul", "x w", "p"), node("Add", "p x", "sum"), node("LayerNormalization", "sum gain", "y")]
+    matrix, x = weights(16, 16), np.random.default_rng(2).uniform(-1, 1, (8, 16)).astype(np.float32)
+    matrix[0, 3], x[:, 0] = 100, np.eye(8)[0]  # only the first row meets the large weight
+    matrix[1:, 3] = 0
+    sample = model(nodes, {"x": [8, 16]}, {"w": matrix, "gain": np.ones(16, np.float32)})
+    assert relative(simulate(sample, "tpu-v1", input=x).output, run(sample, x=x)) < 0.02
+
+
 def test_the_error_shown_is_the_error_against_the_float_model():
     sample = convnet()
     feed = inputs_of(sample)

@@ -1,7 +1,7 @@
 """An ONNX model with its values. What the chip can do becomes its steps, and the rest is left to the host."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 
 import onnx
@@ -18,10 +18,11 @@ from tilewright.tpu.builder import Builder
 from tilewright.tpu.frontend import attention, products, recurrent, vectors, views
 from tilewright.tpu.frontend.context import Context, Value
 from tilewright.tpu.frontend.qlinear import expand_quantized
-from tilewright.tpu.graph import Model, Product, View
+from tilewright.tpu.graph import Elementwise, HostStep, Model, Product, Storage, View
 from tilewright.tpu.machine import Machine
 from tilewright.tpu.numbers import FLOAT32
 
+_NORMALISING = {"LayerNormalization", "RMSNormalization", "ReduceMean", "Pow"}  # the last two open them, written out
 _Rule = Callable[[Context, Node], Value | list[View] | None]
 # These also apply to constants, which then stay quantized.
 _FOR_ANY: dict[str, _Rule] = {
@@ -93,7 +94,9 @@ def lower_model(proto: ModelProto, name: str, machine: Machine, sizes: Mapping[s
         view = context.view(tensor)
         model.outputs[tensor] = builder.converted(view, View.dense(view.shape, context.dtype(tensor)))
     if context.quantized:
-        _keep_floats(builder)
+        _keep_floats(builder, builder.producers.keys())
+    elif machine.number.integer:
+        _keep_floats(builder, _residual_stream(model))
     return model
 
 
@@ -116,9 +119,19 @@ def _lower(context: Context, node: Node) -> None:
             context[name] = result
 
 
-def _keep_floats(builder: Builder) -> None:
-    """What a quantized model leaves in float stays in float32, unless the array has to take it."""
+def _residual_stream(model: Model) -> set[Storage]:
+    """The sums that the host normalises, and their terms. A transformer's have outliers that one scale cannot span."""
+    stream: set[Storage] = set()
+    for step in reversed(model.steps):
+        normalises = isinstance(step, HostStep) and step.op in _NORMALISING
+        if normalises or (isinstance(step, Elementwise) and step.output.storage in stream):
+            stream.update(view.storage for view in step.reads)
+    return stream
+
+
+def _keep_floats(builder: Builder, wanted: Set[Storage]) -> None:
+    """Those of these tensors that the chip makes stay in float32, unless the array has to take them."""
     multiplied = {x.storage for step in builder.model.steps if isinstance(step, Product) for x in step.reads}
-    for storage in builder.producers.keys() - multiplied:
+    for storage in (builder.producers.keys() & wanted) - multiplied:
         if storage.dtype is None:
             storage.dtype = FLOAT32.dtype
