@@ -1,5 +1,6 @@
 """Where jobs run: in processes on this machine, or on a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -25,7 +26,7 @@ class Workers(NamedTuple):
 def local_workers(count: int) -> Iterator[Workers]:
     if not 1 <= count <= MAX_WORKERS:
         raise UserError(f"--workers is {count}. Give 1 to {MAX_WORKERS:,}.")
-    executor = ProcessPoolExecutor(count, initializer=_follow_parent)
+    executor = ProcessPoolExecutor(count, initializer=_start_worker)
     try:
         yield Workers(executor, lambda: count)
     except BrokenExecutor as error:
@@ -34,6 +35,12 @@ def local_workers(count: int) -> Iterator[Workers]:
         ) from error
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    # A fork inherits its parent's garbage. Finalising that, a Dask client for one, can block a job past its time limit.
+    gc.freeze()
+    _follow_parent()
 
 
 def _follow_parent() -> None:
