@@ -1,9 +1,11 @@
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,6 +15,7 @@ from explore_cases import small_network, small_space
 
 import tilewright
 from tilewright.errors import UserError
+from tilewright.explore.workers import local_workers
 
 # Explores with a store, and sends a signal to its own process group once a third of the designs are settled.
 INTERRUPTED = """
@@ -59,6 +62,16 @@ def test_nothing_is_recalled_once_anything_that_it_depends_on_has_changed(tmp_pa
     assert explore(store=tmp_path / "store.db", area=0.004, **change).layers_recalled == 0
 
 
+def test_other_areas_recall_the_same_prices(tmp_path):
+    def space(area):
+        memory = {"size": "256 B", "width": "32 bit", "area": area}
+        return small_space(arrays="2x2", pool={"outside_pe": memory}, mac={"energy": "1 pJ", "area": area})
+
+    first, second = (explore(store=tmp_path / "store.db", space=space(x), workers=1) for x in ("1 um2", "2 um2"))
+    assert (second.layers_mapped, second.layers_recalled) == (0, first.layers_mapped)
+    assert [point[:3] for point in second.pareto] == [(2 * x.area_mm2, x.energy_pj, x.cycles) for x in first.pareto]
+
+
 @pytest.mark.parametrize(("stop", "whom"), [(signal.SIGINT, "group"), (signal.SIGKILL, "parent")])
 def test_an_interrupted_run_resumes_and_leaves_no_worker_behind(tmp_path, stop, whom):
     store = tmp_path / "store.db"
@@ -76,6 +89,21 @@ def test_progress_rises_to_the_number_of_designs():
     seen = []
     result = explore(progress=lambda done, total: seen.append((done, total)))
     assert seen == sorted(seen) and seen[-1] == (result.considered, result.considered)
+
+
+def test_a_worker_never_finalises_the_garbage_of_its_parent(tmp_path):
+    with local_workers(1) as workers:
+        gc.disable()
+        try:
+            cycle = type("Garbage", (), {})
+            weakref.finalize(cycle, (tmp_path / "finalised").touch)
+            del cycle
+            workers.executor.submit(gc.collect).result()
+            assert not any(tmp_path.iterdir())
+        finally:
+            gc.enable()
+    gc.collect()
+    assert any(tmp_path.iterdir())
 
 
 @contextmanager

@@ -12,9 +12,13 @@ from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.designs import generate
 from tilewright.explore.goals import Point, pareto
 from tilewright.explore.robustness import SCENARIOS
+from tilewright.explore.store import design_key, open_store, without_weights
+from tilewright.explore.survey import Mix, Surveyor
+from tilewright.explore.workers import local_workers
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
+from tilewright.search import Objective
 from tilewright.workload import Network, parse_einsum
 
 
@@ -23,11 +27,11 @@ def mapped(network, hardware, objective="edp"):
     return total["energy_pj"], total["cycles"]
 
 
-def every_point(space, budget_mm2=1, objective="edp"):
+def every_point(space, budget_mm2=1, objective="edp", network=None):
     designs, points = generate(load_space(space), budget_mm2), []
     for number, area_mm2 in enumerate(designs.areas_mm2):
         try:
-            points.append((area_mm2, *mapped(small_network(), designs.hardware(number), objective)))
+            points.append((area_mm2, *mapped(network or small_network(), designs.hardware(number), objective)))
         except DoesNotFit:
             continue
     return points
@@ -62,6 +66,20 @@ def test_so_is_the_front_of_a_random_space(seed, objective):
     budget_mm2 = areas[min(len(areas), 40) - 1]
     result = tilewright.explore(small_network(), space, budget_mm2, objective=objective, workers=1)
     assert [point[:3] for point in result.pareto] == undominated(every_point(space, budget_mm2, objective))
+
+
+def test_designs_that_differ_only_for_weights_share_their_pooling():
+    network = Network.of(parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 6, "x": 9, "r": 3}))
+    space = small_space(arrays="2x2", unrollings=[["K", "C"], ["K", "OX"]])
+    designs = generate(load_space(space), 1)
+    with open_store(None) as store, local_workers(1) as workers:
+        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        points = surveyor.points([designs.hardware(number) for number in range(len(designs))])
+        keys = {design_key(without_weights(point.hardware), Objective.EDP, 10) for point in points}
+        assert all(map(store.get, keys))
+    assert [point[:3] for point in points] == every_point(space, network=network)
+    # I and O are private, shared or absent in the PE in 5 ways, and private or shared outside.
+    assert len(keys) == 5 * 2 < len(designs)
 
 
 def test_pareto_agrees_with_comparing_every_pair_when_many_tie():
@@ -169,8 +187,53 @@ def test_the_command_prints_the_front_and_saves_the_pick(tmp_path, capsys):
         ({"pick": 1, "arch": "eyeriss"}, "Keep one"),
         ({"save": __file__}, "exists already"),
         ({"workers": 0}, "--workers is 0"),
+        ({"workers": 1, "scheduler": "nonsense://127.0.0.1:0"}, "--workers counts local processes"),
     ],
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(UserError, match=message):
         tilewright.explore(small_network(), small_space(), **{"area": 0.004} | options)
+
+
+def refused_before_the_search(message, space, **options):
+    def progress(done, total):
+        pytest.fail("the search has started")
+
+    with pytest.raises(UserError, match=message):
+        tilewright.explore(small_network(), space, 1, progress=progress, **options)
+
+
+@pytest.mark.parametrize(
+    ("unrolling", "message"),
+    [
+        (["filter", "reduction"], r"unrolls FILTER, which is no loop of the workloads.*Did you mean filters\?"),
+        ([["free"], "K"], "unrolls FREE"),
+        (["OX", "FY"], "unrolls only FY, OX, and no product has such a loop. List some of C, K, M, R, X, filters"),
+    ],
+)
+def test_an_unrolling_that_would_leave_the_array_idle_is_refused(unrolling, message):
+    refused_before_the_search(message, small_space(unrollings=[unrolling]))
+
+
+def test_a_space_may_list_usual_loops_that_a_workload_lacks():
+    fronts = (
+        tilewright.explore(small_network(), small_space(unrollings=[["K", loops]]), 0.004, workers=1).pareto
+        for loops in (["r"], ["r", "FX"])
+    )
+    own, wider = ([point[:3] for point in front] for front in fronts)
+    assert own == wider
+
+
+@pytest.mark.parametrize(("kept", "lacking"), [("in_pe", "outside_pe"), ("outside_pe", "in_pe")])
+def test_a_baseline_that_the_pool_cannot_build_is_refused_at_once(kept, lacking):
+    space = small_space(pool={kept: small_space()["pool"][kept]}, rules={})
+    refused_before_the_search(f"has nothing {lacking} for", space, baseline="eyeriss")
+
+
+def test_no_file_may_play_two_parts(tmp_path):
+    space, new = tmp_path / "space.yaml", tmp_path / "new"
+    space.write_text(dump_yaml(small_space()))
+    refused_before_the_search("is an input or another output", space, store=space)
+    refused_before_the_search("is an input or another output", space, store=new, save=new)
+    refused_before_the_search("Cannot write", space, save=new / "chip.yaml")
+    assert list(tmp_path.iterdir()) == [space]

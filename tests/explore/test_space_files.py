@@ -26,6 +26,11 @@ def test_arrays_that_are_the_same_hardware_count_once():
     assert len(load_space(small_space(arrays="4x2", unrollings=[["K", "C"], ["C", "K"]])).arrays) == 2
 
 
+@pytest.mark.parametrize("share", ["0.5%", ".5 %", 0.005])
+def test_so_can_a_share(share):
+    assert load_space(small_space(rules={"least_share": share})).least_share == 0.005
+
+
 def test_listed_sizes_are_upper_limits():
     (array,) = load_space(small_space(arrays="4x4", unrollings=[["K 16", ["C 2", "FX"]]])).arrays
     assert [axis.dataflow for axis in array] == [(Unroll("K"),), (Unroll("C", 2), Unroll("FX"))]

@@ -1,9 +1,14 @@
+import re
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+import tilewright
 from tilewright.errors import UserError
+from tilewright.explore import jobs
 from tilewright.explore.jobs import UNFIT, Priced
 from tilewright.explore.store import digest, open_store
 
@@ -67,3 +72,22 @@ def test_another_program_s_database_is_refused_and_left_as_it_is(tmp_path):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(UserError, match=r"Cannot use the store .*missing"), open_store(tmp_path / "missing" / "x.db"):
         pass
+
+
+def test_the_model_s_digest_changes_with_every_module_that_a_price_comes_from(tmp_path, monkeypatch):
+    package = tmp_path / "tilewright"
+    shutil.copytree(Path(tilewright.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__", "presets"))
+    monkeypatch.setattr(jobs, "files", lambda name: package)
+    waiting, digests = ["explore.jobs"], {jobs.model_digest.__wrapped__()}
+    seen = {*waiting, "errors", "units", "explore.goals"}  # these word messages, or only stop a job early
+    while waiting:
+        path = package.joinpath(*waiting.pop().split("."))
+        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+        source = path.read_text(encoding="utf-8")
+        path.write_text(source + "\n", encoding="utf-8")
+        edited = jobs.model_digest.__wrapped__()
+        assert edited not in digests, path
+        digests.add(edited)
+        waiting += set(re.findall(r"from tilewright\.(\S+) import", source)) - seen
+        seen.update(waiting)
+    assert {"cost.boundary", "search.mapper.solver"} <= seen

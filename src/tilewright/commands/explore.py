@@ -9,7 +9,7 @@ from pathlib import Path
 from tilewright import search
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import DoesNotFit, UserError
-from tilewright.explore.baseline import rebuilt_baseline
+from tilewright.explore.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.designs import Designs, generate
 from tilewright.explore.goals import Nobody, Point, best_of
 from tilewright.explore.limits import doublings, limits
@@ -20,7 +20,8 @@ from tilewright.explore.survey import Mix, Progress, Surveyor, Tally
 from tilewright.explore.workers import cluster_workers, local_workers
 from tilewright.formats.documents import Source, dump_yaml, located
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
-from tilewright.formats.space import Space, load_space
+from tilewright.formats.output import check_writable
+from tilewright.formats.space import Space, check_unrollings, load_space
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
@@ -58,10 +59,15 @@ def explore(
     the best under the objective; `explain`, `baseline` and `save` are about it. Without an area nothing is searched.
     """
     goal = Objective(parse_choice(objective, list(Objective), "--objective"))
-    _check_options(area, pick, arch, save, time_limit)
+    _check_options(area, pick, arch, time_limit, workers, scheduler)
+    _check_files(save, store, space, arch, baseline, *(workloads if isinstance(workloads, list) else [workloads]))
     mix = _mix(workloads, weights, size, bits)
     given, shape = (None if x is None else load_hardware(x) for x in (arch, baseline))
     loaded = load_space(DEFAULT_SPACE if space is None else space)
+    if area is not None:
+        check_unrollings(loaded, mix.layers)
+    if shape:
+        check_pool(shape, loaded)
     budget_mm2 = None if area is None else _budget(area)
     designs = None if budget_mm2 is None else generate(loaded, budget_mm2)
     with ExitStack() as stack:
@@ -83,7 +89,9 @@ def explore(
     return Exploration(*asked, *counts, front, chosen, answers, rebuilt, seconds)
 
 
-def _check_options(area: object, pick: int | None, arch: Arch | None, save: Source | None, time_limit: float) -> None:
+def _check_options(
+    area: object, pick: int | None, arch: Arch | None, time_limit: float, workers: int | None, scheduler: str | None
+) -> None:
     if area is None and arch is None:
         raise UserError('Give an area budget, like --area "2 mm2", or an accelerator to examine with --arch.')
     if pick is not None and arch is not None:
@@ -92,11 +100,15 @@ def _check_options(area: object, pick: int | None, arch: Arch | None, save: Sour
         raise UserError(f"--pick is {pick}. Give a row of the front, from 1.")
     if not time_limit > 0:
         raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
-    # Checked first, so that no long search ends in a file that cannot be written.
+    if workers is not None and scheduler is not None:
+        raise UserError("--workers counts local processes, and --scheduler uses the cluster's. Keep one.")
+
+
+def _check_files(save: Source | None, store: Source | None, *inputs: object) -> None:
+    """Checked first, so that no long search ends in a file that cannot be written."""
     if save is not None and Path(save).exists():
         raise UserError(f"--save: {save} exists already. Remove it, or give another name.")
-    if save is not None and not Path(save).parent.is_dir():
-        raise UserError(f"--save: the folder {Path(save).parent} does not exist. Make it first.")
+    check_writable((save, store), inputs)
 
 
 def _mix(workloads: Workload, weights: Sequence[float] | str | None, size: Sizes, bits: Bits) -> Mix:

@@ -28,6 +28,20 @@ def rebuilt_baseline(surveyor: Surveyor, shape: Hardware, space: Space, area_mm2
     )
 
 
+def check_pool(shape: Hardware, space: Space) -> None:
+    """Refuse a shape that no area would let the pool build, before a search has spent its time."""
+    for memory in shape.memories:
+        place = place_of(shape, memory)
+        if place is Place.IN_PE:
+            _pe_part(memory, shape, space)
+        elif place is Place.OUTSIDE_PE and not space.outside_pe.parts:
+            raise _lacking(space, "outside_pe", memory, shape)
+
+
+def _lacking(space: Space, place: str, memory: Memory, shape: Hardware) -> UserError:
+    return UserError(f"The pool of {space.name} has nothing {place} for {memory.name} of {shape.name}. Add a memory.")
+
+
 def _candidates(shape: Hardware, space: Space, area_mm2: float) -> Iterator[Hardware]:
     """The buffers take every size together, and the array takes the area that is left."""
     on_chip = [memory for memory in shape.memories if place_of(shape, memory) is not Place.DRAM]
@@ -54,7 +68,7 @@ def _pe_part(memory: Memory, shape: Hardware, space: Space) -> Part:
     )
     parts = [part for part in space.in_pe.parts if part.size_bits >= new]
     if not parts:
-        raise UserError(f"The pool of {space.name} has nothing in_pe for {memory.name} of {shape.name}. Add a memory.")
+        raise _lacking(space, "in_pe", memory, shape)
     element_bits = new / len(memory.operands)
     wide = [part for part in parts if part.word_bits >= element_bits]
     return _nearest(wide or parts, (memory.size_bits or 0) * new / own, element_bits)

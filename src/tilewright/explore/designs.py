@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -156,6 +157,7 @@ def build(space: Space, array: Array, levels: Stack, name: str) -> Hardware:
     return Hardware(name, array, memories, space.mac_pj, space.mac_area_mm2, space.bits, clock_hz=space.clock_hz)
 
 
+@lru_cache(maxsize=2**12)
 def memory_of(level: Level, axes: tuple[str, ...]) -> Memory:
     """In the PE each operand has a read and a write port. Outside, all share one port that reaches every bank."""
     part, operands = level.part, level.operands

@@ -13,7 +13,8 @@ from tilewright.hardware import Hardware
 from tilewright.search import Objective, Request, solve_all
 from tilewright.workload import Layer
 
-_MODEL_SOURCES = ("precision.py", "workload/*.py", "hardware/*.py", "mapping/*.py", "cost/*.py", "search/**/*.py")
+_MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "search")
+_MODEL_SOURCES = ("precision.py", "explore/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
 MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
 
 

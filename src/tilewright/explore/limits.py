@@ -28,8 +28,9 @@ class Doubling(NamedTuple):
 
 def limits(surveyor: Surveyor, hardware: Hardware) -> Limits:
     cycles, energy = defaultdict[str, float](float), defaultdict[str, float](float)
+    seconds = surveyor.seconds * len(surveyor.mix.layers)
     for network, weight in zip(surveyor.mix.networks, surveyor.mix.network_weights, strict=True):
-        for layer in map_network(network, hardware, objective=surveyor.objective).layers:
+        for layer in map_network(network, hardware, objective=surveyor.objective, time_limit=seconds).layers:
             cost = layer.cost
             cycles[cost.bottleneck] += weight * cost.cycles
             energy["MACs"] += weight * cost.mac_energy_pj

@@ -6,11 +6,16 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from tilewright.errors import UserError
-from tilewright.explore.jobs import Priced
+from tilewright.explore.jobs import Priced, model_digest
 from tilewright.formats.documents import Source
+from tilewright.hardware import Hardware, Memory
+from tilewright.search import Objective
+from tilewright.workload import Layer
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"tlwr")
@@ -30,6 +35,39 @@ _SCHEMA = f"""
 
 def digest(*parts: object) -> bytes:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
+
+
+def design_key(hardware: Hardware, objective: Objective, seconds: float) -> bytes:
+    """Covers every field but the accelerator's name and the areas, which change no layer's price."""
+    rest = replace(hardware, name="", memories=(), mac_area_mm2=0.0)
+    return digest(model_digest(), objective, float(seconds), repr(rest), *map(_described, hardware.memories))
+
+
+def needs_weights(layer: Layer) -> bool:
+    return layer.combine == "mac" or "W" in layer.operands or any(fused.parameters for fused in layer.fused)
+
+
+def without_weights(hardware: Hardware) -> Hardware:
+    """All that a layer such as pooling meets of an accelerator, in a form that many designs have in common."""
+    kept = tuple(_without_weights(memory) for memory in hardware.memories if memory.operands != ("W",))
+    tiers = replace(hardware, memories=kept).tiers()
+    # Names tell of the operands, and the order within a tier means nothing.
+    memories = tuple(replace(x, name="") for x in sorted(kept, key=lambda x: (tiers[x.name], x.operands)))
+    return replace(hardware, axes=tuple(axis._replace(dataflow=None) for axis in hardware.axes), memories=memories)
+
+
+@lru_cache(maxsize=2**12)
+def _without_weights(memory: Memory) -> Memory:
+    ports = (x._replace(name="", carries=frozenset(y for y in x.carries if y[0] != "W")) for x in memory.ports)
+    operands = tuple(operand for operand in memory.operands if operand != "W")
+    return replace(memory, operands=operands, ports=tuple(port for port in ports if port.carries))
+
+
+@lru_cache(maxsize=2**12)
+def _described(memory: Memory) -> str:
+    """Sets are sorted, since their order changes from run to run."""
+    ports = [(*port._replace(carries=frozenset()), sorted(port.carries)) for port in memory.ports]
+    return repr((replace(memory, ports=(), area_mm2=0.0), ports))
 
 
 class Store:
@@ -56,7 +94,7 @@ def open_store(path: Source | None) -> Iterator[Store]:
     try:
         name = ":memory:" if path is None else Path(path).absolute()
         with closing(sqlite3.connect(name, timeout=_WAIT_SECONDS)) as database:
-            if database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0] or _pragma(
+            if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or _pragma(
                 database, "user_version"
             ):
                 _check(database, name)
@@ -103,6 +141,4 @@ def _checksum(design: bytes, layer: bytes, result: str) -> int:
 
 
 def _damaged(path: Source | None, cause: str) -> UserError:
-    return UserError(
-        f"{path} is damaged or is no store ({cause}), and was left as it is. Remove it, or give --store another file."
-    )
+    return UserError(f"{path} is damaged or is no store ({cause}), and was left as it is. Give --store another file.")

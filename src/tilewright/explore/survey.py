@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tilewright.explore.bounds import Bounds
 from tilewright.explore.designs import AREA_DECIMALS, Designs, Floats, Indices
 from tilewright.explore.goals import Leader, Nobody, Point, Rivals, Staircase, best_of, pareto
 from tilewright.explore.jobs import MARGIN, Job, Pending, Priced
-from tilewright.explore.store import Store, digest
+from tilewright.explore.store import Store, design_key, digest, needs_weights, without_weights
 from tilewright.explore.workers import Workers
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
@@ -37,6 +37,8 @@ class Mix:
             for layer in layers:
                 total[layer] += weight  # type: ignore[assignment]
         self.layers, self.weights = tuple(total), np.array(list(total.values()), float)
+        self.is_product = np.array([layer.combine == "mac" for layer in self.layers])
+        self.needs_weights = [needs_weights(layer) for layer in self.layers]
         self.keys = [digest(repr(layer)) for layer in self.layers]
         key_of = dict(zip(self.layers, self.keys, strict=True))
         self._keys_run = [[key_of[layer] for layer in layers] for layers in self._runs]
@@ -81,7 +83,7 @@ class Tally:
 class _Started(NamedTuple):
     candidate: Candidate
     hardware: Hardware
-    key: bytes
+    designs: dict[bool, bytes]  # its keys in the store, by whether a layer needs weights
     known: dict[bytes, Priced]
     asked: list[int]
 
@@ -160,8 +162,11 @@ class Surveyor:
         if _hopeless(tally, candidate.least_pj, candidate.least_cycles):
             return
         mix, hardware = self.mix, candidate.build()
-        key = digest(jobs.model_digest(), self.objective, float(self.seconds), _described(hardware))
-        known = self.store.get(key)
+        designs = {
+            whole: design_key(hardware if whole else without_weights(hardware), self.objective, self.seconds)
+            for whole in set(mix.needs_weights)
+        }
+        known = {layer: priced for design in designs.values() for layer, priced in self.store.get(design).items()}
         energies_pj, cycles = candidate.layers_pj.copy(), candidate.layers_cycles.copy()
         recalled = [number for number, layer in enumerate(mix.keys) if layer in known]
         for number in recalled:
@@ -170,9 +175,10 @@ class Surveyor:
         tally.mapped += 1
         tally.layers_recalled += len(recalled)
         least_pj, least_cycles = float((energies_pj * mix.weights).sum()), float((cycles * mix.weights).sum())
-        # The heaviest layers go first: they raise the bound the most.
-        asked = [x for x in np.argsort(-energies_pj * mix.weights, kind="stable").tolist() if mix.keys[x] not in known]
-        started = _Started(candidate, hardware, key, known, asked)
+        # The heaviest products raise the bound the most. Other layers have little reuse to miss, so they go last.
+        order = np.lexsort((-energies_pj * mix.weights, ~mix.is_product))
+        asked = [x for x in order.tolist() if mix.keys[x] not in known]
+        started = _Started(candidate, hardware, designs, known, asked)
         if not asked:
             self._finish(started, tally)
         elif not _hopeless(tally, least_pj, least_cycles):
@@ -199,23 +205,16 @@ class Surveyor:
             self._finish(running.pop(future), tally)
 
     def _keep(self, started: _Started, prices: list[Priced]) -> None:
-        fresh = {self.mix.keys[number]: priced for number, priced in zip(started.asked, prices, strict=False)}
-        self.store.put(started.key, fresh)
-        started.known.update(fresh)
+        mix, mapped = self.mix, list(zip(started.asked, prices, strict=False))
+        for whole, design in started.designs.items():
+            if fresh := {mix.keys[number]: priced for number, priced in mapped if mix.needs_weights[number] == whole}:
+                self.store.put(design, fresh)
+                started.known.update(fresh)
 
     def _finish(self, started: _Started, tally: Tally) -> None:
         if all(key in started.known and started.known[key].fits for key in self.mix.keys):
             tally.points.append(self.mix.point(started.candidate, started.hardware, started.known))
             tally.rivals = tally.rivals.joined(tally.points[-1])
-
-
-def _described(hardware: Hardware) -> str:
-    """Every field but the name. Sets are sorted, since their order changes from run to run."""
-    ports = [
-        [(*x._replace(carries=frozenset()), sorted(x.carries)) for x in memory.ports] for memory in hardware.memories
-    ]
-    memories = tuple(replace(memory, ports=()) for memory in hardware.memories)
-    return repr((replace(hardware, name="", memories=memories), ports))
 
 
 def _hopeless(tally: Tally, least_pj: float, least_cycles: float) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -24,6 +25,7 @@ from tilewright.formats.documents import (
     Whole,
     load_yaml,
     located,
+    suggestion,
     validate,
 )
 from tilewright.formats.hardware_schema import BitsEntry, Name, Widths
@@ -34,11 +36,13 @@ from tilewright.hardware import Axis, Unroll
 from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
 from tilewright.units import format_size
+from tilewright.workload import Layer, LoopKind
 
 MAX_LEVELS = 3
 MAX_LEVELS_IN_ALL = (MAX_MEMORIES - 1) // 3  # each private to an operand, under one DRAM
 MAX_PARTS = 100
 MAX_ARRAYS = 1000
+_USUAL_LOOPS = ("B", "G", "K", "C", "M", "OZ", "OY", "OX", "FZ", "FY", "FX")
 
 Array = tuple[Axis, ...]
 
@@ -82,7 +86,7 @@ class Space:
 
 
 def _share(value: object) -> object:
-    return float(value[:-1]) / 100 if isinstance(value, str) and re.fullmatch(r"\d+\.?\d* ?%", value) else value
+    return float(value[:-1]) / 100 if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+ ?%", value) else value
 
 
 _Several = Shorthand(lambda value: value if isinstance(value, list) else [value])
@@ -167,6 +171,25 @@ def load_space(space: Source | Space | dict[str, object]) -> Space:
     file = validate(SpaceFile, load_yaml(path), path)
     with located(path):
         return _space(file, path.stem)
+
+
+def check_unrollings(space: Space, layers: Sequence[Layer]) -> None:
+    """A loop that no layer has leaves its axis idle. The usual ones may be missing, since a space serves many uses."""
+    axes = [axis for array in space.arrays for axis in array]
+    listed = {unroll.loop for axis in axes for unroll in axis.dataflow or ()}
+    known = dict.fromkeys([*map(str, LoopKind), *_USUAL_LOOPS, *(loop for layer in layers for loop in layer.sizes)])
+    if unknown := sorted(listed.difference(known)):
+        raise UserError(
+            f"The space {space.name} unrolls {unknown[0]}, which is no loop of the workloads and no kind of loop. "
+            f"{suggestion(unknown[0], known)}"
+        )
+    products = [layer for layer in layers if layer.combine == "mac"]
+    present = dict.fromkeys(name for x in products for loop in x.sizes for name in (loop, str(x.kind(loop))))
+    if listed and present and listed.isdisjoint(present) and all(axis.dataflow is not None for axis in axes):
+        raise UserError(
+            f"The space {space.name} unrolls only {', '.join(sorted(listed))}, and no product has such a loop. "
+            f"List some of {', '.join(sorted(present))}, or write `unrollings: free`."
+        )
 
 
 def _space(file: SpaceFile, name: str) -> Space:
