@@ -4,6 +4,7 @@ import argparse
 import time
 import warnings
 
+from peers import zigzag_inputs
 from validation import markdown
 
 from tilewright.cost import evaluate
@@ -69,14 +70,16 @@ def uneven_row(name: str, hardware: Hardware, seconds: float) -> tuple[object, .
     )
     gap = max(layer.gap or 0 for layer in (*even.layers, *uneven.layers))
     energies = (f"{plan.energy_pj / 1e9:.3f}" for plan in (even, uneven))
-    return name, *energies, f"{1 - uneven.energy_pj / even.energy_pj:.1%}", f"{most:.1%}", f"{gap:.1%}"
+    return hardware.name, name, *energies, f"{1 - uneven.energy_pj / even.energy_pj:.1%}", f"{most:.1%}", f"{gap:.1%}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arch", default="eyeriss")
     parser.add_argument("--networks", nargs="*", default=["alexnet", "resnet18", "mobilenetv2"])
-    parser.add_argument("--time-limit", type=float, default=10, help="seconds for each search")
+    parser.add_argument("--zigzag", nargs="*", default=["eyeriss_like"], help="more accelerators for the networks")
+    parser.add_argument("--time-limit", type=float, default=3, help="seconds for a strategy on a layer")
+    parser.add_argument("--network-time-limit", type=float, default=30, help="seconds for a network")
     options = parser.parse_args()
     hardware, seconds = load_hardware(options.arch), options.time_limit
     warnings.simplefilter("ignore", classic.LongSearchWarning)
@@ -85,8 +88,10 @@ def main() -> None:
     requests = [with_best_unrolling(layer, hardware, even) for layer in layers() for even in (False, True)]
     header = ("Layer", "Cuts", "Strategy", "Priced", "Seconds", "Speed-up", "Energy, µJ", "Loss")
     print(markdown(header, (row for request in requests for row in strategy_rows(request, seconds))), end="\n\n")
-    header = ("Network", "Even, mJ", "Uneven, mJ", "Saved", "Most on one layer", "Largest proven gap")
-    print(markdown(header, (uneven_row(name, hardware, seconds) for name in options.networks)))
+    chips = [hardware, *(load_hardware(zigzag_inputs() / "hardware" / f"{name}.yaml") for name in options.zigzag)]
+    header = ("Accelerator", "Network", "Even, mJ", "Uneven, mJ", "Saved", "Most on one layer", "Largest proven gap")
+    rows = (uneven_row(name, chip, options.network_time_limit) for chip in chips for name in options.networks)
+    print(markdown(header, rows))
 
 
 if __name__ == "__main__":
