@@ -135,3 +135,12 @@ def test_merging_loops_changes_no_cost_and_leaves_none_to_merge():
             assert inner.name != outer.name or any(place in (x.loops, x.loops + x.window) for x in cuts), seed
         shortened += len(merged.temporal) < len(mapping.temporal)
     assert shortened > 10
+
+
+def test_time_exposed_on_the_limiting_port_is_counted_once(chip):
+    """With single buffers and all else fast, the array and the DRAM take turns."""
+    fast = (replace(m, ports=tuple(port._replace(rate=1e3) for port in m.ports)) for m in chip.memories[:-1])
+    cuts = MAPPING.cuts | {"W": {"registers": Cut(3), "dram": Cut(3)}, "O": {"buffer": Cut(3), "dram": Cut(3)}}
+    cost = evaluate(LAYER, replace(chip, memories=(*fast, chip.memories[-1])), replace(MAPPING, cuts=cuts))
+    dram_cycles = (192 + 72 + 96) // 4
+    assert cost.cycles == pytest.approx(dram_cycles + 36, abs=3)

@@ -84,6 +84,7 @@ class Anatomy:
         down = (self.link(child, Flow.WRITE_FROM_ABOVE), self.link(parent, Flow.READ_DOWN))
         up = (self.link(child, Flow.READ_UP), self.link(parent, Flow.WRITE_FROM_BELOW)) if output else down
         holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
+        home = parent is self.routes[operand][-1]
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
         return Boundary(
             child_link=up[0],
@@ -99,9 +100,11 @@ class Anatomy:
             skips_first_read=counting.skips_first_read and not overlapping,
             packs_sums=counting.packs_sums,
             at_macs=child is None,
+            tail_share=1 / len(self.routes) if child and home else 0.0,
             holding_bits=-1.0 if output else holding_bits,
             shares_window=child is not None and child.memory.window == "neighbours",
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
+            between_folds=folds and child is not None and child.memory.buffers == 1 and not home,
             fold_cycles=sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic) if folds else 0,
         )
 

@@ -36,10 +36,12 @@ class Boundary(NamedTuple):
     skips_first_read: bool
     packs_sums: bool
     at_macs: bool
+    tail_share: float  # under a home, its part of the last tile's steps, which follow the port's work; else 0
     holding_bits: float  # at the MACs, an input stays put if the parent's tile is no larger
     shares_window: bool
     hop_pj_per_bit: float
     fold_cycles: int
+    between_folds: bool  # a single buffer that is filled from on the chip while the array is drained
 
 
 class Flux(NamedTuple):
@@ -61,6 +63,7 @@ class Price(NamedTuple):
     fill_cycles: float
     single_cycles: float  # exposed with one buffer
     double_cycles: float  # and with more
+    tail_cycles: float  # the part of either that a home's port has to wait for as well
 
 
 def round_up(value: float) -> float:
@@ -98,16 +101,27 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     child = flux(boundary, boundary.child_link, boundary.child_back, below, child_bits, finished)
     parent = flux(boundary, boundary.parent_link, boundary.parent_back, above, bits, finished)
 
-    periods, single, double = 1.0, 0.0, 0.0
+    periods, steps, single, double = 1.0, 1.0, 0.0, 0.0
     if not boundary.at_macs:
         for d in range(nest.dim_count):
-            periods *= nest.dims[d].positions
+            periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
         cycles, back_cycles = max(child.cycles, parent.cycles), max(child.back_cycles, parent.back_cycles)
         returns = periods * parent.returned / max(parent.elements, 1)
         single = round_up(max(0.0, cycles - periods / ROUNDING) + max(0.0, back_cycles - returns / ROUNDING))
         double = round_up(cycles / periods)
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
-    return Price(child, parent, finished, hops, hop_energy_pj, periods * boundary.fold_cycles, single, double)
+    tail = min(single, double, round_up(boundary.tail_share * steps / periods))
+    return Price(child, parent, finished, hops, hop_energy_pj, periods * boundary.fold_cycles, single, double, tail)
+
+
+def overlap(boundary: Boundary, load: float, beyond_tail: float) -> float:
+    """The part of a cut's `load` on its home's port that is already among its exposed cycles."""
+    return min(load // 1, beyond_tail) if boundary.tail_share else 0.0
+
+
+def concurrent(boundary: Boundary, cut: Price) -> float:
+    """The load on the parent's port that can run beside the array. Between two folds, the array waits for all of it."""
+    return max(0.0, cut.parent.cycles - cut.single_cycles) if boundary.between_folds else cut.parent.cycles
 
 
 def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:

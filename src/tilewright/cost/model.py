@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.cost.anatomy import Anatomy
-from tilewright.cost.boundary import Boundary, Flux, Price, price, round_up, stays_put
+from tilewright.cost.boundary import Boundary, Flux, Price, concurrent, overlap, price, round_up, stays_put
 from tilewright.cost.capacity import check_capacity
 from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
 from tilewright.cost.traffic import held, share_out
@@ -166,9 +166,14 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     active = steps + fill * repeats
     exposed = int(sum(level.exposed_cycles for level in levels))
     busiest = max(ports, key=lambda port: port.busy_cycles)
-    cycles = max(steps, int(busiest.busy_cycles)) + fill * repeats + exposed
+    for boundary, cut, _, _ in every:
+        busy[boundary.parent_link.port] -= cut.parent.cycles - concurrent(boundary, cut)
+    for operand, (*_, (boundary, cut, _, _)) in crossings.items():
+        waited = sum([level.exposed_cycles for level in levels if level.operand == operand][-2:]) / repeats
+        busy[boundary.parent_link.port] -= overlap(boundary, cut.parent.cycles, waited - cut.tail_cycles)
+    cycles = max(steps, int(round_up(max(busy.values()))) * repeats) + fill * repeats + exposed
     causes = {"compute": compute, "idle units": active - compute}
-    if busiest.busy_cycles > max(steps, exposed):
+    if busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
         causes = {f"{busiest.memory} bandwidth": cycles}
     else:
         causes[f"{max(levels, key=lambda level: level.exposed_cycles).memory} refill"] = exposed

@@ -5,6 +5,7 @@ import math
 from tilewright.cost.boundary import round_up
 from tilewright.search.classic.moves import OUTPUT, settle, tile_at
 from tilewright.search.classic.records import NONE, Path, Tables, Walk
+from tilewright.search.mapper.cuts import overlap_of
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.ranking import beats, plain_rank
 from tilewright.search.mapper.records import Rank, Search
@@ -67,6 +68,7 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
             stage = route.stages[number]
             cut, ports = tables.cuts[stage.cut], search.edges[stage.edge].ports
             cycles += cut.double if stage.double else cut.single
+            walk.busy[ports[2]] -= overlap_of(search, cut, stage.double)
             for k in range(4):
                 if cut.loads[k]:
                     walk.busy[ports[k]] += cut.loads[k]

@@ -7,10 +7,10 @@ far are counted in full, shared memories and ports included, and the sweep's lan
 import math
 
 from tilewright.cost.boundary import round_up
-from tilewright.search.mapper.cuts import room_of
+from tilewright.search.mapper.cuts import overlap_of, room_of
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to, within
-from tilewright.search.mapper.ranking import beats, clears_bar, plain_rank, rank
+from tilewright.search.mapper.ranking import added, beats, clears_bar, plain_rank, rank
 from tilewright.search.mapper.records import (
     VISIT_SUMS,
     VISITS_PER_STATE,
@@ -56,7 +56,8 @@ def _start(search: Search, points: int, wide: int) -> bool:
     frame, output = search.frames[0], search.operands[2]
     frame.state, frame.point, frame.cursor = search.state_count - 2 + wide, points - 1, FRESH
     frame.packed, _ = go_to(search, points - 1)
-    frame.energy = frame.exposed = frame.peak = 0.0
+    frame.energy = frame.exposed = frame.overlap = 0.0
+    frame.peak = search.step_count
     for port in range(search.port_count):
         frame.busy[port] = 0.0
     for memory in range(search.memory_count + 1):
@@ -115,20 +116,29 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
     if not allowed or frame.used[memory] + room_of(search, cut, state, frame.double) > state.left[edge.operand]:
         return Rank(math.inf, math.inf)
     search.work -= 25
-    peak, ports = 0.0, edge.ports
+    exposed += frame.exposed
+    return rank(
+        search, added(search, _load(search, frame, entry, cut), 0.0, exposed, exposed), frame.energy + cut.energy
+    )
+
+
+@kernel
+def _load(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
+    """The entry's lanes with the ports' loads after this cut, less the overlap of every cut placed."""
+    ports, state = search.edges[cut.edge].ports, search.states[entry.state]
+    overlap, swept = overlap_of(search, cut, frame.double), entry.lanes
+    inner, peak = max(swept.inner, frame.peak), max(swept.peak - frame.overlap - overlap, frame.peak)
     for k in range(4):
         port = ports[k]
         if cut.loads[k]:
-            load = frame.busy[port]
+            load = frame.busy[port] - overlap * (port == ports[2])
             for other in range(4):
                 load += cut.loads[other] if ports[other] == port else 0.0
+            inner = max(inner, round_up(load))
             for x in range(3):
                 load += search.operands[x].levels[state.levels[x]].port_floors[port]
-            peak = max(peak, load)
-    exposed += frame.exposed
-    mixed = entry.mixed + search.exchange * exposed
-    lanes = Lanes(entry.energy, entry.exposed + exposed, mixed, max(entry.peak, frame.peak, round_up(peak)))
-    return rank(search, lanes, frame.energy + cut.energy)
+            inner, peak = max(inner, 0.0 if search.home_ports[port] else round_up(load)), max(peak, round_up(load))
+    return Lanes(swept.energy, inner, swept.exposed, peak, swept.felt, swept.mixed)
 
 
 @kernel
@@ -143,7 +153,9 @@ def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: Priced
     inner.used[memory] += room_of(search, cut, search.states[entry.state], double)
     for port in range(search.port_count):
         inner.busy[port] = frame.busy[port]
-    inner.peak, ports = frame.peak, edge.ports
+    inner.peak, ports, overlap = frame.peak, edge.ports, overlap_of(search, cut, double)
+    inner.overlap = frame.overlap + overlap
+    inner.busy[ports[2]] -= overlap
     for k in range(4):
         if cut.loads[k]:
             inner.busy[ports[k]] += cut.loads[k]
@@ -162,7 +174,7 @@ def _open_memories(search: Search, state: State) -> int:
 def _is_outdone(search: Search, pools: Pools, frame: Frame) -> bool:
     """Whether its state was searched before from a point no lower and at no greater cost. If not, remember it."""
     state, sums = search.states[frame.state], search.sums
-    sums[0], sums[1], sums[2], count = frame.energy, frame.exposed, max(frame.peak, search.floor_cycles), 3
+    sums[0], sums[1], sums[2], count = frame.energy, frame.exposed, frame.peak, 3
     for port in range(search.port_count):
         is_open = False
         for x in range(3):
@@ -238,7 +250,7 @@ def _cannot_be_above(search: Search, pools: Pools, k: int, other: int) -> bool:
 def _record(search: Search, pools: Pools, count: int) -> None:
     """Make the finished chain the best one, if it is."""
     last = search.frames[count]
-    cost = plain_rank(search, search.fixed_energy + last.energy, max(search.step_count, last.peak) + last.exposed)
+    cost = plain_rank(search, search.fixed_energy + last.energy, last.peak + last.exposed)
     if not clears_bar(search, cost):
         return
     if search.even:

@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.cost.boundary import price, round_up
+from tilewright.cost.boundary import overlap, price, round_up
 from tilewright.cost.traffic import held, moved
 from tilewright.search.mapper.floors import loads, port_floor
 from tilewright.search.mapper.jit import kernel
@@ -65,12 +65,13 @@ def set_waits(search: Search) -> None:
         periods, grows = periods * dim.positions, grows and dim.length == dim.steps
     for x in range(3):
         operand = search.operands[x]
-        operand.wait = 0.0
+        operand.wait = operand.felt_wait = 0.0
         if operand.last_edge >= 0 and grows:
             ideal = search.edges[operand.last_edge].ideal
             traffic = moved(search, search.sides[ideal.parent])
             cycles = traffic.elements * ideal.bits * ideal.parent_link.access_cycles / traffic.instances
             operand.wait = max(0.0, cycles / periods - 1)
+            operand.felt_wait = min(operand.wait, ideal.tail_share * search.step_count / periods)
 
 
 @kernel
@@ -109,20 +110,27 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
     cut.energy = priced.child.energy_pj + priced.parent.energy_pj + priced.hop_energy_pj
     cut.single = priced.single_cycles + priced.fill_cycles if level.buffers <= 1 else math.inf
     cut.double = priced.double_cycles + priced.fill_cycles if level.buffers != 1 and edge.source else math.inf
+    cut.tail = priced.tail_cycles + priced.fill_cycles
     cut.held = held_at(search, level, point) if edge.source else 0.0
-    ports, cycles = edge.ports, loads(priced)
-    cut.peak = 0.0
+    ports, cycles = edge.ports, loads(edge.boundary, priced)
+    cut.inner = cut.peak = 0.0
     for k in range(4):
         cut.loads[k], port = cycles[k], ports[k]
         if cycles[k]:
             load = port_floor(search, port) - operand.levels[operand.home].port_floors[port] + level.port_floors[port]
             for other in range(4):
                 load += cycles[other] if ports[other] == port else 0.0
-            cut.peak = max(cut.peak, load)
-    cut.peak = round_up(cut.peak * (1 - 1e-12))
+            load = round_up(load * (1 - 1e-12))
+            cut.inner, cut.peak = max(cut.inner, 0.0 if search.home_ports[port] else load), max(cut.peak, load)
     search.cut_count += 1
     search.priced += 1
     search.work -= 150
+
+
+@kernel
+def overlap_of(search: Search, cut: PricedCut, double: bool) -> float:
+    """What to take off the load on the cut's third port, the parent's on the main way."""
+    return overlap(search.edges[cut.edge].boundary, cut.loads[2], (cut.double if double else cut.single) - cut.tail)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.cost.boundary import Price, price, round_up, stays_put
+from tilewright.cost.boundary import Boundary, Price, concurrent, price, round_up, stays_put
 from tilewright.cost.traffic import held, share_out
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.ranking import beats, plain_rank
@@ -18,9 +18,9 @@ def cover(search: Search, loops: int) -> None:
 
 
 @kernel
-def loads(cut: Price) -> tuple[float, float, float, float]:
+def loads(boundary: Boundary, cut: Price) -> tuple[float, float, float, float]:
     """The busy cycles on each of an edge's `ports`."""
-    return cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles
+    return cut.child.cycles, cut.child.back_cycles, concurrent(boundary, cut), cut.parent.back_cycles
 
 
 @kernel
@@ -81,6 +81,14 @@ def _bound_ports(search: Search, operand: Operand) -> None:
 
 
 @kernel
+def set_home_bound(search: Search) -> None:
+    inner = search.step_count
+    for port in range(search.port_count):
+        inner = inner if search.home_ports[port] else max(inner, round_up(port_floor(search, port)))
+    search.inner_floor, search.home_bound = inner, search.floor_cycles > inner
+
+
+@kernel
 def port_floor(search: Search, port: int) -> float:
     total = 0.0
     for x in range(3):
@@ -123,7 +131,8 @@ def _bound_edge(search: Search, edge: Edge) -> None:
                 search.dims[d].tile = search.dims[d].freedom.extent  # a sliding window may fetch no halo at all
     cut = price(search, ideal, -1, 1)
     edge.floor = cut.child.energy_pj + cut.parent.energy_pj + cut.hop_energy_pj
-    edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads(cut)
+    edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads(ideal, cut)
+    edge.floor_loads[2] *= not ideal.between_folds  # a smaller tile may have all of it exposed
     _set_curves(search, edge, cut)
 
 

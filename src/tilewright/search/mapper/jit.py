@@ -28,7 +28,16 @@ for shared in (
     *(windows.distinct, windows.real, windows.count_tiled, windows.count_fresh, windows.count_row),
     *(windows.starts, windows.lacking, windows.output_of, windows.taps_for, windows.covers),
     *(traffic.share_out, traffic.block, traffic.moved, traffic.held, traffic.summed),
-    *(boundary.round_up, boundary.whole, boundary.stays_put, boundary.price, boundary.fetched, boundary.flux),
+    *(
+        boundary.round_up,
+        boundary.whole,
+        boundary.stays_put,
+        boundary.price,
+        boundary.overlap,
+        boundary.concurrent,
+        boundary.fetched,
+        boundary.flux,
+    ),
     *(space.useful, space.admissible, space.temporal_size, space.smooth),
 ):
     kernel(shared)

@@ -189,6 +189,7 @@ class Problem:
         sides = self.search["sides"][: len(nest.sides)]
         fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
         sides["shares"] = (1, 1, 1)
+        self.search["home_ports"][[edge.parent_link.port for edge in boundaries if edge.tail_share]] = True
         self.set(edge_count=len(self.ways), side_count=len(sides), outer_port=boundaries[-1].parent_link.port)
 
     def _write_states(self) -> None:

@@ -1,7 +1,7 @@
 """From lower bounds on energy and cycles to a lower bound on the objective."""
 
 from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import Lanes, Rank, Search
+from tilewright.search.mapper.records import Lanes, Rank, Search, StoredLanes
 
 EDP, ENERGY, LATENCY = range(3)
 
@@ -20,19 +20,32 @@ def plain_rank(search: Search, energy: float, cycles: float) -> Rank:
 
 
 @kernel
+def loaded(stored: StoredLanes, inner: float, peak: float) -> Lanes:
+    """Stored lanes, with ports that are at least this busy."""
+    inner, peak = max(stored.inner, inner), max(stored.peak, peak)
+    return Lanes(stored.energy, inner, stored.exposed, peak, stored.felt, stored.mixed)
+
+
+@kernel
+def added(search: Search, lanes: Lanes, energy: float, exposed: float, felt: float) -> Lanes:
+    mixed = lanes.mixed + energy + search.exchange * (felt if search.home_bound else exposed)
+    return Lanes(lanes.energy + energy, lanes.inner, lanes.exposed + exposed, lanes.peak, lanes.felt + felt, mixed)
+
+
+@kernel
 def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
     """The best that a mapping can be, given that it costs at least `lanes` and `more_energy` besides.
 
     Where only a tie with the bar is left, the mixed lane turns the bar into a bound on the other metric.
     """
     energy, mixed = lanes.energy + more_energy, lanes.mixed + more_energy
-    base, exchange = max(lanes.peak, search.floor_cycles) + search.fill, search.exchange
-    cycles = base + lanes.exposed
+    base, exchange = (lanes.peak if search.home_bound else lanes.inner) + search.fill, search.exchange
+    cycles = max(lanes.inner + lanes.exposed, lanes.peak + lanes.felt) + search.fill
     if search.objective == ENERGY:
         return Rank(energy, max(cycles, base + (mixed - search.bar_primary * (1 + PRIMARY_TIE)) / exchange))
     if search.objective == LATENCY:
         return Rank(cycles, max(energy, mixed - exchange * (search.bar_primary - base)))
-    # A product is least at a corner of the region that the three lanes leave.
+    # A product is least at a corner of the region that the lanes leave.
     fastest = max(energy, mixed - exchange * (cycles - base)) * cycles
     leanest = energy * max(cycles, base + (mixed - energy) / exchange)
     return Rank(min(fastest, leanest), energy)

@@ -43,12 +43,28 @@ class Rank(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """The least that any way here costs, by each measure on its own."""
+    """The least that any way here costs, by each measure on its own.
+
+    Cycles are at least `inner + exposed`, and at least `peak + felt`.
+    """
 
     energy: float
+    inner: float  # the steps, or the busiest port that is not a home's
     exposed: float
-    mixed: float  # energy + exchange * exposed, which knows that the two trade against each other
-    peak: float  # the busiest port
+    peak: float  # the busiest of all ports
+    felt: float  # the exposed cycles that every port waits for: under a home, only the tail
+    mixed: float  # energy + exchange * the likelier limit's exposed cycles, which knows that the two trade
+
+
+class StoredLanes:
+    """The lanes as fields that can be changed."""
+
+    energy: float
+    inner: float
+    exposed: float
+    peak: float
+    felt: float
+    mixed: float
 
 
 class Loop(Dim):
@@ -140,6 +156,7 @@ class Operand:
     room: float
     spare: float
     last_edge: int  # an edge into its home, if every such edge waits for whole tiles; else -1
+    felt_wait: float
     wait: float  # the least that this edge exposes at the current point or above
     home_room: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
@@ -162,10 +179,7 @@ class State:
     pending_groups: int
     left: Annotated[list[float], 3]
     remaining: float
-    energy: float  # this and the next three are the lanes at the current point
-    exposed: float
-    mixed: float
-    peak: float
+    lanes: StoredLanes  # at the current point
     first_arc: int
     visits: int
 
@@ -218,7 +232,8 @@ class Frame:
     energy: float  # this and the next four are of the cuts placed so far
     exposed: float
     peak: float
-    busy: PortCycles
+    busy: PortCycles  # less `overlap`
+    overlap: float
     used: Memory
     cursor: int  # the next choice to try: twice an arc's number, plus 1 for a single buffer
     favourite: int
@@ -259,6 +274,7 @@ class Search(Nest):
     memory_count: int
     port_count: int
     outer_port: int
+    home_ports: Annotated[list[Flag], MAX_PORTS]
     order: Annotated[list[Ordered], MAX_ORDER]
     order_count: int
     option_ends: Annotated[list[int], MAX_AXES + 1]
@@ -284,6 +300,8 @@ class Search(Nest):
     fill: float  # the systolic fill and drain that is paid once
     floor_energy: float
     floor_cycles: float  # of the steps or the busiest port, without the fill
+    inner_floor: float  # the same without the homes' ports
+    home_bound: bool
     exchange: float  # picojoules for a cycle
 
     tiles: Annotated[list[Tile], MAX_TILES]
@@ -342,10 +360,7 @@ class Entry:
     """A state that can be reached at a point."""
 
     state: int
-    energy: float
-    exposed: float
-    mixed: float
-    peak: float
+    lanes: StoredLanes
 
 
 class PricedCut:
@@ -362,7 +377,9 @@ class PricedCut:
     energy: float
     single: float  # exposed cycles, infinite where that number of buffers is ruled out
     double: float
+    tail: float  # the least of them that any port waits for
     held: float
+    inner: float
     peak: float
     loads: Annotated[list[float], 4]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 
 from tilewright.search.mapper.chains import search_chains
-from tilewright.search.mapper.floors import set_floors
+from tilewright.search.mapper.floors import set_floors, set_home_bound
 from tilewright.search.mapper.jit import OPTIONS, kernel
 from tilewright.search.mapper.lattice import lay_out
 from tilewright.search.mapper.pipeline import ENTRY_POINT
@@ -50,6 +50,7 @@ def _settle(search: Search, options: Options, candidate: Candidate, pools: Pools
     set_floors(search, Rank(math.inf, math.inf))
     set_surpluses(search, Rank(math.inf, math.inf))
     set_exchange(search, search.floor_energy + surplus(search, -1), search.floor_cycles)
+    set_home_bound(search)
     points = lay_out(search, search.thinning)
     # Without a mapping to beat nothing would be pruned, so guess a bar and raise it until one is found.
     margin, work = 0.02, search.work

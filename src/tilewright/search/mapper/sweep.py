@@ -12,8 +12,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from tilewright.search.mapper.cuts import has_room, held_at, price_edge, room_of, set_waits
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to
-from tilewright.search.mapper.ranking import clears_bar, rank
-from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Rank, Search, State
+from tilewright.search.mapper.ranking import added, clears_bar, loaded, rank
+from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Rank, Search, State, StoredLanes
 from tilewright.search.mapper.rivalry import surplus
 
 
@@ -23,7 +23,9 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
     if points > len(pools.points):
         return False
     _reset(search, pools, points)
-    _merge(search, 0, Lanes(search.fixed_energy, 0.0, search.fixed_energy, 0.0))
+    _merge(
+        search, 0, Lanes(search.fixed_energy, search.inner_floor, 0.0, search.floor_cycles, 0.0, search.fixed_energy)
+    )
     for point in range(points):
         here = pools.points[point]
         if not here.wanted:
@@ -39,7 +41,7 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
                 s = 32 * word + trailing_zeros(search.live[word])
                 search.live[word] &= search.live[word] - 1
                 state = search.states[s]
-                lanes = Lanes(state.energy, state.exposed, state.mixed, state.peak)
+                lanes = loaded(state.lanes, 0.0, 0.0)
                 if state.done or running & state.frozen or not clears_bar(search, _prospect(search, state, lanes)):
                     continue
                 if has_room(search, state, point):
@@ -86,22 +88,28 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
 @kernel
 def _prospect(search: Search, state: State, lanes: Lanes) -> Rank:
     """The best that can come of reaching a state at this cost, at the current point or above."""
-    wait = 0.0
+    wait = felt = 0.0
     for x in range(3):
-        wait += search.operands[x].wait if state.levels[x] < search.operands[x].home else 0.0
-    waited = Lanes(lanes.energy, lanes.exposed + wait, lanes.mixed + search.exchange * wait, lanes.peak)
-    return rank(search, waited, state.remaining)
+        if state.levels[x] < search.operands[x].home:
+            wait, felt = wait + search.operands[x].wait, felt + search.operands[x].felt_wait
+    return rank(search, added(search, lanes, 0.0, wait, felt), state.remaining)
+
+
+@kernel
+def _store(record: StoredLanes, lanes: Lanes) -> None:
+    record.energy, record.inner, record.exposed, record.peak, record.felt, record.mixed = lanes
 
 
 @kernel
 def _merge(search: Search, s: int, lanes: Lanes) -> None:
-    state = search.states[s]
+    old = search.states[s].lanes
     if search.live[s >> 5] >> (s & 31) & 1:
-        state.energy, state.exposed = min(state.energy, lanes.energy), min(state.exposed, lanes.exposed)
-        state.mixed, state.peak = min(state.mixed, lanes.mixed), min(state.peak, lanes.peak)
+        old.energy, old.mixed = min(old.energy, lanes.energy), min(old.mixed, lanes.mixed)
+        old.inner, old.exposed = min(old.inner, lanes.inner), min(old.exposed, lanes.exposed)
+        old.peak, old.felt = min(old.peak, lanes.peak), min(old.felt, lanes.felt)
     else:
         search.live[s >> 5] |= 1 << (s & 31)
-        state.energy, state.exposed, state.mixed, state.peak = lanes
+        _store(old, lanes)
 
 
 @kernel
@@ -114,7 +122,7 @@ def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
             for k in range(below.first_entry, below.end_entry):
                 entry = pools.entries[k]
                 if not search.states[entry.state].stuck >> axis.dim & 1:
-                    _merge(search, entry.state, Lanes(entry.energy, entry.exposed, entry.mixed, entry.peak))
+                    _merge(search, entry.state, loaded(entry.lanes, 0.0, 0.0))
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
@@ -139,8 +147,8 @@ def _least_exposed(search: Search, state: State, cut: PricedCut, spare: float) -
 
 @kernel
 def _extend(search: Search, entry: Entry, cut: PricedCut, exposed: float) -> Lanes:
-    mixed = entry.mixed + cut.energy + search.exchange * exposed
-    return Lanes(entry.energy + cut.energy, entry.exposed + exposed, mixed, max(entry.peak, cut.peak))
+    felt = cut.tail if search.edges[cut.edge].boundary.tail_share else exposed
+    return added(search, loaded(entry.lanes, cut.inner, cut.peak), cut.energy, exposed, felt)
 
 
 @kernel
@@ -150,8 +158,8 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int) -> bo
     if search.entry_count == len(pools.entries):
         return False
     entry = pools.entries[search.entry_count]
-    entry.state, entry.energy, entry.exposed = s, state.energy, state.exposed
-    entry.mixed, entry.peak = state.mixed, state.peak
+    entry.state = s
+    _store(entry.lanes, loaded(state.lanes, 0.0, 0.0))
     for x in range(3):
         level = search.operands[x].levels[state.levels[x]]
         for e in range(level.first_edge, level.end_edge):
