@@ -32,6 +32,7 @@ class Workspace(threading.local):
         sizes = {records.Point: 1 << 20, records.Entry: 1 << 20, records.PricedCut: 1 << 18, records.Arc: 1 << 20}
         sizes[records.Visit] = records.MAX_STATES * records.VISITS_PER_STATE
         self.pools = records.Pools(*(_array(kind, size) for kind, size in sizes.items()))
+        self.kept = _array(records.Candidate, MOST_CANDIDATES)
 
 
 def _array(kind: type, size: int) -> Any:
@@ -85,8 +86,9 @@ class Solver:
         self._rewind()
         seeds = self._survey(settle.GREEDY_SURVEY, SEED_SLICE)
         for seed in seeds.reshape(-1, 1):
-            if not self.search["found"]:
-                self._settle_thinly(seed, SLICE)
+            self._settle_thinly(seed, SLICE)
+            if self.search["found"]:
+                break
         if len(seeds) and self._is_unbeatable(seeds[0]):
             return
         self._rewind()
@@ -118,8 +120,7 @@ class Solver:
 
     def _survey(self, task: int, work: float) -> Any:
         """The next candidates that clear the bar, best bound first."""
-        kept = np.empty(MOST_CANDIDATES, dtype(records.Candidate))
-        kept = kept[: self._run(task, kept, work)]
+        kept = _workspace.kept[: self._run(task, _workspace.kept, work)]
         return kept[np.lexsort((kept["secondary"], kept["primary"]))]
 
     def _settle(self, work: float) -> Iterator[bool]:
