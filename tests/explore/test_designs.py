@@ -9,6 +9,7 @@ from explore_cases import random_space, small_space
 from tilewright.errors import UserError
 from tilewright.explore.designs import NoDesign, generate
 from tilewright.explore.hierarchies import count_stacks, stacks
+from tilewright.explore.places import Place, place_of
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
 
@@ -138,3 +139,8 @@ def test_too_many_designs_are_refused_with_their_count():
     count = 2 * (10**3 + 3 * 10**2 + 10) ** 2
     with pytest.raises(UserError, match=rf"has {count:,} designs .* limit is 2,000,000\. List fewer arrays"):
         generate(load_space(small_space(pool=pool, rules={"levels_in_pe": [1, 1], "levels_outside_pe": [1, 1]})), 100)
+
+
+def test_every_operands_outermost_memory_is_off_the_chip():
+    tpu = load_hardware("tpu-v1")
+    assert {memory.name for memory in tpu.memories if place_of(tpu, memory) is Place.DRAM} == {"weight_dram", "host"}

@@ -20,7 +20,7 @@ from tilewright.explore.survey import Mix, Progress, Surveyor, Tally
 from tilewright.explore.workers import cluster_workers, local_workers
 from tilewright.formats.documents import Source, dump_yaml, located
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
-from tilewright.formats.output import check_writable
+from tilewright.formats.output import check_writable, write_whole
 from tilewright.formats.space import Space, check_unrollings, load_space
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
@@ -83,7 +83,7 @@ def explore(
         rebuilt = rebuilt_baseline(surveyor, shape, loaded, _area_of(chosen)) if shape else None
         answers = _answers(surveyor, chosen.hardware, designs, budget_mm2) if explain or given else None
     if save is not None:
-        _save(chosen.hardware, Path(save))
+        write_whole(save, dump_yaml(hardware_to_dict(chosen.hardware)))
     counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled, max(tally.gap, chosen.gap)
     asked = mix.networks, mix.network_weights, goal, None if designs is None else loaded.name, budget_mm2
     return Exploration(*asked, *counts, front, chosen, answers, rebuilt, seconds)
@@ -175,11 +175,3 @@ def _area_of(point: Point) -> float:
 def _answers(surveyor: Surveyor, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:
     outcomes = robustness(surveyor, hardware, None if designs is None else designs.space, budget_mm2 or math.inf)
     return Answers(limits(surveyor, hardware), doublings(surveyor, hardware), outcomes)
-
-
-def _save(hardware: Hardware, path: Path) -> None:
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(dump_yaml(hardware_to_dict(hardware)))
-    except OSError as error:
-        raise UserError(f"--save: cannot write {path}: {error.strerror}. Check the path.") from error

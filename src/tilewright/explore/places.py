@@ -12,6 +12,6 @@ class Place(StrEnum):
 
 
 def place_of(hardware: Hardware, memory: Memory) -> Place:
-    if memory.size_bits is None or memory is hardware.memories[-1]:
+    if any(memory is hardware.levels(operand)[-1] for operand in memory.operands) or memory.size_bits is None:
         return Place.DRAM
     return Place.IN_PE if hardware.instances(memory) > 1 or not memory.serves else Place.OUTSIDE_PE

@@ -96,7 +96,7 @@ def _price(three: Any, spans: Floats, loads: Floats) -> float:
             first = 0 if three[0].port[side] == leg.port[side] else 1 if three[1].port[side] == leg.port[side] else 2
             loads[side, x] = 0
             loads[side, first] += _cost(leg, side, CYCLES, passes)
-    return energy_pj
+    return float(energy_pj)
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]

@@ -51,7 +51,8 @@ def notes(result: Exploration) -> Iterator[str]:
 
 def figures(point: Point) -> tuple[str, ...]:
     cycles = format_count(point.cycles)
-    return format_area(point.area_mm2), format_energy(point.energy_pj), cycles, f"{point.edp / 1e12:.4g}"
+    area = format_area(point.area_mm2) if point.area_mm2 else "unknown"
+    return area, format_energy(point.energy_pj), cycles, f"{point.edp / 1e12:.4g}"
 
 
 def parts(hardware: Hardware) -> tuple[str, ...]:
