@@ -111,7 +111,7 @@ def test_with_nowhere_to_keep_compiled_code_the_error_says_what_to_set(installed
 @pytest.mark.parametrize(
     ("extra", "command"),
     [
-        ("dask", ("explore", *COMMANDS["explore"], "--scheduler", "tcp://127.0.0.1:1")),
+        ("dask", ("explore", *SIZED, "--space", "space.yaml", "--area", "1 mm2", "--scheduler", "tcp://127.0.0.1:1")),
         ("triton", ("kernel", *SIZED, "--tune")),
     ],
 )
