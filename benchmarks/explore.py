@@ -60,7 +60,9 @@ def run(space: str, workers: int, area: str = "2 mm2") -> Run:
         result, usage = json.load(output), ended[2]
     counts = result["considered"], result["mapped"], result["layers_mapped"], len(result["pareto"])
     seconds = time.perf_counter() - start
-    return Run(Path(space).stem, workers, *counts, seconds, usage.ru_utime + usage.ru_stime, megabytes)
+    done = Run(Path(space).stem, workers, *counts, seconds, usage.ru_utime + usage.ru_stime, megabytes)
+    print(*done.row(), sep=" | ", file=sys.stderr)
+    return done
 
 
 def write_wider_space(folder: Path) -> str:
