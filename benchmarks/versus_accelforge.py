@@ -43,7 +43,7 @@ spec.mapper.metrics = metrics.ENERGY if sys.argv[2] == "energy" else metrics.ENE
 def give_up(*_):
     print("\\n", sys.argv[3], "nan", flush=True)
     for worker in multiprocessing.active_children():
-        worker.kill()
+        os.kill(worker.pid, signal.SIGKILL)
     os._exit(0)
 signal.signal(signal.SIGALRM, give_up)
 signal.alarm(int(sys.argv[3]))

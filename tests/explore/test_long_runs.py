@@ -19,7 +19,8 @@ from tilewright.explore.workers import local_workers
 
 # Explores with a store, and sends a signal to its own process group once a third of the designs are settled.
 INTERRUPTED = """
-import os, sys, time, tilewright
+import os, signal, sys, time, tilewright
+signal.signal(signal.SIGINT, signal.default_int_handler)  # the tests may run as a background job, which ignores it
 from explore_cases import small_network, small_space
 
 def progress(done, total):

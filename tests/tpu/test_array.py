@@ -81,4 +81,4 @@ def test_sums_past_float32_stay_exact():
 
 def test_a_long_run_at_register_level_is_refused_at_once():
     with pytest.raises(UserError, match="cell-cycles, and the limit is"):
-        simulate(PRODUCT, "tpu-v1", size="m=1024,c=2048,k=1024", registers=True)
+        simulate(PRODUCT, "tpu-v1", size="m=4096,c=2048,k=1024", registers=True)

@@ -45,7 +45,8 @@ def _start_worker() -> None:
 
 def _follow_parent() -> None:
     """End at once, and without a word, on Ctrl-C or when the parent is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # a background job's parent outlives Ctrl-C
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
