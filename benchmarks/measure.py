@@ -1,4 +1,4 @@
-"""Running a command for its output, wall time and peak memory."""
+"""Running a command for its output, times and peak memory."""
 
 import os
 import subprocess
@@ -14,6 +14,7 @@ TILEWRIGHT = Path(sys.executable).with_name("tilewright")
 class Run(NamedTuple):
     output: str
     seconds: float
+    cpu_seconds: float
     peak_mb: float
 
 
@@ -28,4 +29,4 @@ def run(*command: object, cwd: Path | None = None, env: dict[str, str] | None = 
         output.seek(0), errors.seek(0)
         if process.returncode:
             sys.exit(f"{command[0]} failed:\n{errors.read()[-2000:]}")
-        return Run(output.read(), seconds, usage.ru_maxrss / 1000)
+        return Run(output.read(), seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
