@@ -323,3 +323,17 @@ def test_onnx_runtimes_transformer_operators(custom, inputs, expected):
     constants |= {"at": np.zeros((2, 5), np.int64), "half": (9, 2)}
     sample = model([custom, node("MatMul", "a out", "y")], {"x": (2, 5, 16)} | inputs, constants, opset=17)
     assert macs(load_network(sample)) == expected + 10 * 16 * 3
+
+
+def test_a_product_of_constants_is_free_and_makes_weights():
+    nodes = [node("MatMul", "a b", "update"), node("Add", "w update", "merged"), node("MatMul", "x merged", "y")]
+    network = load_network(model(nodes, {"x": (3, 8)}, {"a": (8, 2), "b": (2, 5), "w": (8, 5)}))
+    assert (rows(network), macs(network)) == (["MatMul"], 3 * 8 * 5)
+    assert network.tensors[network.layers[0].operands["W"].tensor].constant
+    assert "read only constants" in network.notes[0]
+
+
+@pytest.mark.parametrize("noise", [node("RandomNormal", "", "z", shape=[3, 8]), node("RandomUniformLike", "c", "z")])
+def test_noise_is_no_constant(noise):
+    nodes = [noise, node("Relu", "z", "r"), node("MatMul", "r w", "y")]
+    assert macs(load_network(model(nodes, {}, {"c": (3, 8), "w": (8, 5)}))) == 3 * 8 * 5

@@ -95,3 +95,12 @@ def test_mistakes_are_explained(torch):
         load_network((torch.nn.Linear(3, 4), torch.zeros(2, 5)))
     with pytest.raises(UserError, match="multiply-accumulates that Tilewright cannot count"):
         load_network((module_of(torch, lambda self, x: torch.linalg.inv(x) + 1), torch.eye(3)))
+
+
+def test_a_product_of_constants_is_free_and_one_of_noise_is_not(torch):
+    def forward(self, x):
+        return x @ (self.w + self.a @ self.b) + torch.randn(3, 8) @ self.w
+
+    shapes = {"w": (8, 5), "a": (8, 2), "b": (2, 5)}
+    module = module_of(torch, forward, **{x: torch.nn.Parameter(torch.zeros(shape)) for x, shape in shapes.items()})
+    assert macs(load_network((module, torch.zeros(3, 8)))) == 2 * 3 * 8 * 5

@@ -46,7 +46,7 @@ def load_network(workload: Workload, sizes: Mapping[str, int] | None = None, exa
     if not network.layers:
         raise UserError(
             f"{workload if isinstance(workload, str | PathLike) else network.name} has no layer to map: "
-            "no product, convolution, pooling or element-wise operator. Check that it is the right model."
+            "no product, convolution, pooling or element-wise operator on its inputs. Check that it is the right model."
         )
     return network
 

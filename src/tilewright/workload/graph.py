@@ -12,6 +12,7 @@ from tilewright.workload.layer import Fused, Layer, Operand
 from tilewright.workload.network import Network, Quantization, Skipped, Tensor
 
 MAX_LAYERS = 100_000
+FOLDED = "Layers that read only constants are taken to be worked out before the network runs, and cost nothing."
 
 
 class Names:

@@ -12,6 +12,8 @@ ALIASES = {"Identity", "Dropout", "Cast", "CastLike", "DequantizeLinear"}
 RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 # These reorder or select elements. Their readers can do that as they read, but a real chip may pay, so they are listed.
 REARRANGEMENTS = {"Transpose", "Slice", "Split", "Expand", "DepthToSpace", "SpaceToDepth"}
+# These give other values in each run, whatever they read.
+RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 ACTIVATIONS = {
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Celu", "Clip", "Cos", "Cosh"),

@@ -13,7 +13,7 @@ from tilewright.formats.onnx.products import PRODUCTS
 from tilewright.formats.onnx.shapes import Shapes
 from tilewright.formats.onnx.trace import Trace, trace
 from tilewright.workload import Network, builders, operators
-from tilewright.workload.graph import Graph
+from tilewright.workload.graph import FOLDED, Graph
 from tilewright.workload.operators import Call
 
 
@@ -29,16 +29,23 @@ def network_of(traced: Trace, name: str) -> Network:
     for tensor in shapes.types:
         quantization = kinds.QUANTIZATIONS.get(shapes.element_type(tensor))
         graph.declare(tensor, shapes.shape(tensor) or (), shapes.is_static(tensor), quantization)
+    stored = set(shapes.initializers)  # and what follows from them alone; a shape may depend on data
     for node in traced.nodes:
         with malformed(node):
-            _add(graph, node, shapes)
+            _add(graph, node, shapes, stored.issuperset(node.reads))
+        if stored.issuperset(node.reads):
+            stored.update(x for x in node.outputs if x and graph.is_constant(x))
     return graph.network(name, traced.inputs, traced.outputs)
 
 
-def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
+def _add(graph: Graph, node: Node, shapes: Shapes, on_stored: bool) -> None:
     outputs = tuple(filter(None, node.outputs))
     standard = not node.domain and defs.has(node.op)
     if standard and node.op in PRODUCTS:
+        if on_stored:
+            _add_constant(graph, node, outputs)
+            graph.notes.append(FOLDED)
+            return
         for tensor in (*node.reads, outputs[0]):
             shapes.known_shape(tensor, node)
         graph.mark(outputs, constant=False)
@@ -48,6 +55,9 @@ def _add(graph: Graph, node: Node, shapes: Shapes) -> None:
     if not standard:
         graph.skip(node.name, node.op, node.reads, outputs)
         graph.notes.append(f"{node.op} is no standard operator, and is taken to have no multiply-accumulates.")
+    elif node.op in kinds.RANDOM:
+        graph.mark(outputs, constant=False)
+        graph.skip(node.name, node.op, node.reads, outputs)
     elif node.op in ("Shape", "Size") or all(map(graph.is_constant, node.reads)):
         _add_constant(graph, node, outputs)
     else:

@@ -16,6 +16,7 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, defs, helpe
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from tilewright.errors import UserError
+from tilewright.formats.onnx import kinds
 from tilewright.formats.onnx.nodes import Node, subgraphs
 from tilewright.formats.onnx.symbols import size_of, written
 from tilewright.workload.builders import Shape
@@ -161,7 +162,7 @@ class Shapes:
 
     def _is_computable(self, node: Node) -> bool:
         """Graphs inside a node are never run: a loop need not end."""
-        if node.domain or not defs.has(node.op) or node.op.startswith("Random") or subgraphs(node.proto):
+        if node.domain or not defs.has(node.op) or node.op in kinds.RANDOM or subgraphs(node.proto):
             return False
         if not _value_inputs(node):
             return all(name in self._shapes for name in node.reads)

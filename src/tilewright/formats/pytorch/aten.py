@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from tilewright.errors import UserError
 from tilewright.workload import operators
-from tilewright.workload.graph import Graph
+from tilewright.workload.graph import FOLDED, Graph
 from tilewright.workload.operators import Call, Heads, Recurrence, Sliding
 
 Arguments = dict[str, Any]
@@ -35,6 +35,7 @@ _UNPRICED = re.compile(
     r"(_|log_|_log_|_safe_)?softmax|(native_)?(layer|group|rms|instance)_norm|embedding|cat|concat|stack|pad|index"
     r"|upsample_\w+|arange|ones|zeros|full|(ones|zeros|full)_like|new_(ones|zeros)|triu|tril|_assert\w+|sym_\w+"
 )
+_RANDOM = re.compile(r"rand|normal|uniform|bernoulli|multinomial")
 _MULTIPLYING = re.compile(
     r"conv(?!ert)|matmul|mm$|mv$|dot$|attention|lstm|gru|rnn|fft|cdist|^q?linear|^_?trilinear|^_?linalg_(?!vector_norm)"
 )
@@ -57,12 +58,17 @@ def is_known(node: Node) -> bool:
     return node.target is operator.getitem or knows(node.target)
 
 
+def is_random(node: Node) -> bool:
+    """Whether it gives other values in each run, whatever it reads."""
+    return node.op == "call_function" and bool(_RANDOM.match(op_name(node)))
+
+
 def does_work(node: Node) -> bool:
     free = node.target is operator.getitem or _is_view(node.target) or op_name(node) in _ALIASES | _RESHAPES
     return not free and node.meta.get("val") is not None
 
 
-def add(graph: Graph, node: Node, name: str) -> None:
+def add(graph: Graph, node: Node, name: str, on_stored: bool) -> None:
     """Add a node whose results are declared: under its own name, or as `<name>.<position>` if it has several."""
     op = op_name(node)
     if node.name not in graph.tensors:
@@ -75,7 +81,9 @@ def add(graph: Graph, node: Node, name: str) -> None:
     results = [part for part in parts if part in graph.tensors]
     inputs = tuple(x.name for x in node.all_input_nodes if x.name in graph.tensors)
     call = Call(name, op.strip("_").title().replace("_", ""), inputs, results[0] if results else node.name)
-    if op in _READERS:
+    if op in _READERS and on_stored:
+        graph.notes.append(FOLDED)
+    elif op in _READERS:
         graph.mark(results, constant=False)
         _READERS[op](graph, call, _arguments(node))
     elif not knows(node.target) and _has_products(graph, node, inputs):

@@ -42,10 +42,13 @@ def read_program(program: ExportedProgram, name: str = "model") -> Network:
     graph, signature = Graph(), program.graph_signature
     inputs = [spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     names = _names(_calls(program))
+    stored: set[Node] = set()  # parameters, and what follows from them alone; zeros may stand for a state
     for node in program.graph.nodes:
-        varies = node.name in inputs or any(
-            x.name in graph.tensors and not graph.is_constant(x.name) for x in node.all_input_nodes
-        )
+        sources = (x.name for x in node.all_input_nodes if x.name in graph.tensors)
+        varies = node.name in inputs or aten.is_random(node) or not all(map(graph.is_constant, sources))
+        made_here = node.op != "placeholder" and not node.all_input_nodes
+        if not varies and not made_here and stored.issuperset(node.all_input_nodes):
+            stored.add(node)
         if isinstance(value := node.meta.get("val"), torch.Tensor):
             graph.declare(node.name, _shape(node, value), not varies, _quantization(value.dtype))
         elif isinstance(value, tuple | list):
@@ -54,7 +57,7 @@ def read_program(program: ExportedProgram, name: str = "model") -> Network:
                     graph.declare(f"{node.name}.{position}", _shape(node, part), not varies, _quantization(part.dtype))
             graph.declare(node.name, (), not varies)
         if node in names:
-            aten.add(graph, node, names[node])
+            aten.add(graph, node, names[node], node in stored)
     outputs = [spec.arg.name for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
     return graph.network(name, *([x for x in tensors if x in graph.tensors] for tensors in (inputs, outputs)))
 
