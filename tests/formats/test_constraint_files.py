@@ -130,3 +130,8 @@ def test_what_we_cannot_obey_in_a_zigzag_mapping_is_refused_by_name(read, entry,
 def test_a_zigzag_mapping_that_would_pin_nothing_is_refused(read):
     with pytest.raises(UserError, match="no entry for any layer of net"):
         read("- name: defualt")
+
+
+def test_a_zigzag_mapping_for_other_loops_is_refused(read):
+    with pytest.raises(UserError, match="unrolls D0, D2, and no layer of net has such a loop"):
+        read("- {name: default, spatial_mapping: {D1: ['D0, 8'], D2: ['D2, 8']}}")

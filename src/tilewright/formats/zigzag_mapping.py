@@ -27,10 +27,11 @@ class _Entry(Document):
 def read(data: object, source: Source, network: Network, hardware: Hardware) -> Rules:
     """A layer takes the first entry with its name, else with its operator, else `default`. Others are ignored."""
     entries = {entry.name: entry for entry in reversed(validate(RootModel[list[_Entry]], data, source).root)}
-    constraints = {}
+    constraints, unrolled = {}, dict[str, None]()
     for layer in network.layers:
         keys = (layer.name, layer.op, "Pooling" if "Pool" in layer.op else layer.op, "default")
         if entry := next((entries[key] for key in keys if key in entries), None):
+            unrolled |= dict.fromkeys(x.loop for loops in (entry.spatial_mapping or {}).values() for x in loops)
             with located(f"{source}, at {entry.name}"):
                 _check_links(entry)
                 constraints[layer.name] = Constraints(
@@ -38,6 +39,12 @@ def read(data: object, source: Source, network: Network, hardware: Hardware) -> 
                 )
     if not constraints:
         raise UserError(f"{source} has no entry for any layer of {network.name}. Add one with `name: default`.")
+    if unrolled and not any(_loop(name, layer) for name in unrolled for layer in network.layers):
+        known = dict.fromkeys(loop for layer in network.layers for loop in layer.sizes)
+        raise UserError(
+            f"{source} unrolls {', '.join(unrolled)}, and no layer of {network.name} has such a loop, so the array "
+            f"would stand idle. Use the layers' loops: {', '.join(known)}."
+        )
     return Rules(constraints)
 
 
