@@ -70,3 +70,12 @@ def test_an_unknown_kind_gets_a_suggestion():
         tilewright.UserError, match=r"No kind of file is called constraint\. Did you mean constraints\?"
     ):
         tilewright.schema("constraint")
+
+
+@pytest.mark.parametrize("kind", ["hardware", "constraints", "workload", "space"])
+def test_every_key_has_a_description(kind):
+    content = tilewright.schema(kind).to_dict()
+    parts = {kind: content} | content["$defs"]
+    keys = {(name, key): value for name, part in parts.items() for key, value in part.get("properties", {}).items()}
+    assert len(keys) > 10
+    assert [place for place, value in keys.items() if not value.get("description", "").endswith(".")] == []

@@ -17,12 +17,17 @@ def parse_choice(given: str, choices: Sequence[str], option: str) -> str:
     return given.lower()
 
 
+def check_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise UserError(f"--threads is {threads}. Give 1 or more.")
+
+
 def parse_sizes(size: Sizes, option: str = "--size") -> dict[str, int]:
     """`{"m": 64}`, `"m=64,k=1e3"`, or several such texts."""
     if isinstance(size, Mapping):
         items = [f"{name}={value}" for name, value in size.items()]
     else:
-        items = ",".join([size] if isinstance(size, str) else size or ()).split(",")
+        items = ",".join(map(str, [size] if isinstance(size, str) else size or ())).split(",")
     sizes: dict[str, int] = {}
     for item in filter(str.strip, items):
         name, _, text = (part.strip() for part in item.rpartition("="))
@@ -40,7 +45,7 @@ def parse_sizes(size: Sizes, option: str = "--size") -> dict[str, int]:
 def parse_bits(bits: Bits) -> Precision:
     """`8` for W, I and O, or some of `W=4,I=8,O=8,partial=32`. Widths that are not given stay open."""
     if bits is None or isinstance(bits, Precision):
-        return bits or Precision()
+        bits = {operand: width for operand, width in (bits or Precision())._asdict().items() if width}
     if not isinstance(bits, Mapping) and "=" not in str(bits):
         bits = dict.fromkeys("WIO", bits)  # type: ignore[arg-type]
     fields = {field.lower(): field for field in Precision._fields}

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, overload
 
-from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.arguments import Bits, Sizes, check_threads, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats.constraints import Pins, load_rules
 from tilewright.formats.documents import located
@@ -21,7 +22,8 @@ Progress = Callable[[int, int], None]
 def map(workload: Workload, arch: Arch, **options: Any) -> Result: ...
 @overload
 def map(workload: Workload, arch: list[Any] | tuple[Arch, ...], **options: Any) -> Comparison: ...
-def map(  # type: ignore[misc]
+@checked  # type: ignore[misc]
+def map(
     workload: Workload,
     arch: Arch | list[Arch] | tuple[Arch, ...],
     *,
@@ -53,7 +55,9 @@ def map(  # type: ignore[misc]
         resident=resident,
         constrained=constraints is not None,
     )
-    _check_limits(time_limit, threads)
+    if time_limit is not None and not time_limit > 0:
+        raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
+    check_threads(threads)
     accelerators = [load_hardware(each) for each in (arch if isinstance(arch, list | tuple) else [arch])]
     if not accelerators:
         raise UserError("The list of accelerators is empty. Give at least one.")
@@ -77,13 +81,6 @@ def map(  # type: ignore[misc]
             )
         results.append(Result(plan.network, hardware, plan.layers, plan.search_seconds, settings, chosen))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
-
-
-def _check_limits(time_limit: float | None, threads: int | None) -> None:
-    if time_limit is not None and not time_limit > 0:
-        raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
-    if threads is not None and threads < 1:
-        raise UserError(f"--threads is {threads}. Give 1 or more.")
 
 
 def _planner(resident: bool) -> Callable[..., Plan]:

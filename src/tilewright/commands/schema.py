@@ -2,15 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats.constraints import ConstraintsFile
-from tilewright.formats.documents import suggestion
+from tilewright.formats.documents import parse_yaml, suggestion
 from tilewright.formats.hardware_schema import HardwareFile
 from tilewright.formats.space import SpaceFile
 from tilewright.formats.workload_file import WorkloadFile
@@ -37,6 +40,13 @@ class Schema(Viewable):
 
 
 class _ForEditors(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        generated = super().model_schema(schema)
+        for declaring in reversed(schema["cls"].__mro__):
+            for key, description in _descriptions().get(declaring.__name__, {}).items():
+                generated["properties"][key]["description"] = description
+        return generated
+
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # it would only repeat the key
 
@@ -46,6 +56,13 @@ class _ForEditors(GenerateJsonSchema):
         return {key: value for key, value in generated.items() if (key, value) != ("default", None)}
 
 
+@cache
+def _descriptions() -> Any:
+    source = files("tilewright.formats") / "descriptions.yaml"
+    return parse_yaml(source.read_text(encoding="utf-8"), source.name)
+
+
+@checked
 def schema(kind: str) -> Schema:
     """The JSON Schema of a `hardware`, `constraints`, `workload` or `space` file, from the reader's own model."""
     if kind not in _MODELS:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats.documents import parse_yaml, suggestion
 from tilewright.formats.networks import builtin_name
@@ -22,6 +23,7 @@ class Shown(Viewable):
         return self.yaml
 
 
+@checked
 def show(name: str) -> Shown:
     """The YAML of a built-in. Saved as a file, it means the same as the name."""
     known = presets()

@@ -1,0 +1,147 @@
+# What an editor shows for each key of our files, under the name of the class that declares the key.
+# Only `tilewright schema` reads this, so it costs the other commands nothing.
+
+HardwareFile:
+  format: &format The version of this format, 1.
+  name: The name in reports. The file's name if left out.
+  clock: &clock Turns cycles into time. A bandwidth per second needs it.
+  node: &node The technology, from 22 to 90 nm, for which the energies and areas that are left out are estimated.
+  bits: &bits "Widths for a model that has none: one number, or W, I, O and partial."
+  number_format: The numbers that the array multiplies.
+  counting: Whose way of counting accesses to follow, or its four switches.
+  mac: &mac The costs of a multiply-accumulate unit. Estimated from node if left out.
+  hop_energy_per_bit: The energy of passing one bit to a neighbour on a systolic axis.
+  array: The axes of the MAC array. Several arrays are one more axis.
+  memories: The levels, from the innermost. An operand starts and ends in the last one that holds it.
+BitsEntry:
+  W: Bits of a weight.
+  I: Bits of an input.
+  O: Bits of a finished output.
+  partial: Bits of a partial sum. As wide as a product if left out.
+MacEntry: &mac_costs
+  energy: Of one multiply-accumulate.
+  area: Of one unit.
+CountingEntry:
+  holds_inputs: When an input that stays put under the MACs is read only once.
+  skips_first_read: A sum's first term is written without reading the sum first.
+  packs_sums: A memory that sends sums up for the last time, or is their home, holds them at the results' width.
+  moves_padding: A convolution's padded zeros are moved like data.
+AxisEntry:
+  name: What memories, constraints and mappings call this axis.
+  size: The number of units along it.
+  systolic: Data passes from neighbour to neighbour, with hops, fill and drain.
+  dataflow: All that a product may unroll here, such as [reduction] or [K <= 8, OX]. Anything if left out.
+PortSpeed:
+  width: The size of one access.
+  word: The narrowest access; energy is paid in whole words. The width if left out.
+  bandwidth: Of each port, per second or per cycle. One access a cycle if left out.
+  rate: Accesses a cycle, in place of a bandwidth.
+PortEntry:
+  name: The port's name in reports.
+  carries: >-
+    Operands, directions or both, such as W, read or O read_up. The directions are read_down, write_from_above,
+    write_from_below, read_up, read, write and all.
+MemoryEntry:
+  name: What reports and mappings call this memory.
+  size: Of one instance, or unlimited.
+  operands: What it holds, of W, I and O. Several operands share its room.
+  serves: "The axes along which one instance feeds all units: [] for one in every unit, all for a single one."
+  energy: Of one access of the full width.
+  read_energy: Of one read of the full width, in place of energy.
+  write_energy: Of one write of the full width, in place of energy.
+  area: Of one instance.
+  node: This memory's technology, in place of the file's.
+  ports: separate (one reads, one writes), shared (one does both), or a list. Shared if there is a bandwidth.
+  bypass: The operands that may skip this level. The mapper decides.
+  buffers: Tiles held of each operand; 2 forces double-buffering. The mapper chooses 1 or 2 if left out.
+  window: A sliding window's overlap is kept (time), or also taken from other units (neighbours).
+  whole_tiles: Each fill covers the whole systolic array, padded with zeros.
+  folds: The systolic array fills and drains for each tile held here, not once a layer.
+
+ConstraintsFile:
+  format: *format
+  layers: Entries under a layer's name, an operator, or default. A layer takes the closest, in that order.
+_Entry:
+  spatial: For each listed axis, all that it may unroll, such as [K <= 8, OX]. Other axes are free.
+  order: The innermost temporal loops, from the innermost. Whatever is left out goes above them.
+  mapping: A whole mapping, as `map --json` writes it. It stands alone in its entry.
+MappingEntry:
+  spatial: The loops unrolled on each axis, with their sizes.
+  temporal: The loops in time with their sizes, from the innermost.
+  cuts: For each operand and memory, how many temporal loops its tile covers. A memory without a cut is bypassed.
+  buffers: For each operand and memory, the tiles held at once. 1 if left out.
+  windows: For each operand, the memories in which its tile slides and only the new part is fetched.
+  residence: What stays on chip between layers, from `map --resident`.
+_Residence:
+  homes: The memory in which an operand stays.
+  reserved_bits: The room that other layers' tensors take in each memory.
+
+WorkloadFile:
+  format: *format
+  name: The network's name. The file's name if left out.
+  sizes: Named sizes for loops and repeats, which --size may change.
+  inputs: The network's input tensors. If left out, those that nothing writes, weights apart.
+  outputs: The network's output tensors. If left out, those that nothing reads.
+  layers: The layers, joined by their tensors' names.
+  not_modelled: Operators without multiply-accumulates that no layer prices.
+  tensors: The tensors by name, where the layers do not say all about them.
+_Layer:
+  name: What constraints and results call this layer.
+  op: Its kind, such as Conv or Gemm.
+  einsum: What it computes, such as O[m,k] += I[m,c] * W[c,k].
+  loops: Each loop's size, as a number or a name from sizes.
+  extents: An operand's shape, where padding is uneven or a stride leaves elements over.
+  tensors: The tensors that W, I and O are, in place of the einsum's names.
+  combine: mul makes the product element-wise, with no MACs.
+  bits: Widths of W, I, O and partial sums.
+  repeats: How often it runs in sequence.
+  fused: Operators on its results, such as a bias or an activation.
+_Fused:
+  op: The operator, such as Bias or Relu.
+  name: Its name. The layer's if left out.
+  parameters: How many parameters it reads.
+_Skipped:
+  name: The operator's name in reports.
+  op: Its kind, such as Softmax.
+  inputs: The tensors that it reads.
+  outputs: The tensors that it writes.
+_Tensor:
+  shape: The size of each dimension.
+  constant: Its values are known before the network runs.
+  bits: The width in which a quantized model stores it.
+  signed: Whether those stored values have a sign.
+
+SpaceFile:
+  format: *format
+  name: The space's name. The file's name if left out.
+  node: *node
+  clock: *clock
+  bits: *bits
+  mac: *mac
+  arrays: The shapes of the MAC array, such as 16x16.
+  unrollings: Each lists what every axis may unroll, and makes a design with each shape. The list or an axis may be free.
+  pool: The memories from which designs are built.
+  dram: The memory outside the chip.
+  rules: Which hierarchies count as designs.
+_MacEntry: *mac_costs
+_PoolEntry:
+  in_pe: Memories of which each unit has its own.
+  outside_pe: Memories that the whole array shares.
+_Priced:
+  energy: Of reading or writing one word.
+  read_energy: Of reading one word, in place of energy.
+  write_energy: Of writing one word, in place of energy.
+_PartEntry:
+  size: One size or several. The entry stands for each size with each width.
+  width: One word's size, or several.
+  area: Of one such memory. Like the energies, it needs an entry with one size and one width.
+_DramEntry:
+  width: The size of one word.
+  bandwidth: Per second or per cycle. One word a cycle if left out.
+_RulesEntry:
+  levels_in_pe: "The levels that each operand passes in a unit: at most N, or [least, most]."
+  levels_outside_pe: "The levels that each operand passes outside the units: at most N, or [least, most]."
+  size_ratio: A level is at least this many times the one under it, all its instances together.
+  least_share: The part of the area budget that a design must use, such as 75%.
+  banks: A memory outside the units is this many of the pool's, each of which moves a word a cycle.
+  hierarchies: even keeps the designs in which all operands pass as many levels, and uneven the others.
