@@ -65,6 +65,8 @@ class Bandwidth(NamedTuple):
 
 def parse_count(text: object) -> int:
     """A whole number, also as `1e3` or `1_000`."""
+    if type(text) is int:  # a saved result holds thousands
+        return text
     if re.fullmatch(GROUPED, plain := str(text).strip()):
         raise UserError(f"{plain} has two readings, as a point may set off thousands. Write it without the point.")
     return _whole(_parse(text, _COUNT), text, _COUNT)

@@ -116,3 +116,20 @@ def test_the_manuals_files_work_together(tmp_path):
     network = written(tmp_path, NETWORK)
     pinned = tilewright.map(network, result.hardware, constraints=example("constraints.md"))
     assert pinned.layer("second").mapping.spatial["rows"] == (("C", 8),)
+
+
+def test_the_summary_says_what_limits_a_product_of_one_row(run):
+    """Each weight byte is used once, and 65,536 units share 34 GB/s at 700 MHz."""
+    out = run("map", PRODUCT, "--size", "m=1,c=512,k=512", "--arch", "tpu-v1").out
+    assert "What weight_dram limits does 1 MACs for each byte that it moves, and the array needs 1,349." in out
+    assert "limits does" not in run("map", PRODUCT, "--size", "m=8,c=8,k=8", "--arch", "cpu").out
+
+
+def test_the_summary_adds_up_the_layers_with_macs_and_each_bottleneck(run, job, tmp_path):
+    pooling = "  - {name: pool, einsum: 'O[m] max= scores[m, k]', loops: {m: 10, k: 6}}\nnot_modelled"
+    job = written(tmp_path, NETWORK.replace("not_modelled", pooling), "pooled.yaml"), *job[1:]
+    layers, out = json.loads(run("map", *job, "--json").out)["layers"], run("map", *job).out
+    assert re.search(rf"Layers with MACs alone: [\d.]+ nJ and {layers[0]['cycles'] + layers[1]['cycles']:,} cyc", out)
+    cause = layers[0]["bottleneck"]
+    share = sum(x["cycles"] for x in layers if x["bottleneck"] == cause) / sum(x["cycles"] for x in layers)
+    assert re.search(rf"Cycles by bottleneck: .*{cause} {share:.1%}", out)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tilewright import cost
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats import saved
-from tilewright.formats.constraints import rules_from
+from tilewright.formats.constraints import rules_from, rules_of_result
 from tilewright.formats.documents import Source, load_data, located
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Result, Settings, case_of, find_layer
@@ -42,6 +43,7 @@ class Evaluation(Result):
         return super().to_dict() | ({"execution": execution} if self.checks else {})
 
 
+@checked
 def evaluate(
     workload: Workload,
     arch: Arch,
@@ -63,19 +65,20 @@ def evaluate(
     source, data = _content(mapping)
     settings = Settings(parse_sizes(size), parse_bits(bits))
     remembered: dict[str, int] = {}
-    if saved.is_result(data):
-        before = saved.read_result(data, source, hardware).settings
-        remembered = {} if isinstance(workload, Network | Layer) else before.size
-        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.bits)))
+    if before := saved.read_result(data, source, hardware) if saved.is_result(data) else None:
+        remembered = {} if isinstance(workload, Network | Layer) else before.settings.size
+        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.settings.bits)))
     made_with = ",".join(f"{name}={value}" for name, value in remembered.items())
     with located(f"{source} was made with --size {made_with}") if remembered else nullcontext():
         network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     chosen = None if layer is None else find_layer(network, layer)
     if isinstance(data, Mapping):
         rules = Rules({"default": Constraints(mapping=data)})
+    elif before:
+        rules = rules_of_result(before, source, network, hardware)
     else:
         rules = rules_from(data, source, network, hardware)
-    plans = tuple(_priced(each, hardware, rules, source) for each in network.layers)
+    plans = tuple(_priced(network, hardware, rules, source))
     to_run = [plan for plan in plans if execute and chosen in (None, plan.layer.name)]
     checks = _run(to_run, hardware, progress or (lambda done, total: None)) if to_run else ()
     return Evaluation(network, hardware, plans, settings=settings, chosen=chosen, checks=checks)
@@ -89,21 +92,26 @@ def _content(mapping: Source | Result | Mapping | dict[str, object]) -> tuple[So
     return mapping, load_data(mapping)
 
 
-def _priced(layer: Layer, hardware: Hardware, rules: Rules, source: Source) -> LayerPlan:
-    mapping = rules.for_layer(layer).mapping
-    if mapping is None:
-        raise UserError(
-            f"{source} has no whole mapping for layer {layer.name}. "
-            "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
-        )
-    return LayerPlan(layer, mapping, cost.evaluate(layer, hardware, mapping))
+def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) -> Iterator[LayerPlan]:
+    """Layers that are alike and mapped alike are priced once."""
+    costs: dict[Hashable, cost.Cost] = {}
+    for layer in network.layers:
+        mapping = rules.for_layer(layer).mapping
+        if mapping is None:
+            raise UserError(
+                f"{source} has no whole mapping for layer {layer.name}. "
+                "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
+            )
+        if (case := case_of(layer, mapping)) not in costs:
+            costs[case] = cost.evaluate(layer, hardware, mapping)
+        yield LayerPlan(layer, mapping, costs[case])
 
 
 def _run(plans: list[LayerPlan], hardware: Hardware, progress: Callable[[int, int], None]) -> tuple[Check, ...]:
     """Layers that are alike and mapped alike run once."""
     from tilewright.commands.check import check
 
-    keys = [case_of(plan) for plan in plans]
+    keys = [case_of(plan.layer, plan.mapping) for plan in plans]
     distinct = dict(zip(keys, plans, strict=True))
     checks: dict[Hashable, Check] = {}
 

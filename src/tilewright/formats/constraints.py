@@ -47,14 +47,17 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
     if isinstance(data, list):
         return zigzag_mapping.read(data, source, network, hardware)
     if saved.is_result(data):
-        result = saved.read_result(data, source, hardware)
-        with located(source):
-            mappings = saved.saved_mappings(result, network, hardware)
-        return Rules({name: Constraints(mapping=mapping) for name, mapping in mappings.items()})
+        return rules_of_result(saved.read_result(data, source, hardware), source, network, hardware)
+    covered: dict[str, list[Layer]] = {"default": list(network.layers)}
+    for layer in network.layers:
+        for key in dict.fromkeys(name for name in (layer.op, layer.name) if name != "default"):
+            covered.setdefault(key, []).append(layer)
     entries = {}
     for key, entry in validate(ConstraintsFile, data, source).layers.items():
         with located(f"{source}, at layers > {key}"):
-            entries[key] = _constraints(key, entry, network, hardware)
+            if key not in covered:
+                raise UserError(f"{network.name} has no layer or operator of that name. {suggestion(key, covered)}")
+            entries[key] = _constraints(entry, covered[key], hardware)
     rules = Rules(entries)
     with located(source):
         for layer in network.layers:
@@ -63,11 +66,13 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
     return rules
 
 
-def _constraints(key: str, entry: _Entry, network: Network, hardware: Hardware) -> Constraints:
-    covered = [layer for layer in network.layers if key in (layer.name, layer.op, "default")]
-    if not covered:
-        keys = ["default", *(layer.op for layer in network.layers), *(layer.name for layer in network.layers)]
-        raise UserError(f"{network.name} has no layer or operator of that name. {suggestion(key, keys)}")
+def rules_of_result(result: saved.SavedResult, source: Source, network: Network, hardware: Hardware) -> Rules:
+    with located(source):
+        mappings = saved.saved_mappings(result, network, hardware)
+    return Rules({name: Constraints(mapping=mapping) for name, mapping in mappings.items()})
+
+
+def _constraints(entry: _Entry, covered: list[Layer], hardware: Hardware) -> Constraints:
     if entry.mapping:
         if entry.spatial or entry.order:
             raise UserError("a mapping pins everything. Remove spatial and order beside it.")

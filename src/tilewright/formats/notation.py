@@ -1,6 +1,7 @@
 """The short notation for a loop in hardware and constraint files: `K`, `K 32`, `K <= 32`."""
 
 import re
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -19,7 +20,11 @@ def parse_loop(written: object) -> Unroll:
     """A loop's name or kind, alone, with an exact size or with a limit. `[K, 32]` and `K: 32` mean `K 32`."""
     if isinstance(written, dict) and len(written) == 1:
         written = next(iter(written.items()))
-    text = " ".join(map(str, written)) if isinstance(written, list | tuple) else str(written).strip()
+    return _read_loop(" ".join(map(str, written)) if isinstance(written, list | tuple) else str(written).strip())
+
+
+@lru_cache(maxsize=4096)  # the layers of a saved result repeat a few loops many times
+def _read_loop(text: str) -> Unroll:
     if not (match := _LOOP.fullmatch(text)):
         raise UserError(f'"{text[:60]}" is not a loop. Write `K`, `K 32` or `K <= 32`, with no comma inside.')
     name, relation, size = match.groups()

@@ -1,5 +1,6 @@
 """The result of `map` and `evaluate`, and its JSON. docs/commands.md explains each key."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
@@ -10,11 +11,11 @@ from tilewright.formats.documents import FORMAT, suggestion
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import mapping_to_dict
 from tilewright.hardware import Hardware
-from tilewright.mapping import precision_of
+from tilewright.mapping import Mapping, precision_of
 from tilewright.precision import Precision
 from tilewright.search import LayerPlan, Plan
 from tilewright.viewable import Viewable
-from tilewright.workload import Network
+from tilewright.workload import Layer, Network
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ class Result(Plan, Viewable):
 
     def layer(self, name: str | int) -> LayerPlan:
         """A layer by its name, or by its number from 1."""
-        found = find_layer(self.network, name)
-        return next(plan for plan in self.layers if plan.layer.name == found)
+        return self.layers[self.network.places[find_layer(self.network, name)]]
 
     def loop_info(self, name: str | int) -> LoopInfo:
         """What a layer's loops mean for each operand at each level."""
@@ -106,18 +106,18 @@ class Comparison(Viewable):
         return {"format": FORMAT, "results": [result.to_dict() for result in self.results]}
 
 
-def case_of(plan: LayerPlan) -> Hashable:
+def case_of(layer: Layer, mapping: Mapping) -> Hashable:
     """Equal for layers that are alike and mapped alike."""
-    return plan.layer.anonymous(), repr(plan.mapping)
+    return layer.anonymous(), repr(mapping)
 
 
 def find_layer(network: Network, name: str | int) -> str:
     """The name of the layer with this name or, failing that, this number from 1."""
-    names = [layer.name for layer in network.layers]
+    names = network.places
     if isinstance(name, str) and name in names:
         return name
-    if numbered := {str(number): each for number, each in enumerate(names, 1)}.get(str(name)):
-        return numbered
+    if re.fullmatch(r"[1-9][0-9]{0,8}", str(name)) and int(name) <= len(names):
+        return network.layers[int(name) - 1].name
     raise UserError(
         f"{network.name} has no layer {name}. {suggestion(name, names)} Numbers run from 1 to {len(names)}."
     )

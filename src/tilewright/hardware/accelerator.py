@@ -23,6 +23,11 @@ class Flow(IntEnum):
     def reads(self) -> bool:
         return self in (Flow.READ_DOWN, Flow.READ_UP)
 
+    @property
+    def words(self) -> str:
+        """What happens to the elements, as a report says it."""
+        return ("read down", "written from below", "read up", "written from above")[self]
+
 
 class Port(NamedTuple):
     """A port makes `rate` accesses of `width_bits` a cycle. Energy is paid in whole words of `word_bits`."""

@@ -17,7 +17,8 @@ def report(plan: LayerPlan, hardware: Hardware, info: LoopInfo | None) -> Iterat
     yield plain(f"{layer.name} {description(plan)}")
     yield nest(plan, hardware)
     if info:
-        yield from loop_info.report(info)
+        yield loop_info.memory_centric_nest(info)
+        yield from loop_info.operand_tables(info)
     yield energy_table(cost, hardware)
     yield from cycle_tables(cost)
     yield verdict(cost)
@@ -57,7 +58,7 @@ def energy_table(cost: Cost, hardware: Hardware) -> str:
         "Fused parameters": cost.fused_energy_pj,
     }
     rows += [(name, *spent(energy_pj)) for name, energy_pj in others.items() if energy_pj]
-    first, *flows = (flow.name.lower().replace("_", " ") for flow in Flow)
+    first, *flows = (flow.words for flow in Flow)
     header = ("Where", "Energy", "Share", "Holds", f"Elements: {first}", *flows)
     return table(header, rows, footer=("Total", format_energy(cost.energy_pj)))
 

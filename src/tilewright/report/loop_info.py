@@ -1,21 +1,18 @@
 """Loop information in the terminal and in JSON, with the memory-centric loop nest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import zip_longest
 
 from tilewright.cost.loop_info import LevelInfo, LoopInfo, OperandInfo
 from tilewright.hardware import Flow
 from tilewright.mapping import Loop
-from tilewright.report.tables import table
+from tilewright.report.tables import Table, table
 
 _UNITS = "MAC units"
 
 
-def report(info: LoopInfo) -> Iterator[str]:
-    """The nest, then a table for each operand."""
-    yield memory_centric_nest(info)
-    for name, operand in info.operands.items():
-        yield _figures(name, operand)
+def operand_tables(info: LoopInfo) -> list[Table]:
+    return [_figures(name, operand) for name, operand in info.operands.items()]
 
 
 def memory_centric_nest(info: LoopInfo) -> str:
@@ -80,7 +77,7 @@ def _bandwidth(level: LevelInfo, own: bool) -> str:
     return next((f"{_number(x.required)} of {_number(x.actual)}{' !' * (x.required > x.actual)}" for x in ends), "-")
 
 
-def _figures(name: str, operand: OperandInfo) -> str:
+def _figures(name: str, operand: OperandInfo) -> Table:
     figures: dict[str, Callable[[LevelInfo], float | None]] = {
         "Elements in one unit": lambda level: level.data_per_unit,
         "Elements in all units under a parent": lambda level: level.data_in_all_units,
@@ -97,7 +94,7 @@ def _figures(name: str, operand: OperandInfo) -> str:
     rows = [(label, *(_number(figure(level)) for level in levels)) for label, figure in figures.items()]
     for flow in Flow if name == "O" else (Flow.READ_DOWN, Flow.WRITE_FROM_ABOVE):
         counts = (_number(level.accesses[flow] if level.memory else None) for level in levels)
-        rows.append((f"Elements {flow.name.lower().replace('_', ' ')}", *counts))
+        rows.append((f"Elements {flow.words}", *counts))
     rows.append(("bit/cycle needed of its own port", *(_bandwidth(level, own=True) for level in levels)))
     rows.append(("bit/cycle needed of its parent's port", *(_bandwidth(level, own=False) for level in levels)))
     return table((f"{name}, {operand.elements:,} elements", *(level.memory or _UNITS for level in levels)), rows)

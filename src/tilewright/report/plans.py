@@ -8,7 +8,7 @@ from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
-from tilewright.report import layers, loop_info
+from tilewright.report import layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.search import LayerPlan
 from tilewright.units import (
@@ -50,7 +50,7 @@ def to_json(result: Result | Comparison) -> dict[str, Any]:
     for part, entries in parts:
         known: dict[object, object] = {}
         for plan, entry in zip(part.layers, entries["layers"], strict=True):
-            if (key := case_of(plan)) not in known:
+            if (key := case_of(plan.layer, plan.mapping)) not in known:
                 known[key] = loop_info.to_dict(part.loop_info(plan.layer.name))
             entry["loop_info"] = known[key]
     return content
@@ -97,12 +97,14 @@ def mapping_table(result: Result) -> Table:
 
 
 def cost_table(result: Result) -> Table:
+    has_gaps = bool(result.gap)
+
     def figures(macs: int, energy_pj: float, cycles: int, utilisation: float) -> tuple[str, ...]:
         return format_count(macs), format_energy(energy_pj), f"{cycles:,}", format_share(utilisation)
 
     def row(number: int, plan: LayerPlan) -> tuple[object, ...]:
         cost = plan.cost
-        gap = [format_share(plan.gap or 0)] if result.gap else []
+        gap = [format_share(plan.gap or 0)] if has_gaps else []
         return (
             number,
             plan.layer.name,
@@ -111,7 +113,7 @@ def cost_table(result: Result) -> Table:
             *gap,
         )
 
-    header = ("#", "Layer", "MACs", "Energy", "Cycles", "Utilisation", "Bottleneck", *["Gap"] * bool(result.gap))
+    header = ("#", "Layer", "MACs", "Energy", "Cycles", "Utilisation", "Bottleneck", *["Gap"] * has_gaps)
     total = ("", "Total", *figures(result.macs, result.energy_pj, result.cycles, result.utilisation))
     return table(header, [row(*x) for x in enumerate(result.layers, 1)], align="rlrrrrl", footer=total)
 
@@ -137,7 +139,17 @@ def _summary(result: Result) -> Iterator[str]:
     time = f" ({format_time(result.seconds)})" if result.seconds else ""
     each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
     yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
+    yield from explanation(result)
     yield from proof(result)
+
+
+def explanation(result: Result) -> Iterator[str]:
+    """The part of the totals that other tools report, and what limits the network."""
+    products = [plan.cost for plan in result.layers if plan.cost.macs]
+    if 0 < len(products) < len(result.layers):
+        energy_pj, cycles = sum(cost.energy_pj for cost in products), sum(cost.cycles for cost in products)
+        yield f"Layers with MACs alone: {format_energy(energy_pj)} and {cycles:,} cycles."
+    yield from limits.bottlenecks(result)
 
 
 def proof(result: Result) -> Iterator[str]:

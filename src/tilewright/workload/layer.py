@@ -164,6 +164,14 @@ class Layer:
 
     def anonymous(self) -> Layer:
         """The layer without its names: layers that are equal in this form have the same best mapping."""
+        return self._anonymous
+
+    def __str__(self) -> str:
+        assign = "max=" if self.reduce == "max" else "+="
+        return f"{self.output} {assign} {(' + ' if self.combine == 'add' else ' * ').join(map(str, self.inputs))}"
+
+    @cached_property
+    def _anonymous(self) -> Layer:
         return replace(
             self,
             name="",
@@ -172,10 +180,6 @@ class Layer:
             output=self.output._replace(tensor=""),
             fused=(Fused("", "", sum(fused.parameters for fused in self.fused)),),
         )
-
-    def __str__(self) -> str:
-        assign = "max=" if self.reduce == "max" else "+="
-        return f"{self.output} {assign} {(' + ' if self.combine == 'add' else ' * ').join(map(str, self.inputs))}"
 
     @cached_property
     def _windows(self) -> dict[str, tuple[Index, ...]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.precision import Precision
@@ -51,6 +52,13 @@ class Network:
         tensors = {x.tensor: Tensor(tuple(index.extent for index in x.indices)) for x in layer.operands.values()}
         return Network(layer.name, (layer,), tensors, tuple(x.tensor for x in layer.inputs), (layer.output.tensor,))
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each layer's place in `layers`, by its name."""
+        return {layer.name: place for place, layer in enumerate(self.layers)}
+
     def with_bits(self, bits: Precision) -> Network:
         """The network with the given widths in place of its own."""
+        if not any(bits):
+            return self
         return replace(self, layers=tuple(replace(layer, bits=bits.over(layer.bits)) for layer in self.layers))

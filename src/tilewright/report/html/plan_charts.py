@@ -8,6 +8,7 @@ from tilewright.hardware import Hardware
 from tilewright.report.html import charts
 from tilewright.report.html.blocks import Block, Chart, Tabs
 from tilewright.report.html.charts import CYCLES, ENERGY, GREY, OPERAND_COLOURS, Unit, series_of
+from tilewright.report.limits import Roof, roofs
 from tilewright.report.tables import plain
 from tilewright.search import LayerPlan
 from tilewright.units import format_share
@@ -63,14 +64,7 @@ def totals(results: Sequence[Result], labels: Sequence[str]) -> list[Chart]:
 
 def rooflines(result: Result) -> Block:
     """One for each port of a memory that the whole array shares, from the busiest."""
-    hardware = result.hardware
-    busy: dict[tuple[str, str], dict[int, float]] = {}
-    for number, plan in enumerate(result.layers):
-        for memory, port, cycles in plan.cost.ports:
-            if cycles and plan.cost.macs and hardware.instances(hardware.memory(memory)) == 1:
-                busy.setdefault((memory, port), {})[number] = cycles
-    busiest = sorted(busy, key=lambda port: -sum(busy[port].values()))
-    pages = {" ".join(port): [_roofline(result, *port, busy[port])] for port in busiest}
+    pages = {f"{x.memory} {x.port}": [_roofline(result, x)] for x in roofs(result.layers, result.hardware)}
     return Tabs(pages) if pages else "No layer that multiplies uses a memory that the whole array shares."
 
 
@@ -90,15 +84,13 @@ def memory_fill(plan: LayerPlan, hardware: Hardware) -> Block:
     return charts.by_row("Memory fill", list(sizes), series_of(shares), unit, _COLOURS, range=[0, 100])
 
 
-def _roofline(result: Result, memory: str, port_name: str, busy: dict[int, float]) -> Chart:
-    port = next(port for port in result.hardware.memory(memory).ports if port.name == port_name)
-    bytes_a_cycle, points = port.width_bits * port.rate / 8, {}
-    for number, cycles in busy.items():
+def _roofline(result: Result, roof: Roof) -> Chart:
+    points = {}
+    for number, moved in roof.moved.items():
         layer, cost = result.layers[number].layer, result.layers[number].cost
         tip = f"{number + 1}. {plain(layer.name)}\n{format_share(cost.utilisation)} utilised: {plain(cost.bottleneck)}"
-        points[number] = cost.macs / (cycles * bytes_a_cycle), cost.macs / cost.cycles, tip
-    peak = result.hardware.units
-    return charts.roofline("Roofline", peak, peak / bytes_a_cycle, points, "MACs per byte through the port")
+        points[number] = cost.macs / moved, cost.macs / cost.cycles, tip
+    return charts.roofline("Roofline", result.hardware.units, roof.ridge, points, "MACs per byte through the port")
 
 
 def _energy_parts(costs: Sequence[Cost], hardware: Hardware, group: Callable[[LevelCost], str]) -> dict[str, float]:

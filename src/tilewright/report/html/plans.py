@@ -13,6 +13,7 @@ from tilewright.report.html import plan_charts
 from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Section, Tabs
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
+from tilewright.report.tables import plain
 from tilewright.search import LayerPlan
 from tilewright.units import format_count, format_energy, format_share, format_time
 
@@ -36,7 +37,9 @@ def page(result: Result | Comparison) -> Page:
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {only.hardware.name}"
-    subtitle = " ".join([f"{plans.facts(only)}.", *plans.proof(only)])
+    subtitle = (
+        " ".join([f"{plans.facts(only)}.", *plans.proof(only)]) + "\n" + " ".join(map(plain, plans.explanation(only)))
+    )
     return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only))
 
 
@@ -88,7 +91,7 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
     known: dict[Hashable, Sequence[Block]] = {}
     labels, panels = plans.labels_of(results), []
     for number, mapped in enumerate(zip(*(result.layers for result in results), strict=True), 1):
-        if (case := tuple(map(case_of, mapped))) not in known:
+        if (case := tuple(case_of(x.layer, x.mapping) for x in mapped)) not in known:
             details = [_details(plan, result.hardware) for plan, result in zip(mapped, results, strict=True)]
             known[case] = [Tabs(dict(zip(labels, details, strict=True)))] if len(results) > 1 else details[0]
         panels.append(Panel(f"{number}. {mapped[0].layer.name}", layers.description(mapped[0]), known[case]))
@@ -97,12 +100,12 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
 
 def _details(plan: LayerPlan, hardware: Hardware) -> list[Block]:
     cost = plan.cost
-    nest, *operands = loop_views.report(loop_info(plan.layer, hardware, plan.mapping))
+    info = loop_info(plan.layer, hardware, plan.mapping)
     return [
         f"{format_energy(cost.energy_pj)} and {cost.cycles:,} cycles. {layers.verdict(cost)}",
         Section("Loop nest", [Code(layers.nest(plan, hardware))]),
         Section("Memory fill", [plan_charts.memory_fill(plan, hardware)]),
-        Section("Loop information", [Code(nest), *operands]),
+        Section("Loop information", [Code(loop_views.memory_centric_nest(info)), *loop_views.operand_tables(info)]),
         Section("Energy", [layers.energy_table(cost, hardware)]),
         Section("Cycles", list(layers.cycle_tables(cost))),
     ]
