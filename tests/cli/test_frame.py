@@ -3,6 +3,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import pytest
 
 import tilewright
@@ -74,3 +75,31 @@ def test_sizes_and_bits_are_text_or_values():
 def test_bad_sizes_and_bits_are_refused(parse, text, message):
     with pytest.raises(tilewright.UserError, match=message):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "message"),
+    [
+        ("map", {"time_limit": "2"}, r"time_limit cannot be '2' \(str\)\. Give a number or None\."),
+        ("map", {"resident": "no"}, r"resident cannot be 'no' \(str\)\. Give True or False\."),
+        ("map", {"threads": 1.5}, "Give a whole number or None"),
+        ("map", {"objective": None}, "objective cannot be None"),
+        ("map", {"arch": ["eyeriss", 3]}, "Give text, a path, a Hardware, a dict or a list"),
+        ("map", {"size": 64}, "size cannot be 64"),
+        ("map", {"bits": Precision(W=-4)}, "--bits W: -4 is too small"),
+        ("evaluate", {"mapping": None}, "mapping cannot be None"),
+        ("simulate", {"input": [1.0, 2.0]}, "input cannot be .* an array"),
+        ("simulate", {"seed": "1"}, "seed cannot be '1'"),
+        ("simulate", {"threads": 0}, "--threads is 0"),
+    ],
+)
+def test_a_python_argument_of_the_wrong_kind_is_named(command, arguments, message):
+    with pytest.raises(tilewright.UserError, match=message):
+        getattr(tilewright, command)(**{"workload": "resnet18", "arch": "tpu-v1"} | arguments)
+
+
+def test_numpy_numbers_are_numbers():
+    limits = {"time_limit": np.float32(5), "threads": np.int64(1), "layer": np.int64(1), "even": np.True_}
+    result = tilewright.map("O[k] += I[c] * W[c,k]", "eyeriss", size={"c": np.int64(2), "k": 3}, **limits)
+    assert result.macs == 6
+    assert json.loads(json.dumps(result.to_dict()))["settings"]["even"] is True

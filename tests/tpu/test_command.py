@@ -97,3 +97,10 @@ def test_weights_outside_the_models_folder_are_not_read(command):
     Path("inner/model.onnx").write_bytes(sample.SerializeToString())
     done = command("simulate", "inner/model.onnx", "--arch", "tpu-v1")
     assert done.code == 2 and "cannot read the model and its weights" in done.err
+
+
+def test_watching_a_large_array_starts_at_its_first_work(run):  # noqa: F811
+    np.savez("given.npz", I=np.array([[3, 4]], np.int8), W=np.array([[5], [6]], np.int8))
+    job = ("O[m,k] += I[m,c] * W[c,k]", "--size", "m=1,c=2,k=1", "--input", "given.npz")
+    first, second = run("simulate", *job, "--arch", "tpu-v1", "--watch", 2).out.split("\n\n")[:2]
+    assert "3 × 5 → 15" in first and "4 × 6 → 39" in second

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tilewright.commands.arguments import Sizes, parse_sizes
+from threadpoolctl import threadpool_limits
+
+from tilewright.commands.arguments import Sizes, check_threads, parse_sizes
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source, located, read_text
 from tilewright.formats.hardware import Arch, load_hardware
@@ -27,6 +30,7 @@ from tilewright.tpu.run import Simulation, run_model, run_program
 ASSEMBLY, BINARY = ".tpu", ".tpub"
 
 
+@checked
 def simulate(
     workload: Workload,
     arch: Arch,
@@ -50,6 +54,7 @@ def simulate(
     input. `output`, `program` and `trace` name the files to write, which happens only if the whole run succeeds.
     """
     check_writable((output, program, trace), (workload, arch, input, calibrate, weights))
+    check_threads(threads)
     if seed < 0:
         raise UserError(f"--seed is {seed}. Give 0 or more.")
     machine, sizes = Machine.of(load_hardware(arch)), parse_sizes(size)
@@ -57,7 +62,7 @@ def simulate(
     if _suffix(workload) in (ASSEMBLY, BINARY):
         if calibrate is not None or sizes:
             raise UserError("A program has no scales or sizes to set. Leave out --calibrate and --size.")
-        result = _run_file(Path(workload), machine, given, weights, registers)
+        run = partial(_run_file, Path(workload), machine, given, weights, registers)
     else:
         if weights is not None:
             raise UserError("--weights is for a program. A model brings its own; an einsum takes W in an .npz --input.")
@@ -67,7 +72,12 @@ def simulate(
         if not machine.hardware.clock_hz:
             model.notes.append(f"{machine.hardware.name} has no clock, so times are at 1 GHz.")
         prepare(on_compile)
-        result = run_model(model, machine, partial(solve_all, threads=threads), feed, samples, registers, progress)
+        run = partial(
+            run_model, model, machine, partial(solve_all, threads=threads), feed, samples, registers, progress
+        )
+    # BLAS's threads gain little on products the size of a tile, and on a busy machine they wait for each other.
+    with threadpool_limits(1, user_api="blas"):
+        result = run()
     for path, write in _writers(output, program, trace):
         with replacing(path) as draft:
             write(draft, result)

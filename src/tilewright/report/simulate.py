@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile, islice
 
-from tilewright.report.tables import Row, plain, table
+from tilewright.report.tables import Row, Table, plain, table
 from tilewright.tpu.run import LayerRun, Simulation
 from tilewright.tpu.timeline import Cycles
 from tilewright.units import format_count, format_energy, format_frequency, format_share, format_size, format_time
@@ -12,15 +13,27 @@ _WATCHED_SIDE = 8
 
 
 def report(result: Simulation) -> list[str]:
+    heading = plain(f"{result.name} on {result.machine.hardware.name}: {facts(result)}")
+    return [heading, layer_table(result), summary(result)]
+
+
+def facts(result: Simulation) -> str:
     machine = result.machine
     arrays = f"{machine.arrays} × " * (machine.arrays > 1)
-    heading = (
-        f"{plain(result.name)} on {plain(machine.hardware.name)}: {arrays}{machine.rows} × {machine.columns}, "
-        f"{machine.dataflow.name.lower()}-stationary, {machine.number}, {format_frequency(machine.clock_hz)}"
+    return (
+        f"{arrays}{machine.rows} × {machine.columns}, {machine.dataflow.name.lower()}-stationary, {machine.number}, "
+        f"{format_frequency(machine.clock_hz)}"
     )
+
+
+def layer_table(result: Simulation) -> Table:
     header = ("Layer", "Operator", "MACs", "Cycles", "Active", "Stall", "Shift", "Other", "Energy", "Error")
     total = ("Total", "", format_count(result.macs), *_cycles(result.shares), format_energy(result.energy_pj))
-    return [heading, table(header, map(_row, result.layers), align="ll", footer=total), "\n".join(_summary(result))]
+    return table(header, map(_row, result.layers), align="ll", footer=total)
+
+
+def summary(result: Simulation) -> str:
+    return "\n".join(_summary(result))
 
 
 def notes(result: Simulation) -> Iterator[str]:
@@ -32,7 +45,7 @@ def notes(result: Simulation) -> Iterator[str]:
 
 def cells(result: Simulation, cycles: int) -> Iterator[str]:
     """The array's top left corner. A working cell shows `stream × held → sum`, and an idle one what it holds."""
-    for state in result.cell_states[:cycles]:
+    for state in islice(dropwhile(lambda state: not state.busy.any(), result.cell_states), cycles):
         rows, columns = (range(min(side, _WATCHED_SIDE)) for side in state.busy.shape)
         grid = [
             [

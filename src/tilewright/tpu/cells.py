@@ -15,11 +15,13 @@ from tilewright.tpu.matrix import Fold, Task, Tile, readiness, tiles
 from tilewright.tpu.numbers import Values, ceil_div
 
 _EMPTY = -1
+_WATCHED_SIDE = 32
 _WATCHED_CELLS = 2**22  # over all kept cycles, which bounds their memory
+_LEAD_CYCLES = 8  # kept before the first work, for which a large array shifts weights for hundreds
 
 
 class CellState(NamedTuple):
-    """The first array's registers at the end of a cycle, each rows × columns.
+    """The first array's registers at the end of a cycle, each rows × columns, up to its top left 32 × 32.
 
     `stream` moves right. `held` is the stationary operand and `sums` move down; in an output-stationary array
     `held` moves down and `sums` stay. `busy` marks the cells that did a multiply-accumulate.
@@ -206,11 +208,16 @@ class RegisterUnit:
             product = registers.stream[:, cells].astype(exact) * registers.held[:, cells].astype(exact)
             registers.sums[:, cells] = before[:, cells].astype(exact) + product
             self._collect(registers, number, cells)
-        if len(self.states) * busy.size < _WATCHED_CELLS:
-            seen = (registers.stream, registers.held, registers.shadow, registers.sums)
-            stream, held, shadow, sums = (values[0].copy() for values in seen)
-            self.states.append(CellState(registers.cycle, stream, held, shadow, sums, busy))
+        self._watch(registers, busy)
         registers.cycle += 1
+
+    def _watch(self, registers: _Registers, busy: Values) -> None:
+        corner = np.s_[:_WATCHED_SIDE, :_WATCHED_SIDE]
+        if len(self.states) * busy[corner].size < _WATCHED_CELLS:
+            seen = (registers.stream[0], registers.held[0], registers.shadow[0], registers.sums[0], busy)
+            self.states.append(CellState(registers.cycle, *(values[corner].copy() for values in seen)))
+        if len(self.states) == _LEAD_CYCLES + 1 and not any(state.busy.any() for state in self.states):
+            del self.states[0]
 
     def _move_stream(self, registers: _Registers) -> None:
         """Every value moves one cell right. Row r takes each element r cycles after row 0."""

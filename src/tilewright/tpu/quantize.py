@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from tilewright.tpu.patterns import Box
 Feed = Mapping[str, Values]
 SAMPLED_ELEMENTS = 2**14
 _BLOCK_ELEMENTS = 2**19  # a convolution's patches are gathered this many at a time
+_SLAB_ELEMENTS = 2**22  # and weights become floats this many at a time
 _SCALE_BITS = 9
 _INT8 = np.iinfo(np.int8)
 
@@ -168,16 +170,19 @@ def _compute(step: ChipStep, elements: Callable[[Storage], Values]) -> Values:
 
 def _multiply(step: Product, real: Callable[[Matrix, Box | None], Values]) -> Values:
     groups, rows, depth, filters = (step.sizes[loop] for loop in "GMCK")
+    zeros: Values | int
     if isinstance(step.weights, Matrix):
-        weights, scales = real(step.weights, None).reshape(groups, depth, filters), np.ones(1, np.float32)
+        stored, zeros, scales = real(step.weights, None).reshape(groups, depth, filters), 0, np.ones(1, np.float32)
     else:
-        weights, scales = centred(step.weights.values, step.weights.zeros), np.ravel(step.weights.scales)
-    sums = np.empty((rows, groups, filters), np.float32)
-    chunk = max(1, _BLOCK_ELEMENTS // depth)
-    for group in range(groups):
-        for first in range(0, rows, chunk):
-            box = Box(group * rows + first, min(chunk, rows - first), 0, depth)
-            np.matmul(real(step.source, box), weights[group], out=sums[first : first + chunk, group])
+        stored, zeros, scales = step.weights.values, step.weights.zeros, np.ravel(step.weights.scales)
+    sums = np.zeros((rows, groups, filters), np.float32)
+    slab = min(depth, max(1, _SLAB_ELEMENTS // (groups * filters)))
+    chunk = max(1, _BLOCK_ELEMENTS // slab)
+    for top in range(0, depth, slab):
+        weights = centred(stored[:, top : top + slab], zeros)
+        for group, first in product(range(groups), range(0, rows, chunk)):
+            box = Box(group * rows + first, min(chunk, rows - first), top, weights.shape[1])
+            sums[first : first + chunk, group] += real(step.source, box) @ weights[group]
     results = sums.reshape(rows, -1)
     results *= np.asarray(scales * step.gains, np.float32)
     results += np.asarray(step.biases, np.float32)

@@ -14,7 +14,7 @@ from tilewright.tpu.cells import CellState, RegisterUnit
 from tilewright.tpu.compiler import Compiled, Compiler, elements_in, main_step
 from tilewright.tpu.graph import ChipStep, Encodings, HostStep, Model, Product, Step, View
 from tilewright.tpu.machine import MAX_SCRATCH_BYTES, Machine
-from tilewright.tpu.numbers import Values
+from tilewright.tpu.numbers import Values, ceil_div
 from tilewright.tpu.placement import aligned
 from tilewright.tpu.program import Program, Segment
 from tilewright.tpu.quantize import Feed, calibrate, relative_error, sample
@@ -236,7 +236,7 @@ def _register_unit(machine: Machine, program: Program) -> RegisterUnit:
         if isinstance(x, isa.Matmul):
             sizes = {"M": x.rows, "C": x.columns, "K": x.filters}
             rows, columns, stream = (sizes[loop] for loop in machine.dataflow.loops)
-            tiles = -(-rows // machine.rows) * -(-columns // machine.columns)
+            tiles = ceil_div(rows, machine.rows) * ceil_div(columns, machine.columns)
             cycles += tiles * (stream + 2 * machine.rows + machine.columns)
     # A cycle of a small array still takes as long as one of a few thousand cells.
     if (work := cycles * max(machine.hardware.units, 2**12)) > MAX_CELL_CYCLES:

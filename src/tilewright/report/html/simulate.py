@@ -10,7 +10,7 @@ from tilewright.report.html.charts import CYCLES, ENERGY, series_of
 from tilewright.report.html.timeline import timeline
 from tilewright.report.layers import nest
 from tilewright.report.spreadsheet import Record
-from tilewright.report.tables import Table, plain
+from tilewright.report.tables import plain
 from tilewright.tpu.run import Simulation
 from tilewright.tpu.timeline import Event
 from tilewright.units import format_count, format_energy, format_share, format_time
@@ -26,8 +26,6 @@ _CYCLE_COLOURS = {
 
 
 def page(result: Simulation) -> Page:
-    heading, layers, *summary = views.report(result)
-    assert isinstance(layers, Table)
     names = [layer.name for layer in result.layers]
     cycles = series_of([dict(zip(_CYCLE_COLOURS, layer.cycles, strict=True)) for layer in result.layers])
     energy = series_of([layer.energy_by_part for layer in result.layers])
@@ -38,12 +36,10 @@ def page(result: Simulation) -> Page:
     blocks: list[Block] = [
         Section("Timeline", [timeline(result.timeline, names, RUN_DETAIL)], f"Drag to zoom. {_CLICK}"),
         Columns([systolic.section(result), Section("By layer", [Tabs({**by_layer, **_roofline(result)})])]),
-        Section("Layers", [Picker(layers), *map(Code, summary)], _CLICK),
+        Section("Layers", [Picker(views.layer_table(result)), Code(views.summary(result))], _CLICK),
     ]
     title = f"{result.name} simulated on {result.machine.hardware.name}"
-    return Page(
-        title, heading.rpartition(": ")[2], _headlines(result), blocks, _panels(result), list(views.notes(result))
-    )
+    return Page(title, views.facts(result), _headlines(result), blocks, _panels(result), list(views.notes(result)))
 
 
 def records(result: Simulation) -> list[Record]:

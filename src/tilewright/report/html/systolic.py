@@ -23,14 +23,11 @@ _LEGENDS = {
 
 def section(result: Simulation) -> Section:
     machine = result.machine
-    # A large array shifts weights for hundreds of cycles first, and its record may end before any cell works.
-    first = next((number for number, state in enumerate(result.cell_states) if state.busy.any()), None)
-    if first is None:
+    states: Sequence[CellState] = result.cell_states[:_MOST_FRAMES]
+    hint = "This run's first cycles of work, in the array's top left corner."
+    if not states:
         states = small_run(machine)[1]
         hint = "The same dataflow on a small array, with two tiles of made-up numbers."
-    else:
-        states = result.cell_states[max(0, first - _CORNER_SIDE) :][:_MOST_FRAMES]
-        hint = "This run's first cycles of work, in the array's top left corner."
     stays = machine.dataflow is Dataflow.OUTPUT
     legend = _LEGENDS[machine.dataflow] + " In brackets: the next tile, shifting in." * (not stays)
     frames = [{"title": f"Cycle {state.cycle:,}", "cells": _cells(state, stays)} for state in states]

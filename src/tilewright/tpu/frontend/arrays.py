@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source
 
-Arrays: TypeAlias = Source | NDArray[Any] | Mapping[str, NDArray[Any]]
+Arrays: TypeAlias = Source | NDArray[Any] | np.generic | Mapping[str, NDArray[Any]]
 UNNAMED = ""
 
 

@@ -12,12 +12,13 @@ from tilewright.tpu.graph import Model, View, Weights
 from tilewright.tpu.isa import Function, Operator, Reduction
 from tilewright.tpu.lowering import Quantized, count, extents
 from tilewright.tpu.machine import Machine
-from tilewright.tpu.numbers import FLOAT32, Type, Values
+from tilewright.tpu.numbers import FLOAT32, Type, Values, ceil_div
 from tilewright.workload import Fused, Layer, Network, Operand, Skipped
 
 _FUNCTIONS = {"Relu": Function.RELU, "Sigmoid": Function.SIGMOID, "Tanh": Function.TANH}
 _OPERATORS = {"add": Operator.ADD, "mul": Operator.MULTIPLY, "copy": Operator.COPY}
 _BYTE_DEVIATION = math.sqrt((256**2 - 1) / 12)
+_STARTS = 2**16
 
 
 def _unit_mean_square(x: Values) -> Values:
@@ -63,6 +64,7 @@ class _Lowering:
         self._builder, self._random = Builder(network.name, machine), np.random.default_rng([seed, 1])
         self._makers = {name: op for op in network.not_modelled for name in op.outputs}
         self._weights: dict[tuple[str, tuple[int, ...]], Weights] = {}
+        self._drawn: dict[int, Values] = {}
         inputs, self._constants = sources_of(network)
         self._views = {name: _input(shape, given.get(name)) for name, shape in inputs.items()}
         self._builder.model.inputs.update(self._views)
@@ -138,15 +140,21 @@ class _Lowering:
 
         def random(shape: tuple[int, ...]) -> Weights:
             """Drawn as bytes, scaled so that a layer keeps the size of its values."""
-            size, source = math.prod(shape), self._random.spawn(1)[0].bit_generator
+            size, start = math.prod(shape), self._random.integers(_STARTS)
             weights = Weights(
-                lambda: source.random_raw(-(-size // 8)).view(np.int8)[:size].reshape(shape),
+                lambda: self._random_bytes(size + _STARTS)[start : start + size].reshape(shape),
                 Type.INT8.dtype,
                 1 / (_BYTE_DEVIATION * math.sqrt(shape[1])),
             )
             return self._weights.setdefault((tensor, shape), weights)
 
         return random
+
+    def _random_bytes(self, size: int) -> Values:
+        """Weights of one size are stretches of one draw, so that a deep model takes the memory of a single block."""
+        if size not in self._drawn:
+            self._drawn[size] = self._random.bit_generator.random_raw(ceil_div(size, 8)).view(np.int8)
+        return self._drawn[size]
 
     def _fused(self, fused: Fused, view: View) -> View:
         builder = self._builder
