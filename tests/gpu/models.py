@@ -53,7 +53,41 @@ class Traps(nn.Module):
         return batched.flatten().repeat(2) + read_twice.flatten()
 
 
-MODELS = {"encoder": (Encoder, (2, 9, 32)), "convolutions": (Convolutions, (2, 3, 9, 8)), "traps": (Traps, (16, 16))}
+class Strided(nn.Module):
+    """Reads the storage of results that our kernels lay out differently from PyTorch."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.linear = nn.Conv2d(8, 8, 3), nn.Linear(12, 24)
+
+    def forward(self, x):
+        rows = x.view(24, 12)
+        results = 2 * self.convolution(x), (rows.repeat(1, 2).T + self.linear(rows)).relu(), self.linear(2 * rows)
+        return torch.stack([result.as_strided((4, 5), (7, 1)) for result in results])
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList(nn.Linear(16, 8) for _ in range(17))
+
+    def forward(self, x):
+        return torch.stack([expert(x) for expert in self.experts])
+
+
+MODELS = {
+    "encoder": (Encoder, (2, 9, 32)),
+    "convolutions": (Convolutions, (2, 3, 9, 8)),
+    "traps": (Traps, (16, 16)),
+    "strided": (Strided, (1, 8, 6, 6)),
+    "experts": (Experts, (4, 16)),
+}
+
+
+def cache_key():
+    from tilewright.gpu.torch_backend import _Rewrite
+
+    return _Rewrite().uuid()
 
 
 def compiled_run(name, device="cpu", inductor=True, **settings):

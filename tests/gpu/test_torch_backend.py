@@ -10,6 +10,7 @@ CALLS = {
     "encoder": ENCODER,
     "convolutions": [("convolution", 1, steps) for steps in ("bias relu", "bias residual relu", "bias")],
     "traps": [("matmul", 1, steps) for steps in ("bias", "", "", "gelu_tanh")],
+    "experts": [("matmul", weights, "bias") for weights in (8, 8, 1)],
 }
 
 
@@ -32,6 +33,16 @@ def test_a_bert_layer_runs_through_inductor(interpreted, models):
     error, calls = interpreted(models.compiled_run, "encoder")
     assert calls == ENCODER
     assert error < 2e-3
+
+
+def test_as_strided_sees_pytorchs_layouts(interpreted, models):
+    error, calls = interpreted(models.compiled_run, "strided")
+    assert [steps for *_, steps in calls] == ["bias", "bias residual relu", "bias"]
+    assert error < 2e-3
+
+
+def test_graphs_compiled_for_the_interpreter_are_cached_apart(interpreted, models):
+    assert interpreted(models.cache_key) != models.cache_key()
 
 
 def test_tensors_on_the_cpu_stay_with_pytorch(models):

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.gpu.extras import optional
 
 optional("torch", "triton")
-optional("triton", "triton")
+_triton = optional("triton", "triton")
 
 from torch._inductor import list_mode_options  # noqa: E402
 from torch._inductor.compile_fx import compile_fx  # noqa: E402
@@ -23,8 +23,9 @@ class _Rewrite(CustomGraphPass):  # type: ignore[misc]
         rewrite(graph)
 
     def uuid(self) -> object:
-        """What Inductor's cache knows the pass by."""
-        return get_hash_for_files(tuple(map(str, sorted(Path(__file__).parent.glob("*.py")))))
+        """What Inductor's cache knows the pass by. Under Triton's interpreter it also takes tensors on the CPU."""
+        files = tuple(map(str, sorted(Path(__file__).parent.glob("*.py"))))
+        return get_hash_for_files(files, extra=str(_triton.knobs.runtime.interpret))
 
 
 def backend(graph: Any, inputs: list[Any], mode: str | None = None, options: dict[str, object] | None = None) -> Any:

@@ -5,12 +5,20 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 
 from tilewright.gpu.torch_backend.epilogues import RESHAPES, Epilogue, Node, aten, is_static, longest_epilogue, value
 from tilewright.gpu.torch_backend.operators import NUMBERS, gpu_of
 
 MIN_GROUP_CHANNELS = 8  # thinner groups leave a matrix intrinsic nearly empty
+MAX_STACKED = 8  # each weight is a parameter of the kernel, and those have little room
 _MATMUL, _CONVOLUTION = torch.ops.tilewright.matmul.default, torch.ops.tilewright.convolution.default
+_BY_STORAGE = (
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+    aten.resize.default,
+)
 # Where each operator has its input; the weight follows it.
 _INPUT = {
     aten.mm.default: 0,
@@ -22,12 +30,18 @@ _INPUT = {
 
 
 def rewrite(graph: Any) -> None:
+    # A result's layout passes on to what is computed from it, and these operators would see it change.
+    keep_layouts = any(node.target in _BY_STORAGE for node in graph.nodes)
     for node in list(graph.nodes):
         if node.target in _INPUT and _is_ours(node):
-            (_replace_convolution if node.target is aten.convolution.default else _replace_product)(node)
+            fuse = _fused_convolution if node.target is aten.convolution.default else _fused_product
+            last, fused = fuse(node)
+            if keep_layouts and value(fused).stride() != value(last).stride():
+                with graph.inserting_before(last):
+                    fused = _call(inductor_prims.force_stride_order, fused, list(value(last).stride()))
+            last.replace_all_uses_with(fused)
     graph.eliminate_dead_code()
-    # `as_strided` addresses a tensor's storage, which stacking would change.
-    if not graph.find_nodes(op="call_function", target=aten.as_strided.default):
+    if not keep_layouts:
         _stack_products(graph)
         graph.eliminate_dead_code()
 
@@ -47,36 +61,42 @@ def _is_ours(node: Node) -> bool:
         transposed, _, groups = node.args[6:]
         if transposed or (groups > 1 and value(w).shape[1] < MIN_GROUP_CHANNELS):
             return False
+    if node.target is aten.addmm.default and not _start(node).steps:
+        return False
     return bool(value(x).numel() and value(w).numel())
 
 
-def _replace_product(node: Node) -> None:
-    x, w = node.args[_INPUT[node.target] :]
-    shape, start = value(node).shape, Epilogue(node)
+def _start(node: Node) -> Epilogue:
+    """What a product adds by itself, if that is a bias or a residual."""
     if node.target is aten.addmm.default:
-        added = node.args[0]
+        added, shape = node.args[0], value(node).shape
         if value(added).shape in (shape[-1:], (1, shape[-1])):
-            start = Epilogue(node, ("bias",), bias=added)
-        elif value(added).shape == shape:
-            start = Epilogue(node, ("residual",), residual=added)
-        else:
-            return
+            return Epilogue(node, ("bias",), bias=added)
+        if value(added).shape == shape:
+            return Epilogue(node, ("residual",), residual=added)
+    return Epilogue(node)
+
+
+def _fused_product(node: Node) -> tuple[Node, Node]:
+    """The last node of a product's epilogue, and ours that has the same values."""
+    x, w = node.args[_INPUT[node.target] :]
+    shape = value(node).shape
     # A batched kernel would want a bias for each matrix.
-    last, steps, bias, residual = longest_epilogue(start, channels=-1 if len(shape) == 2 else None)
+    last, steps, bias, residual = longest_epilogue(_start(node), channels=-1 if len(shape) == 2 else None)
     with node.graph.inserting_before(last):
         biases = [_reshaped(bias, shape[-1:])] if bias else []
         fused = _call(_MATMUL, x, [w], biases, residual and _reshaped(residual, shape), " ".join(steps))
-        last.replace_all_uses_with(_reshaped(fused, value(last).shape))
+        return last, _reshaped(fused, value(last).shape)
 
 
-def _replace_convolution(node: Node) -> None:
+def _fused_convolution(node: Node) -> tuple[Node, Node]:
     x, w, bias, stride, padding, dilation, _, _, groups = node.args
     shape = value(node).shape
     last, steps, bias, residual = longest_epilogue(Epilogue(node, ("bias",) * bool(bias), bias), 1 - len(shape))
     with node.graph.inserting_before(last):
         biases = [_reshaped(bias, shape[1:2])] if bias else []
         tensors = _channels_last(x), [_channels_last(w)], biases, residual and _channels_last(residual)
-        last.replace_all_uses_with(_call(_CONVOLUTION, *tensors, " ".join(steps), stride, padding, dilation, groups))
+        return last, _call(_CONVOLUTION, *tensors, " ".join(steps), stride, padding, dilation, groups)
 
 
 def _stack_products(graph: Any) -> None:
@@ -87,7 +107,8 @@ def _stack_products(graph: Any) -> None:
         # Each result must start on a multiple of 16 bytes, as a tensor of its own would.
         if not residual and value(x).dim() == 2 and value(node).numel() % 8 == 0 and all(map(_is_input, (w, *biases))):
             alike[_unviewed(x), value(x).shape, value(w).shape, value(w).stride(), steps].append(node)
-    for leader, *others in (nodes for nodes in alike.values() if len(nodes) > 1):
+    stacks = (x[start : start + MAX_STACKED] for x in alike.values() for start in range(0, len(x) - 1, MAX_STACKED))
+    for leader, *others in stacks:
         with graph.inserting_before(leader):
             weights, biases = ([_copied(y) for x in (leader, *others) for y in x.args[place]] for place in (1, 2))
             stacked = _call(_MATMUL, leader.args[0], weights, biases, None, leader.args[4])
