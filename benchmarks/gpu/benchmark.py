@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from tilewright.gpu.catalog import load_gpu
 from tilewright.gpu.device import Gpu
-from tilewright.gpu.measure import TUNED, Bench, Launcher, WrongResult, launcher_of, require_gpu, time_us, tune
+from tilewright.gpu.measure import TUNED, Bench, Launcher, WrongResult, launcher_of, time_us, tune
 from tilewright.gpu.product import Product
 from tilewright.gpu.ranking import rank
 from tilewright.gpu.schedule import schedule
@@ -29,6 +29,7 @@ SLIDES = ["matmul 1x8192x8192x8192", "conv 256x14x256x512x3", "matmul 1x1024x102
 GELU = Shape.parse("matmul 1x4096x3072x768 bias gelu")
 BERT_SIZES = [(1, 128), (8, 128), (32, 128), (8, 512)]
 BERT_TOLERANCE = 1e-2  # twelve layers of fp16; PyTorch's own error is printed beside ours
+VENDOR_TOLERANCE = 1e-2  # cuBLAS may add the parts of a split sum in fp16, and cuDNN may choose Winograd or FFT
 ROUNDS = 21
 
 
@@ -51,10 +52,12 @@ def picked_and_tuned(product: Product, gpu: Gpu) -> tuple[list[Launcher], str]:
     return [launcher_of(schedule(product, gpu, config)) for config in configs], str(configs[1])
 
 
-def checked_us(bench: Bench, launchers: Sequence[Launcher], rounds: int = ROUNDS) -> list[float]:
-    for number, launch in enumerate(launchers):
-        bench.check(launch, f"Contender {number}")
-    return bench.time_us(launchers, rounds)
+def checked_us(bench: Bench, theirs: Sequence[Launcher], ours: Sequence[Launcher], rounds: int = ROUNDS) -> list[float]:
+    for launch in theirs:
+        bench.check(launch, "PyTorch", VENDOR_TOLERANCE)
+    for number, launch in enumerate(ours, 1):
+        bench.check(launch, f"Our kernel {number}")
+    return bench.time_us([*theirs, *ours], rounds)
 
 
 def against_vendor(gpu: Gpu) -> str:
@@ -62,7 +65,7 @@ def against_vendor(gpu: Gpu) -> str:
     for shape in vendor_shapes():
         bench = Bench(shape.product())
         ours, config = picked_and_tuned(bench.product, gpu)
-        theirs, picked, tuned = checked_us(bench, [vendor(shape), *ours])
+        theirs, picked, tuned = checked_us(bench, [vendor(shape)], ours)
         ratios.append((theirs / picked, theirs / tuned))
         rows.append((shape, *_figures(theirs, picked, tuned, *ratios[-1]), config))
     picked, tuned = zip(*ratios, strict=True)
@@ -79,7 +82,7 @@ def against_fp32(gpu: Gpu) -> str:
         wmma = rank(bench.product, gpu, "cuda")[0].config
         schedules = [schedule(bench.product, gpu, rank(bench.product, gpu)[0].config)]
         schedules += [schedule(bench.product, gpu, wmma, "cuda", tensor_cores) for tensor_cores in (True, False)]
-        times = checked_us(bench, list(map(launcher_of, schedules)), rounds=7)
+        times = checked_us(bench, [], list(map(launcher_of, schedules)), rounds=7)
         fp32 = []
         for layout in (torch.preserve_format, torch.contiguous_format):  # whichever the vendor likes better
             sets = [
@@ -98,7 +101,7 @@ def fused_gelu(gpu: Gpu) -> str:
         return functional.gelu(functional.linear(x, w[0], bias[0]))
 
     bench = Bench(GELU.product())
-    theirs, picked, tuned = checked_us(bench, [separate, *picked_and_tuned(bench.product, gpu)[0]])
+    theirs, picked, tuned = checked_us(bench, [separate], picked_and_tuned(bench.product, gpu)[0])
     header = "shape", "PyTorch µs", "picked µs", "tuned µs", "picked ×", "tuned ×"
     return table(header, [(GELU, *_figures(theirs, picked, tuned, theirs / picked, theirs / tuned))])
 
@@ -141,11 +144,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     options = parser.parse_args()
     gpu = load_gpu(options.gpu)
-    if "vendor" in options.only:
-        with compilers() as pool:
+    with compilers(gpu) as pool:
+        if "vendor" in options.only:
             jobs = [(options.gpu, x, y.config) for x in vendor_shapes() for y in rank(x.product(), gpu)[:TUNED]]
             pool.map(into_cache, jobs)
-    require_gpu(gpu)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False

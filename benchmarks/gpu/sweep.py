@@ -14,7 +14,7 @@ from shapes import Shape, vendor_shapes
 
 from tilewright.gpu.catalog import load_gpu
 from tilewright.gpu.device import Gpu
-from tilewright.gpu.measure import Bench, launcher_of, require_gpu
+from tilewright.gpu.measure import Bench, launcher_of
 from tilewright.gpu.ranking import rank
 from tilewright.gpu.schedule import schedule
 from tilewright.gpu.tiling import Config
@@ -60,12 +60,11 @@ def main() -> None:
     options = parser.parse_args()
     gpu = load_gpu(options.gpu)
     shapes = options.shapes or [*vendor_shapes(), *map(Shape.parse, OTHER_SHAPES)]
-    with compilers() as pool, options.output.open("x", buffering=1) as file:
+    with compilers(gpu) as pool, options.output.open("x", buffering=1) as file:
         configs = pool.starmap(sample, [(shape, gpu, options.configs) for shape in shapes])
         compiled = pool.imap(
             into_cache, [(options.gpu, x, y) for x, ys in zip(shapes, configs, strict=True) for y in ys]
         )
-        require_gpu(gpu)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(("shape", *Config._fields, "microseconds"))
         for shape, chosen in zip(shapes, configs, strict=True):

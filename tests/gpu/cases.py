@@ -73,13 +73,30 @@ def interpreted_error(chosen):
     import torch
 
     from tilewright.gpu.emit import source_of
-    from tilewright.gpu.tensors import expected, random_arguments, relative_error
+    from tilewright.gpu.tensors import expected, kernel_error, random_arguments
     from tilewright.gpu.triton_runtime import load
 
     torch.manual_seed(0)
     arguments = random_arguments(chosen.product, "cpu")
     result = load(source_of(chosen)).run(**{name: value for name, value in arguments.items() if name != "out"})
-    return relative_error(result, expected(chosen.product, arguments))
+    return kernel_error(result, expected(chosen.product, arguments))
+
+
+def far_apart_error(chosen, stride):
+    """The same for windows of three taps, `stride` apart. Memory between them is never touched, so it takes no room."""
+    import torch
+
+    from tilewright.gpu.emit import source_of
+    from tilewright.gpu.tensors import kernel_error
+    from tilewright.gpu.triton_runtime import load
+
+    torch.manual_seed(0)
+    x, w, out = (chosen.product.views[name].shape for name in "IWO")
+    x, w, windows = torch.empty(x, dtype=torch.half), torch.randn(w).half(), torch.randn(out[0], *w[1:]).half()
+    places = stride * torch.arange(out[0])[:, None] + torch.arange(3) - 1
+    inside = (places >= 0) & (places < len(x))
+    x[places[inside]], windows[~inside] = windows[inside], 0
+    return kernel_error(load(source_of(chosen)).run(x, w), windows.flatten(1).float() @ w.flatten(1).float().T)
 
 
 def random_product(rng):

@@ -74,13 +74,14 @@ def test_names_stay_text(emit):
     layer = parse_einsum("O[größe,for] += I[größe,λ] * W[for,λ]", {"größe": 40, "for": 24, "λ": 56})
     plain, odd = (
         tilewright.kernel(replace(layer, name=name), emit=emit).source
-        for name in ("fc", 'coding: rot13 """\r\nraise SystemExit\u2028*/ ??/\\')
+        for name in ("fc", 'coding: rot13 """\r\nraise SystemExit\u2028*/ ???/ coding=hex \\')
     )
 
     def code(source):
         return [line for line in source.splitlines() if not line.startswith(("# ", "// "))]
 
     assert odd.isascii()
+    assert "??" not in odd
     assert code(odd) == code(plain)
     assert not any(line.endswith("\\") for line in odd.splitlines())
     if emit == "triton":
@@ -109,6 +110,7 @@ def test_tuning_keeps_the_fastest(monkeypatch):
         ({"emit": "triton", "tensor_cores": False}, "Use --emit cuda"),
         ({"output": "no/such/folder/a.py"}, "Cannot write"),
         ({"size": "m=4294967296,k=2,c=2"}, "Shorten m"),
+        ({"size": "m=2e9,k=2e9,c=2"}, "counts its tiles and their steps up to 2,147,418,112.*Split the layer"),
     ],
 )
 def test_mistakes_are_explained(options, message):

@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from gpu.cases import CASES, LINEAR, conv, einsum, interpreted_error, variants
+from gpu.cases import CASES, LINEAR, conv, einsum, far_apart_error, interpreted_error, variants
 
 from tilewright.errors import UserError
 from tilewright.gpu.catalog import load_gpu
@@ -17,6 +17,7 @@ from tilewright.gpu.measure import require_gpu
 from tilewright.gpu.ranking import rank
 from tilewright.gpu.schedule import schedule
 from tilewright.gpu.tensors import TOLERANCE, expected, random_arguments, relative_error
+from tilewright.gpu.tiling import Config
 from tilewright.gpu.triton_runtime import compile_triton, load
 
 pytestmark = pytest.mark.extras
@@ -53,6 +54,20 @@ def assert_compiles(chosen):
 def test_triton_kernels_give_the_right_values(interpreted, name):
     for chosen in variants(CASES[name]):
         assert interpreted(interpreted_error, chosen) <= TOLERANCE[chosen.product.number.name], chosen.config
+
+
+def test_a_loop_may_have_the_name_of_a_panel(interpreted):
+    product = einsum("O[k_64,k] += I[k_64,c] * W[k,c]", k_64=64, k=192, c=32)
+    chosen = schedule(product, load_gpu("h100"), Config(64, 192, 32, 4, 2, "pointer"))
+    assert interpreted(interpreted_error, chosen) <= TOLERANCE["fp16"]
+
+
+@pytest.mark.parametrize(("stride", "channels"), [(3_000_000, 8), (22_000_000, 1)])
+def test_offsets_and_indices_past_32_bits_give_the_right_values(interpreted, stride, channels):
+    chosen = best(einsum(f"O[p,k] += I[{stride}*p+r-1,c] * W[k,r,c]", p=100, k=16, r=3, c=channels))
+    assert chosen.product.views["I"].span > 2**31
+    assert interpreted(far_apart_error, chosen, stride) <= TOLERANCE["fp16"]
+    assert_compiles(chosen)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -96,8 +111,10 @@ def test_the_reference_is_pytorchs_convolution():
 def test_run_refuses_the_wrong_tensor():
     torch, _ = pytest.importorskip("torch"), pytest.importorskip("triton")
     run = load(source_of(best(CASES["outer"]))).run
-    with pytest.raises(ValueError, match=r"w must be torch.float16 of shape \(24,\), and is torch.float32 of \(24,\)"):
-        run(torch.ones(40).half(), torch.ones(24))
+    with pytest.raises(ValueError, match=r"x must be torch.float16 of shape \(40,\), and is torch.float32 of \(40,\)"):
+        run(torch.ones(40), torch.ones(24).half())
+    with pytest.raises(ValueError, match=r"x is on cpu\. Move all the tensors to one GPU"):
+        run(torch.ones(40).half(), torch.ones(24).half())
 
 
 def test_tuning_for_a_gpu_that_is_absent_is_refused():

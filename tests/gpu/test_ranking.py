@@ -61,6 +61,9 @@ def test_descriptors_are_offered_only_where_they_can_work():
     aligned = einsum(LINEAR, m=256, k=256, c=256)
     assert loads(aligned) == loads(conv((8, 3, 1, 1), (8, 3, 1, 1), channels=8, filters=8)) == {"pointer", "tma"}
     assert loads(aligned, load_gpu("a100")) == loads(einsum(LINEAR, m=256, k=256, c=250)) == {"pointer"}
+    long = "O[p,k] += I[p+{}*r,c] * W[k,r,c]"
+    assert loads(einsum(long.format(2**20), p=64, k=64, r=3, c=64)) == {"pointer", "tma"}
+    assert loads(einsum(long.format(2**30), p=64, k=64, r=3, c=64)) == {"pointer"}
     assert loads(conv((8, 3, 1, 1), (8, 3, 1, 1), channels=8, filters=8, last=False)) == {"pointer"}
 
 

@@ -1,10 +1,11 @@
 """Checking and timing kernels on a GPU that is present."""
 
 import statistics
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright.errors import UserError
+from tilewright.errors import DoesNotFit, UserError
 from tilewright.gpu.cuda_runtime import compile_cuda, launcher
 from tilewright.gpu.device import Gpu
 from tilewright.gpu.emit import source_of
@@ -13,7 +14,7 @@ from tilewright.gpu.extras import optional
 from tilewright.gpu.product import Product
 from tilewright.gpu.ranking import Ranked
 from tilewright.gpu.schedule import Schedule, schedule
-from tilewright.gpu.tensors import TOLERANCE, Arguments, expected, random_arguments, relative_error
+from tilewright.gpu.tensors import TOLERANCE, Arguments, expected, kernel_error, random_arguments
 from tilewright.gpu.tiling import Emit
 from tilewright.gpu.triton_runtime import load
 
@@ -34,7 +35,7 @@ def require_gpu(gpu: Gpu) -> None:
     major, minor = torch.cuda.get_device_capability()
     if 10 * major + minor != gpu.capability:
         raise UserError(
-            f"The kernels are for the {gpu.name}, and this is an {torch.cuda.get_device_name()}. "
+            f"The kernels are for the {gpu.name}, and this GPU is the {torch.cuda.get_device_name()}. "
             "Name it with --gpu, or leave out --tune."
         )
 
@@ -54,15 +55,21 @@ class Bench:
         self.product, self._torch = product, optional("torch", "triton")
         size = sum(view.span * product.bytes_of(name) for name, view in product.views.items())
         count = min(MAX_INPUT_SETS, max(1, _INPUT_BYTES // size))
-        self.sets: list[Arguments] = [random_arguments(product, "cuda") for _ in range(count)]
-        self.expected = expected(product, self.sets[0])
+        try:
+            self.sets: list[Arguments] = [random_arguments(product, "cuda") for _ in range(count)]
+            self.expected = expected(product, self.sets[0])
+        except self._torch.OutOfMemoryError as error:
+            raise DoesNotFit(
+                f"The GPU's free memory does not hold {product.original.name}'s tensors and the values to check "
+                "them against. Tune a smaller batch, or leave out --tune."
+            ) from error
 
-    def check(self, launch: Launcher, what: object) -> float:
+    def check(self, launch: Launcher, what: object, tolerance: float | None = None) -> float:
         """The relative error of a function that writes `out`, or that returns its result."""
         out = self.sets[0]["out"].fill_(2**31 - 1 if self.product.number.is_integer else float("nan"))
         returned = launch(**self.sets[0])
-        error = relative_error(out if returned is None else returned, self.expected)
-        if error > TOLERANCE[self.product.number.name]:
+        error = kernel_error(out if returned is None else returned, self.expected)
+        if error > (TOLERANCE[self.product.number.name] if tolerance is None else tolerance):
             raise WrongResult(f"{what} is off by {error:.2g} on {self.product.original}.")
         return error
 
@@ -74,7 +81,7 @@ def time_us(launchers: Sequence[Launcher], sets: Sequence[Arguments], rounds: in
     """Each function's median time a call, under a CUDA graph. They take turns, so all see the same temperature."""
     torch = optional("torch", "triton")
     calls = [*sets] * (2 if len(sets) > 1 else 1)
-    graphs = [_captured(torch, launch, calls) for launch in launchers]
+    graphs = [_captured(torch, launch, calls, len(sets)) for launch in launchers]
     samples: list[list[float]] = [[] for _ in graphs]
     for turn in range(rounds):
         # Under a power limit a kernel inherits the clock that the one before it left, so the order changes too.
@@ -100,14 +107,15 @@ def tune(product: Product, gpu: Gpu, emit: Emit, ranked: Sequence[Ranked], tenso
     return [ranked[number]._replace(measured_us=time) for time, number in timed]
 
 
-def _captured(torch: Any, launch: Launcher, calls: Sequence[Arguments]) -> Any:
+def _captured(torch: Any, launch: Launcher, calls: Sequence[Arguments], sets: int) -> Any:
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         launch(**calls[0])
         graph.capture_begin()
-        # Results are kept until the end, so that a function that allocates its own rotates over buffers too.
-        results = [launch(**arguments) for arguments in calls]
+        # A function that allocates its results must rotate over as many buffers as one that writes `out`,
+        # or L2 would favour one of the two.
+        results = deque((launch(**arguments) for arguments in calls), maxlen=sets - 1)
         graph.capture_end()
     del results
     torch.cuda.synchronize()

@@ -82,6 +82,14 @@ class Product:
     def is_plain(self, index: Index) -> bool:
         return _is_plain(index, self.sizes)
 
+    def reach(self, index: Index) -> int:
+        """A bound on an index's values and on each part of its sum, padding included."""
+        return abs(index.offset) + sum(factor * (self.sizes[loop] - 1) for loop, factor in index.terms)
+
+    def has_long_index(self, name: str) -> bool:
+        """Whether a window slides further than 32 bits can count, though none of its loops is that long."""
+        return any(self.reach(index) > MAX_SIZE for index, _ in self.views[name].dimensions)
+
     def is_stacked(self, name: str) -> bool:
         return self.stacked is not None and name in ("W", "bias")
 
@@ -190,10 +198,10 @@ def _unused(name: str, taken: Iterable[str]) -> str:
 
 
 def _identifiers(loops: Iterable[str]) -> dict[str, str]:
-    """Loop names become parts of variables' names, so only plain ones are kept."""
+    """Loop names become parts of variables' names, so only plain ones are kept. A panel adds `_64` to them."""
     names: dict[str, str] = {}
     for loop in loops:
-        plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,19}", loop)
+        plain = re.fullmatch(r"[A-Za-z](?:[A-Za-z0-9]|_(?![0-9])){0,19}", loop)
         names[loop] = _unused(loop.upper() if plain else "LOOP", names.values())
     return names
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilewright.errors import DoesNotFit
 from tilewright.gpu.device import BLOCKS, FRAGMENTS, SHARED, WARPS, Gpu
 from tilewright.gpu.plan import Plan, Planner
-from tilewright.gpu.product import BATCH, Product
+from tilewright.gpu.product import BATCH, MAX_SIZE, Product
 from tilewright.gpu.tensorize import Nest, bind, naive, stage, tensorize, tile
 from tilewright.gpu.tiling import Box, Config, Emit, split_loop, tile_counts
 from tilewright.mapping import Loop
@@ -42,6 +42,11 @@ def schedule(product: Product, gpu: Gpu, config: Config, emit: Emit = "triton", 
     plan = Planner(product, gpu, emit).plan(config)
     if plan is None:
         raise DoesNotFit(f"{gpu.name} cannot run {config} for this layer in {emit}. Take one from the ranking.")
+    if max(plan.tiles, plan.steps) > MAX_SIZE:
+        raise DoesNotFit(
+            f"Layer {product.original.name}: a kernel counts its tiles and their steps up to {MAX_SIZE:,}, "
+            f"and this one needs {max(plan.tiles, plan.steps):,}. Split the layer."
+        )
     intrinsic = plan.tile.intrinsic
     levels = _levels(product, plan)
     under = dict(zip(levels, _running_lengths(list(levels.values())), strict=True))

@@ -1,5 +1,6 @@
 """PyTorch tensors for a product: laid out as its kernels take them, and the values that they should give."""
 
+import math
 from typing import Any
 
 from tilewright.gpu.emit.addressing import ARGUMENTS
@@ -8,7 +9,7 @@ from tilewright.gpu.product import DEPTH, Product
 from tilewright.workload import Layer, Operand
 
 Arguments = dict[str, Any]  # x, w, bias, residual and out
-TOLERANCE = {"fp16": 1e-3, "bf16": 8e-3, "int8": 0.0}  # of the error's norm: one unit in the results' last place
+TOLERANCE = {"fp16": 1e-3, "bf16": 8e-3, "int8": 0.0}  # one unit in the results' last place
 
 
 def empty_arguments(product: Product, device: str) -> Arguments:
@@ -61,10 +62,15 @@ def expected(product: Product, arguments: Arguments) -> Any:
     return sums
 
 
-def relative_error(result: Any, reference: Any) -> float:
-    """NaN anywhere gives infinity, which passes no tolerance."""
-    error = (result.to(reference.dtype) - reference).norm() / reference.norm().clamp(min=1e-30)
-    return float(error.nan_to_num(nan=float("inf")))
+def relative_error(result: Any, reference: Any, order: float = 2) -> float:
+    """The error's norm over the reference's. NaN anywhere gives infinity, which passes no tolerance."""
+    error = (result.to(reference.dtype) - reference).norm(order) / reference.norm(order).clamp(min=1e-30)
+    return math.inf if error.isnan() else float(error)
+
+
+def kernel_error(result: Any, reference: Any) -> float:
+    """The largest element counts too, since a few wrong ones among millions hardly move the Euclidean norm."""
+    return max(relative_error(result, reference, order) for order in (2, math.inf))
 
 
 def _unfolded(tensor: Any, operand: Operand, layer: Layer) -> Any:

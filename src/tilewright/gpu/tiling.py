@@ -93,6 +93,8 @@ def tileable_loops(product: Product, loads: Loads) -> dict[LoopKind, tuple[str, 
 
 def contiguous_loop(product: Product, name: str) -> str | None:
     """The loop along a tensor's contiguous dimension, if a tensor descriptor can describe the tensor."""
+    if product.has_long_index(name):
+        return None
     *outer, (index, stride) = product.views[name].dimensions
     aligned = all(x.stride * product.bytes_of(name) % VECTOR_BYTES == 0 for x in outer)
     if aligned and len(outer) < DESCRIPTOR_RANK and stride == 1 and product.is_plain(index):

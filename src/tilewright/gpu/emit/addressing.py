@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS, Dimension, Product
+from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, MAX_SIZE, ROWS, Dimension, Product
 from tilewright.gpu.tensorize import Nest
 from tilewright.gpu.tiling import BAND_ROWS
 from tilewright.workload import Index, LoopKind
@@ -68,7 +68,9 @@ class Addressing:
     @property
     def is_wide(self) -> bool:
         """Whether an offset can pass 32 bits. Those of masked points may wrap: they are never followed."""
-        return max(view.span for view in self.product.views.values()) * self.count(DEPTH) >= 2**31
+        views, reach = self.product.views.values(), self.product.reach
+        longest = max(max(view.span, sum(reach(index) * stride for index, stride in view.dimensions)) for view in views)
+        return longest * self.count(DEPTH) > MAX_SIZE
 
     def digits(self, number: str, radices: Mapping[str, int]) -> dict[str, str]:
         """The digits of a mixed-radix number, from the highest."""

@@ -1,5 +1,6 @@
 """Filling in a kernel's template. Names that users chose reach the source only inside comments."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -35,7 +36,7 @@ def _as_comment(text: str) -> str:
     """One line of ASCII that cannot end its comment, continue it, or pass for Python's `coding:` line."""
     text = text.replace("×", "x").replace("µ", "u")
     spelled = "".join(char if char.isascii() and char.isprintable() else f"<U+{ord(char):04X}>" for char in text)
-    return spelled.replace("\\", "<U+005C>").replace("??", "? ?").replace("coding:", "coding :").replace("g=", "g =")
+    return re.sub(r"(\?(?=\?)|coding(?=[:=]))", r"\1 ", spelled.replace("\\", "<U+005C>"))
 
 
 @cache

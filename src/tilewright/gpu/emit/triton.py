@@ -147,13 +147,16 @@ class _Text:
         def point(loop: str) -> str:
             return at(loop) + shapes[loop] if loop in shapes else first(loop)
 
-        offset = self.addressing.offset(name, lambda loop: self.widened(point(loop)))
+        def wide_point(loop: str) -> str:
+            return self.widened(point(loop))
+
+        offset = self.addressing.offset(name, wide_point)
         if variable == "parts":
             offset = f"{self.widened('part')} * {product.views['O'].span} + {offset}"
         # Triton's interpreter cannot combine a scalar's truth with a tensor's.
         conditions = [
             condition if re.search(rf"\b{at('')}", condition) else f"tl.zeros((1,), tl.int32) + {condition}"
-            for condition in self.addressing.conditions(name, point)
+            for condition in self.addressing.conditions(name, wide_point if product.has_long_index(name) else point)
         ]
         mask = conditions[0] if len(conditions) == 1 else " & ".join(f"({x})" for x in conditions)
         masking = [f"mask={mask}", *([] if stored else ["other=0"])] if conditions else []
