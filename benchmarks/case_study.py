@@ -14,8 +14,9 @@ from tilewright.commands.explore import LAYER_SECONDS
 from tilewright.explore.baseline import rebuilt_baseline
 from tilewright.explore.designs import generate
 from tilewright.explore.goals import best_of
+from tilewright.explore.mix import Mix
 from tilewright.explore.store import open_store
-from tilewright.explore.survey import Mix, Surveyor
+from tilewright.explore.survey import Surveyor
 from tilewright.explore.workers import local_workers
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.space import load_space
@@ -29,7 +30,7 @@ HEADER = ("Network", "Design", "Area", "Energy", "Cycles", "EDP, J·cycles", "Of
 
 def rows(name: str, surveyor: Surveyor) -> Iterator[tuple[str, ...]]:
     space = load_space("edge")
-    found = {x: surveyor.best(generate(replace(space, hierarchies=x), BUDGET_MM2)) for x in ("uneven", "even")}
+    found = {x: surveyor.best(generate(replace(space, hierarchies=x), BUDGET_MM2))[0] for x in ("uneven", "even")}
     winner = best_of(found.values(), Objective.EDP)
     baseline = rebuilt_baseline(surveyor, load_hardware("eyeriss"), space, winner.area_mm2)
     for label, point in (*((f"best {kind}", point) for kind, point in found.items()), ("Eyeriss-shaped", baseline)):

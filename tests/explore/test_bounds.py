@@ -7,6 +7,7 @@ from generators import random_layer
 
 from tilewright.explore.bounds import Bounds
 from tilewright.explore.designs import generate
+from tilewright.explore.ideals import ideals_of, proven_cycles
 from tilewright.explore.jobs import price
 from tilewright.formats.space import load_space
 from tilewright.search import Objective, Request
@@ -32,12 +33,18 @@ def test_no_bound_exceeds_the_least_energy_or_the_least_cycles(seed):
     designs = generate(load_space(random_space(rng)), 1)
     layers = [*(random_layer(rng, 1000) for _ in range(3)), parse_einsum(*ODD_EINSUMS[seed % len(ODD_EINSUMS)])]
     numbers = np.array(rng.choices(range(len(designs)), k=3))
-    for number, energies_pj, cycles in zip(numbers, *Bounds(designs, layers).of(numbers), strict=True):
+    bounds = Bounds(designs, layers)
+    highest = np.maximum(bounds.of(numbers, rough=True), bounds.of(numbers))
+    for number, energies_pj, cycles in zip(numbers, *highest, strict=True):
         hardware = designs.hardware(number)
         for layer, least_pj, least_cycles in zip(layers, energies_pj, cycles, strict=True):
             if (frugal := optimum(layer, hardware, Objective.ENERGY)).fits:
                 assert least_pj <= frugal.energy_pj, (layer, hardware)
-                assert least_cycles <= optimum(layer, hardware, Objective.LATENCY).cycles, (layer, hardware)
+                fastest = optimum(layer, hardware, Objective.LATENCY).cycles
+                assert least_cycles <= fastest, (layer, hardware)
+                for ideal in ideals_of(designs, number) if layer.macs else ():
+                    priced = optimum(layer, ideal.hardware(designs.space), Objective.LATENCY)
+                    assert priced.fits and proven_cycles(priced) <= fastest, (layer, hardware, ideal)
 
 
 def test_the_bound_sees_that_a_small_buffer_means_fetching_again():

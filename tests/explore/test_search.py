@@ -11,9 +11,10 @@ from tilewright.cli import main
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.designs import generate
 from tilewright.explore.goals import Point, pareto
+from tilewright.explore.mix import Mix
 from tilewright.explore.robustness import SCENARIOS
 from tilewright.explore.store import design_key, open_store, without_weights
-from tilewright.explore.survey import Mix, Surveyor
+from tilewright.explore.survey import Surveyor
 from tilewright.explore.workers import local_workers
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
@@ -68,8 +69,27 @@ def test_so_is_the_front_of_a_random_space(seed, objective):
     assert [point[:3] for point in result.pareto] == undominated(every_point(space, budget_mm2, objective))
 
 
-def test_designs_that_differ_only_for_weights_share_their_pooling():
-    network = Network.of(parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 6, "x": 9, "r": 3}))
+@pytest.mark.parametrize("objective", ["edp", "latency"])
+def test_the_best_alone_is_the_best_of_the_front(objective):
+    whole, alone = (
+        tilewright.explore(small_network(), small_space(), 0.008, objective=objective, best=x, workers=1)
+        for x in (False, True)
+    )
+    assert alone.pareto == (alone.chosen,) == (whole.chosen,)
+    assert alone.considered == whole.considered and alone.layers_mapped < whole.layers_mapped
+
+
+def test_a_product_of_a_few_dozen_cycles_maps_few_designs():
+    """Its designs all have the same bound from traffic, the DRAM's, and none reaches that."""
+    network = Network.of(parse_einsum(PRODUCT, {"m": 8, "k": 8, "c": 8}))
+    result = tilewright.explore(network, "edge", 0.55, workers=1)
+    assert [point[:3] for point in result.pareto] == undominated(every_point("edge", 0.55, network=network))
+    assert result.layers_mapped < result.considered / 2
+
+
+@pytest.mark.parametrize("einsum", ["O[c,x] max= I[c,2*x+r]", "O[c,x] = I[c,x] + W[c,x]"])
+def test_designs_that_differ_only_for_weights_share_their_pooling_and_additions(einsum):
+    network = Network.of(parse_einsum(einsum, {"c": 6, "x": 9} | ({"r": 3} if "+r" in einsum else {})))
     space = small_space(arrays="2x2", unrollings=[["K", "C"], ["K", "OX"]])
     designs = generate(load_space(space), 1)
     with open_store(None) as store, local_workers(1) as workers:
@@ -80,6 +100,17 @@ def test_designs_that_differ_only_for_weights_share_their_pooling():
     assert [point[:3] for point in points] == every_point(space, network=network)
     # I and O are private, shared or absent in the PE in 5 ways, and private or shared outside.
     assert len(keys) == 5 * 2 < len(designs)
+
+
+def test_an_addition_that_passes_the_weights_memories_is_not_shared():
+    """A register of one byte has no room for both inputs."""
+    network = Network.of(parse_einsum("O[c,x] = I[c,x] + W[c,x]", {"c": 6, "x": 9}))
+    space = small_space(arrays="2x2", pool=small_space()["pool"] | {"in_pe": {"size": "1 B", "width": "8 bit"}})
+    designs = generate(load_space(space), 1)
+    with open_store(None) as store, local_workers(1) as workers:
+        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        points = [surveyor.points([designs.hardware(number)])[0] for number in range(len(designs))]
+    assert [point[:3] for point in points] == every_point(space, network=network)
 
 
 def test_pareto_agrees_with_comparing_every_pair_when_many_tie():
@@ -183,7 +214,9 @@ def test_the_command_prints_the_front_and_saves_the_pick(tmp_path, capsys):
         ({"area": "-1 mm2"}, "is no budget"),
         ({"weights": "1,2"}, "2 values for 1 workloads"),
         ({"weights": "nan"}, '"nan" is not a weight'),
-        ({"pick": 999}, r"the front has \d+ designs"),
+        ({"pick": 999}, r"the front has at most \d+ designs"),
+        ({"pick": 1, "best": True}, "--best finds no front"),
+        ({"area": None, "arch": "eyeriss", "best": True}, "--best searches a space"),
         ({"pick": 1, "arch": "eyeriss"}, "Keep one"),
         ({"save": __file__}, "exists already"),
         ({"workers": 0}, "--workers is 0"),
@@ -228,6 +261,36 @@ def test_a_space_may_list_usual_loops_that_a_workload_lacks():
 def test_a_baseline_that_the_pool_cannot_build_is_refused_at_once(kept, lacking):
     space = small_space(pool={kept: small_space()["pool"][kept]}, rules={})
     refused_before_the_search(f"has nothing {lacking} for", space, baseline="eyeriss")
+
+
+def test_a_pick_or_a_baseline_that_no_front_could_serve_is_refused_at_once():
+    refused_before_the_search(f"has at most {len(small_points())} designs", small_space(), pick=len(small_points()) + 1)
+    tiny = {"size": "256 B", "width": "32 bit", "area": "0.6 mm2"}
+    space = small_space(pool={"in_pe": tiny, "outside_pe": tiny}, rules={"levels_outside_pe": [1, 1]})
+    refused_before_the_search("eyeriss cannot be built from the pool of small in", space, baseline="eyeriss")
+
+
+def test_a_pick_past_the_front_still_gives_the_front_and_saves_nothing(tmp_path, capsys):
+    space, saved, table = (tmp_path / name for name in ("space.yaml", "picked.yaml", "front.csv"))
+    space.write_text(dump_yaml(small_space()))
+    front = tilewright.explore(PRODUCT, space, 0.005, size="m=8,k=8,c=8").to_dict()["pareto"]
+    command = ["explore", PRODUCT, "--size", "m=8,k=8,c=8", "--space", str(space), "--area", "0.005 mm²", "--json"]
+    with pytest.raises(SystemExit, match="2"):
+        main([*command, "--pick", str(len(front) + 1), "--save", str(saved), "--csv", str(table)])
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["pareto"] == front
+    assert f"the front has {len(front)} designs" in printed.err
+    assert len(table.read_text().splitlines()) == len(front) + 1 and not saved.exists()
+
+
+def test_a_baseline_too_large_for_the_pick_loses_neither_the_front_nor_the_file(tmp_path):
+    large = {"size": "4 B", "width": "16 bit", "area": "0.01 mm2"}
+    space = small_space(arrays="2x2", pool=small_space()["pool"] | {"in_pe": large})
+    with pytest.raises(UserError, match="eyeriss cannot be built") as caught:
+        tilewright.explore(small_network(), space, 0.05, pick=1, baseline="eyeriss", save=tmp_path / "chip.yaml")
+    result = caught.value.result
+    assert [point[:3] for point in result.pareto] == undominated(every_point(space, 0.05))
+    assert load_hardware(tmp_path / "chip.yaml").area_mm2 == pytest.approx(result.pareto[0].area_mm2)
 
 
 def test_no_file_may_play_two_parts(tmp_path):

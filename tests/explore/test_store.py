@@ -20,7 +20,7 @@ def path(tmp_path):
     path = tmp_path / "it's a store?.db"
     with open_store(path) as store:
         for number in range(200):
-            store.put(digest(number), PRICES)
+            store.put((digest(number), layer, priced) for layer, priced in PRICES.items())
     return path
 
 

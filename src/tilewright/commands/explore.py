@@ -2,21 +2,25 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from tilewright import search
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.baseline import check_pool, rebuilt_baseline
-from tilewright.explore.designs import Designs, generate
+from tilewright.explore.designs import AREA_DECIMALS, Designs, generate
 from tilewright.explore.goals import Nobody, Point, best_of
 from tilewright.explore.limits import doublings, limits
-from tilewright.explore.results import Answers, Exploration
+from tilewright.explore.mix import Mix
+from tilewright.explore.results import Answers, Exploration, Unfinished
 from tilewright.explore.robustness import robustness
+from tilewright.explore.settling import Progress, Tally
 from tilewright.explore.store import open_store
-from tilewright.explore.survey import Mix, Progress, Surveyor, Tally
+from tilewright.explore.survey import Surveyor
 from tilewright.explore.workers import cluster_workers, local_workers
 from tilewright.formats.documents import Source, dump_yaml, located
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
@@ -39,6 +43,7 @@ def explore(
     *,
     weights: Sequence[float] | str | None = None,
     objective: str = "edp",
+    best: bool = False,
     pick: int | None = None,
     arch: Arch | None = None,
     explain: bool = False,
@@ -57,36 +62,85 @@ def explore(
 
     `area` is the budget, as text with a unit or in mm². The chosen design is row `pick` of the front, `arch`, or else
     the best under the objective; `explain`, `baseline` and `save` are about it. Without an area nothing is searched.
+    With `best`, only the best design is sought, which is quicker. An error after the search has the `result` so far.
     """
     goal = Objective(parse_choice(objective, list(Objective), "--objective"))
     _check_options(area, pick, arch, time_limit, workers, scheduler)
+    _check_best(best, area, pick)
     _check_files(save, store, space, arch, baseline, *(workloads if isinstance(workloads, list) else [workloads]))
     mix = _mix(workloads, weights, size, bits)
     given, shape = (None if x is None else load_hardware(x) for x in (arch, baseline))
-    loaded = load_space(DEFAULT_SPACE if space is None else space)
-    if area is not None:
-        check_unrollings(loaded, mix.layers)
+    loaded, budget_mm2 = load_space(DEFAULT_SPACE if space is None else space), None if area is None else _budget(area)
+    designs = None if budget_mm2 is None else _designs(loaded, budget_mm2, mix, pick)
     if shape:
-        check_pool(shape, loaded)
-    budget_mm2 = None if area is None else _budget(area)
-    designs = None if budget_mm2 is None else generate(loaded, budget_mm2)
+        check_pool(shape, loaded, _area_of(given or cast(Designs, designs).hardware(-1)))
     with ExitStack() as stack:
         kept = stack.enter_context(open_store(store))
         search.prepare(on_compile)
         count = cores() if workers is None else workers
         pool = stack.enter_context(local_workers(count) if scheduler is None else cluster_workers(scheduler))
         surveyor = Surveyor(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
-        start = time.perf_counter()
-        front, tally = ((), Tally(Nobody())) if designs is None else _front(surveyor, designs)
-        seconds = time.perf_counter() - start
-        chosen = _priced(surveyor, given) if given else _picked(front, pick, goal)
-        rebuilt = rebuilt_baseline(surveyor, shape, loaded, _area_of(chosen)) if shape else None
-        answers = _answers(surveyor, chosen.hardware, designs, budget_mm2) if explain or given else None
-    if save is not None:
-        write_whole(save, dump_yaml(hardware_to_dict(chosen.hardware)))
+        result = _search(surveyor, designs, budget_mm2, given, best)
+        if pick is not None:
+            with _keeping(result):
+                result = replace(result, chosen=_picked(result.pareto, pick))
+        try:
+            if explain or given:
+                with _keeping(result):
+                    result = replace(result, answers=_answers(surveyor, result.chosen.hardware, designs, budget_mm2))
+            if shape:
+                with _keeping(result):
+                    result = replace(result, baseline=rebuilt_baseline(surveyor, shape, loaded, result.chosen.area_mm2))
+        except Unfinished:
+            _save(result, save)
+            raise
+    _save(result, save)
+    return result
+
+
+def _designs(space: Space, budget_mm2: float, mix: Mix, pick: int | None) -> Designs:
+    check_unrollings(space, mix.layers)
+    designs = generate(space, budget_mm2)
+    if pick is not None and pick > len(designs):
+        raise UserError(f"--pick is {pick} and the front has at most {len(designs):,} designs. Give one of its rows.")
+    return designs
+
+
+def _search(
+    surveyor: Surveyor, designs: Designs | None, budget_mm2: float | None, given: Hardware | None, best: bool
+) -> Exploration:
+    """A given design is priced first, so that one which does not fit costs no search."""
+    chosen = _priced(surveyor, given) if given else None
+    start, mix = time.perf_counter(), surveyor.mix
+    front, tally = ((), Tally(Nobody())) if designs is None else _front(surveyor, designs, best)
+    chosen = chosen or best_of(front, surveyor.objective) or front[0]
     counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled, max(tally.gap, chosen.gap)
-    asked = mix.networks, mix.network_weights, goal, None if designs is None else loaded.name, budget_mm2
-    return Exploration(*asked, *counts, front, chosen, answers, rebuilt, seconds)
+    asked = mix.networks, mix.network_weights, surveyor.objective, designs.space.name if designs else None, budget_mm2
+    return Exploration(*asked, *counts, front, chosen, None, None, time.perf_counter() - start, best)
+
+
+@contextmanager
+def _keeping(result: Exploration) -> Iterator[None]:
+    """Let a mistake that shows after the search carry its result."""
+    try:
+        yield
+    except UserError as error:
+        unfinished = Unfinished(str(error))
+        unfinished.result = result
+        raise unfinished from error
+
+
+def _save(result: Exploration, path: Source | None) -> None:
+    if path is not None:
+        with _keeping(result):
+            write_whole(path, dump_yaml(hardware_to_dict(result.chosen.hardware)))
+
+
+def _check_best(best: bool, area: object, pick: int | None) -> None:
+    if best and area is None:
+        raise UserError('--best searches a space. Give an area budget, like --area "2 mm2".')
+    if best and pick is not None:
+        raise UserError("--pick chooses a row of the front, and --best finds no front. Keep one.")
 
 
 def _check_options(
@@ -141,8 +195,13 @@ def _budget(area: str | float) -> float:
     return budget_mm2
 
 
-def _front(surveyor: Surveyor, designs: Designs) -> tuple[tuple[Point, ...], Tally]:
-    front, tally = surveyor.front(designs)
+def _front(surveyor: Surveyor, designs: Designs, best: bool) -> tuple[tuple[Point, ...], Tally]:
+    front: tuple[Point, ...]
+    if best:
+        point, tally = surveyor.best(designs)
+        front = (point,) if point else ()
+    else:
+        front, tally = surveyor.front(designs)
     if not front:
         with located(f"No design of {designs.space.name} can run every layer. In the largest"):
             _priced(surveyor, designs.hardware(len(designs) - 1))
@@ -158,18 +217,16 @@ def _priced(surveyor: Surveyor, hardware: Hardware) -> Point:
     raise DoesNotFit(f"A layer does not fit {hardware.name}. Enlarge its memories.")
 
 
-def _picked(front: tuple[Point, ...], pick: int | None, objective: Objective) -> Point:
-    if pick is None:
-        return best_of(front, objective) or front[0]
+def _picked(front: tuple[Point, ...], pick: int) -> Point:
     if pick > len(front):
         raise UserError(f"--pick is {pick} and the front has {len(front)} designs. Give 1 to {len(front)}.")
     return front[pick - 1]
 
 
-def _area_of(point: Point) -> float:
-    if not point.area_mm2:
-        raise UserError(f"{point.hardware.name} has no area to match. Give its file a node, or the areas of its parts.")
-    return point.area_mm2
+def _area_of(hardware: Hardware) -> float:
+    if not hardware.area_mm2:
+        raise UserError(f"{hardware.name} has no area to match. Give its file a node, or the areas of its parts.")
+    return round(hardware.area_mm2, AREA_DECIMALS)
 
 
 def _answers(surveyor: Surveyor, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:

@@ -28,14 +28,19 @@ def rebuilt_baseline(surveyor: Surveyor, shape: Hardware, space: Space, area_mm2
     )
 
 
-def check_pool(shape: Hardware, space: Space) -> None:
-    """Refuse a shape that no area would let the pool build, before a search has spent its time."""
+def check_pool(shape: Hardware, space: Space, most_mm2: float) -> None:
+    """Refuse a shape that the pool cannot build in any area up to the most, before a search has spent its time."""
     for memory in shape.memories:
         place = place_of(shape, memory)
         if place is Place.IN_PE:
             _pe_part(memory, shape, space)
         elif place is Place.OUTSIDE_PE and not space.outside_pe.parts:
             raise _lacking(space, "outside_pe", memory, shape)
+    if not any(_candidates(shape, space, most_mm2)):
+        raise UserError(
+            f"{shape.name} cannot be built from the pool of {space.name} in {format_area(most_mm2)}, the most that the "
+            "chosen design can take. Allow a larger design, or add smaller memories to the pool."
+        )
 
 
 def _lacking(space: Space, place: str, memory: Memory, shape: Hardware) -> UserError:

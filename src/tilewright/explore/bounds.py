@@ -21,6 +21,7 @@ from tilewright.workload import Layer
 
 _MARGIN = 1 - 1e-9  # keeps a bound that is exact on paper under the cost as computed
 _LEGS_AT_ONCE = 20_000
+_KEPT_BOUNDS = 1_000_000  # crossings times layers, at 56 bytes each
 _OUTPUT = np.array([operand == "O" for operand in OPERANDS])
 
 
@@ -31,6 +32,7 @@ class _End(IntEnum):
     FREE = 1  # a parent outside the PE that another crossing pays for
     MACS = 2
     DRAM = 3
+    BEST = 4  # this and the next two: for each operand, a buffer of its own with the best of all in the pool
 
 
 class _Traits(NamedTuple):
@@ -63,43 +65,59 @@ class Bounds:
         space, sample = designs.space, designs.hardware(0)
         self._designs, self._layers = designs, layers
         pool = [*levels(space, in_pe=True), *levels(space, in_pe=False)]
-        numbers = {level: number for number, level in enumerate(pool, len(_End))}
+        numbers = {level: number for number, level in enumerate(pool, _End.BEST + len(OPERANDS))}
         dram = _traits(Level(space.dram, OPERANDS, False), space.dram_rate)._replace(size_bits=np.inf)
         self._dram = dram
-        self._ends = _columns(_Traits, [_Traits(), _Traits(), _Traits(in_pe=True), dram, *map(_traits, pool)])
+        best = [_best([_traits(level) for level in pool if not level.in_pe])] * len(OPERANDS)
+        self._ends = _columns(_Traits, [_Traits(), _Traits(), _Traits(in_pe=True), dram, *best, *map(_traits, pool)])
+        self._kept: dict[bytes, Floats] = {}
         self._inner = _paths(designs.inner, numbers, space.in_pe.most_levels)
         self._outer = _paths(designs.outer, numbers, space.outside_pe.most_levels)
         found, gains, halos = zip(*(demands(layer, sample) for layer in layers), strict=True)
         self._demand, self._gains, self._halos = _columns(Demand, found), np.array(gains), np.array(halos)
         self._spread = _columns(Spread, [[spreads(layer, array) for layer in layers] for array in space.arrays])
-        self._steps = np.array([[least_steps(layer, array) for layer in layers] for array in space.arrays], float)
+        self._steps = np.zeros((len(space.arrays), len(layers)))  # filled as needed, since each row takes the mapper
         self._units = np.array([[most_unrolled(x, array, x.sizes) for x in layers] for array in space.arrays], float)
         self._repeats = np.array([layer.repeats for layer in layers], float)
         self._mac_pj = np.array([layer.macs / layer.repeats * space.mac_pj for layer in layers])
         second_inputs = (x.elements("W") * precision_of(x, sample).W if _streams(x) else 0 for x in layers)
         self._streamed_bits = np.array(list(second_inputs), float)
 
-    def of(self, numbers: Indices) -> tuple[Floats, Floats]:
-        """The least energy and the least cycles, by design and layer. Infinite where a layer cannot fit."""
-        arrays, inner, outer = self._designs.choices[numbers].T
-        readings = np.stack([_crossings(arrays, self._inner[inner], self._outer[outer], x) for x in (False, True)])
-        packed = readings.reshape(-1).view(f"V{_CROSSING.itemsize}")
-        distinct_crossings, where = np.unique(packed, return_inverse=True)
-        energy_pj, busy = self._least(distinct_crossings.view(_CROSSING))
-        where = where.reshape(readings.shape)
-        least_pj = energy_pj[where].sum(axis=2).max(axis=0) + self._streamed_bits * self._dram.read_pj_per_bit
-        cycles = self._least_steps(arrays, self._inner[inner], self._outer[outer])
-        for crossings, rows in zip(readings, where, strict=True):
-            cycles = np.maximum(cycles, self._busiest(crossings, busy[rows]))
-        cycles[np.isinf(least_pj)] = np.inf
-        return (least_pj + self._mac_pj) * self._repeats * _MARGIN, np.ceil(cycles * _MARGIN) * self._repeats
+    def of(self, numbers: Indices, rough: bool = False) -> Floats:
+        """The least energy and the least cycles, by design and layer. Infinite where a layer cannot fit.
 
-    def _least(self, crossings: _Crossings) -> tuple[Floats, Floats]:
-        """Energy by crossing and layer, and busy cycles by crossing, end of a boundary and layer."""
+        Few designs share the crossing at the array's edge. Rough bounds, which are quick, give it the best of buffers.
+        """
+        arrays, inner, outer = self._designs.choices[numbers].T
+        inner, outer = self._inner[inner], self._outer[outer]
+        for array in np.unique(arrays[self._steps[arrays, 0] == 0]):
+            self._steps[array] = [least_steps(layer, self._designs.space.arrays[array]) for layer in self._layers]
+        least_pj = np.zeros((len(numbers), len(self._layers)))
+        cycles = self._steps[arrays] if rough else self._least_steps(arrays, inner, outer)
+        for late in (False,) if outer[..., 0].all() else (False, True):
+            crossings = _crossings(arrays, inner, outer, late, rough)
+            least = self._recalled(crossings)
+            least_pj = np.maximum(least_pj, least[:, :, 0].sum(axis=1))
+            cycles = np.maximum(cycles, self._busiest(crossings, least[:, :, 1:]))
+        least_pj += self._streamed_bits * self._dram.read_pj_per_bit
+        cycles[np.isinf(least_pj)] = np.inf
+        return np.asarray(np.array([(least_pj + self._mac_pj) * _MARGIN, np.ceil(cycles * _MARGIN)]) * self._repeats)
+
+    def _recalled(self, crossings: _Crossings) -> Floats:
+        """As `_least`, but each crossing is bounded only once while there is room to keep it."""
+        if len(self._kept) * len(self._layers) > _KEPT_BOUNDS:
+            self._kept.clear()
+        keys = crossings.reshape(-1).view(f"V{_CROSSING.itemsize}").tolist()
+        if fresh := [key for key in dict.fromkeys(keys) if key not in self._kept]:
+            self._kept.update(zip(fresh, self._least(np.frombuffer(b"".join(fresh), _CROSSING)), strict=True))
+        return np.array([self._kept[key] for key in keys]).reshape(*crossings.shape, -1, len(self._layers))
+
+    def _least(self, crossings: _Crossings) -> Floats:
+        """For each crossing, rows by layer: its energy, and then the busy cycles of each end of a boundary."""
         batches = np.array_split(crossings, -(-len(crossings) * len(self._layers) // _LEGS_AT_ONCE))
         energies, busy = zip(*(least_traffic(self._legs(batch)) for batch in batches), strict=True)
         loads = np.concatenate(busy).reshape(len(crossings), len(self._layers), -1).swapaxes(1, 2)
-        return np.concatenate(energies), np.nan_to_num(loads, posinf=0)
+        return np.concatenate([np.concatenate(energies)[:, None], np.nan_to_num(loads, posinf=0)], axis=1)
 
     def _busiest(self, crossings: _Crossings, busy: Floats) -> Floats:
         """A memory's port serves the crossing under it and the one above."""
@@ -169,7 +187,7 @@ class Bounds:
             legs["back"][..., side, measure] = demand.elements * wide * back * _OUTPUT
 
 
-def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool) -> _Crossings:
+def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool, rough: bool) -> _Crossings:
     """Each design's crossings, from its paths by operand and depth.
 
     An operand without a level outside the PE goes from the array straight to DRAM. DRAM's side of that belongs with
@@ -179,7 +197,8 @@ def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool) -> _
     pe_top, outer_top, buffered = in_pe.max(axis=-1), outer.max(axis=-1), outer[..., 0] > 0
     rows = [(False, False, in_pe[..., 0], inner[..., 0] * _OUTPUT)]
     rows += [(False, depth == 1, in_pe[..., depth], inner[..., depth]) for depth in range(1, inner.shape[-1])]
-    feeder = np.where(buffered, outer[..., 0], _End.FREE if late else _End.DRAM)
+    buffer = _End.BEST + np.arange(len(OPERANDS)) if rough else outer[..., 0]
+    feeder = np.where(buffered, buffer, _End.FREE if late else _End.DRAM)
     rows.append((False, pe_top[:, -1] == inner[:, -1, 0], pe_top, feeder))
     lowest = np.where(inner[:, -1, 0], _End.NONE, outer[:, -1, 0])
     rows += [(True, outer[:, -1, d - 1] == lowest, outer[..., d - 1], outer[..., d]) for d in range(1, outer.shape[-1])]
@@ -215,6 +234,12 @@ def _traits(level: Level, rate: float = 1.0) -> _Traits:
         write_pj_per_bit=part.write_pj / part.word_bits,
         cycles_per_bit=0 if level.in_pe else 1 / (width_bits * rate),
     )
+
+
+def _best(buffers: Sequence[_Traits]) -> _Traits:
+    """A parent that moves any transfer for no more energy and in no more cycles than any of the buffers."""
+    least = _Traits(*np.min(buffers or [_Traits()], axis=0))
+    return least._replace(width_bits=max((x.width_bits for x in buffers), default=1))
 
 
 def _streams(layer: Layer) -> bool:

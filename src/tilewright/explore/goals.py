@@ -56,16 +56,16 @@ class Staircase:
 
 @dataclass(frozen=True)
 class Leader:
-    """The best figure under an objective."""
+    """The best rank under an objective."""
 
     objective: Objective
-    figure: float = math.inf
+    rank: tuple[float, float] = (math.inf, math.inf)
 
     def beat(self, energy_pj: float, cycles: float) -> bool:
-        return self.objective.rank(energy_pj, cycles)[0] > self.figure
+        return self.objective.rank(energy_pj, cycles) > self.rank
 
     def joined(self, point: Point) -> "Leader":
-        return Leader(self.objective, min(self.figure, figure_of(point, self.objective)))
+        return Leader(self.objective, min(self.rank, self.objective.rank(point.energy_pj, point.cycles)))
 
 
 class Nobody:

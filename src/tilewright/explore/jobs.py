@@ -2,20 +2,23 @@
 
 import hashlib
 import math
-from functools import cache
+import pickle
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.goals import Rivals
 from tilewright.hardware import Hardware
-from tilewright.search import Objective, Request, solve_all
+from tilewright.search import Objective, Request, exact
 from tilewright.workload import Layer
 
 _MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "search")
 _MODEL_SOURCES = ("precision.py", "explore/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
-MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
+_MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
+_EXACT_SUMS = 2.0**53
 
 
 class Priced(NamedTuple):
@@ -34,46 +37,65 @@ UNFIT = Priced(math.inf, 0, 0.0)
 
 
 class Pending(NamedTuple):
-    """A layer that is still to be mapped, with its lower bounds."""
+    """A layer that is still to be mapped, by its number, with its lower bounds."""
 
-    layer: Layer
-    weight: float
-    least_pj: float
-    least_cycles: float
+    layer: int
+    weight: float = 1
+    least_pj: float = 0
+    least_cycles: float = 0
+
+
+class Judge(NamedTuple):
+    rivals: Rivals
+    whole_weights: bool = False  # then sums of cycles are exact, and a tie in cycles can be told
+
+    def dismisses(self, least_pj: float, least_cycles: float) -> bool:
+        margin = 1 if self.whole_weights and least_cycles < _EXACT_SUMS else _MARGIN
+        return math.isinf(least_pj) or self.rivals.beat(least_pj * _MARGIN, least_cycles * margin)
 
 
 class Job(NamedTuple):
     hardware: Hardware
+    layers: bytes
     pending: tuple[Pending, ...]
-    least_pj: float  # over all layers, mapped or pending
-    least_cycles: float
-    rivals: Rivals
     objective: Objective
     seconds: float
-    model: str
+    judge: Judge
+    least_pj: float = 0  # over all layers, mapped or pending
+    least_cycles: float = 0
 
 
-def run(job: Job) -> list[Priced]:
+def packed(layers: tuple[Layer, ...]) -> bytes:
+    """Layers travel as bytes, so that a worker builds them, and all that they cache, only once."""
+    return pickle.dumps(layers)
+
+
+@lru_cache(maxsize=4)
+def _unpacked(layers: bytes) -> tuple[Layer, ...]:
+    return tuple(pickle.loads(layers))
+
+
+def run(job: Job, model: str) -> list[Priced]:
     """The prices of the first few pending layers, or of all."""
-    if job.model != model_digest():
+    if model != model_digest():
         raise UserError("A worker runs another version of tilewright. Install the same one on every machine.")
-    energy_pj, cycles, prices = job.least_pj, job.least_cycles, []
+    layers, energy_pj, cycles, prices = _unpacked(job.layers), job.least_pj, job.least_cycles, []
     for layer, weight, least_pj, least_cycles in job.pending:
-        prices.append(priced := price(Request(layer, job.hardware, job.objective), job.seconds))
+        prices.append(priced := price(Request(layers[layer], job.hardware, job.objective), job.seconds))
         energy_pj += weight * (priced.energy_pj - least_pj)
         cycles += weight * (priced.cycles - least_cycles)
-        if not priced.fits or job.rivals.beat(energy_pj * MARGIN, cycles * MARGIN):
+        if job.judge.dismisses(energy_pj, cycles):
             break
     return prices
 
 
 def price(request: Request, seconds: float) -> Priced:
-    (answer,) = solve_all([request], time_limit=seconds, threads=1)
-    if isinstance(answer, DoesNotFit):
+    try:
+        found = exact(request, seconds)
+    except DoesNotFit:
         return UNFIT
-    if isinstance(answer, UserError):
-        raise answer
-    return Priced(answer.cost.energy_pj, answer.cost.cycles, answer.gap or 0.0)
+    cost = evaluate(request.layer, request.hardware, found.mapping)
+    return Priced(cost.energy_pj, cost.cycles, float(found.gap or 0))
 
 
 @cache

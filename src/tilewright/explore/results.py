@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilewright.errors import UserError
 from tilewright.explore.goals import Point
 from tilewright.explore.limits import Doubling, Limits
 from tilewright.explore.robustness import Outcome
@@ -38,6 +39,7 @@ class Exploration(Viewable):
     answers: Answers | None
     baseline: Point | None
     search_seconds: float
+    best_only: bool = False  # then `pareto` has only the best design
 
     def to_dict(self) -> dict[str, object]:
         return {
@@ -52,11 +54,18 @@ class Exploration(Viewable):
             "layers_recalled": self.layers_recalled,
             "gap": self.gap,
             "search_seconds": self.search_seconds,
+            "best_only": self.best_only,
             "pareto": [_design(point) for point in self.pareto],
             "chosen": _design(self.chosen),
             "baseline": self.baseline and _design(self.baseline),
             "answers": self.answers and _answers(self.answers),
         }
+
+
+class Unfinished(UserError):
+    """A mistake that only the search could show. `result` has all that was found in spite of it."""
+
+    result: Exploration
 
 
 def _figures(point: Point) -> dict[str, object]:

@@ -51,7 +51,7 @@ def robustness(surveyor: Surveyor, hardware: Hardware, space: Space | None, budg
         rival = None
         if space:
             with suppress(NoDesign):
-                rival = surveyor.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
+                rival, _ = surveyor.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
         outcomes.append(Outcome(scenario.name, point, fits, rival, fits and not rival if space else None))
     return tuple(outcomes)
 

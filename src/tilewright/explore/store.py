@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -14,6 +14,7 @@ from tilewright.errors import UserError
 from tilewright.explore.jobs import Priced, model_digest
 from tilewright.formats.documents import Source
 from tilewright.hardware import Hardware, Memory
+from tilewright.mapping import route
 from tilewright.search import Objective
 from tilewright.workload import Layer
 
@@ -43,17 +44,25 @@ def design_key(hardware: Hardware, objective: Objective, seconds: float) -> byte
     return digest(model_digest(), objective, float(seconds), repr(rest), *map(_described, hardware.memories))
 
 
-def needs_weights(layer: Layer) -> bool:
-    return layer.combine == "mac" or "W" in layer.operands or any(fused.parameters for fused in layer.fused)
+def needs_weights(layer: Layer, hardware: Hardware) -> bool:
+    """Whether a layer meets the memories for weights. The second input of an addition mostly goes the first's way."""
+    if layer.combine == "mac" or any(fused.parameters for fused in layer.fused):
+        return True
+    return "W" in layer.operands and route(layer, hardware, "W")[0].travels_as == "W"
 
 
 def without_weights(hardware: Hardware) -> Hardware:
     """All that a layer such as pooling meets of an accelerator, in a form that many designs have in common."""
     kept = tuple(_without_weights(memory) for memory in hardware.memories if memory.operands != ("W",))
-    tiers = replace(hardware, memories=kept).tiers()
-    # Names tell of the operands, and the order within a tier means nothing.
-    memories = tuple(replace(x, name="") for x in sorted(kept, key=lambda x: (tiers[x.name], x.operands)))
-    return replace(hardware, axes=tuple(axis._replace(dataflow=None) for axis in hardware.axes), memories=memories)
+    axes = tuple(axis._replace(dataflow=None) for axis in hardware.axes)
+    return replace(hardware, axes=axes, memories=_anonymous(kept))
+
+
+@lru_cache(maxsize=2**12)
+def _anonymous(memories: tuple[Memory, ...]) -> tuple[Memory, ...]:
+    """Names tell of the operands, and the order within a tier means nothing."""
+    tiers = Hardware("", (), memories, 0).tiers()
+    return tuple(replace(x, name="") for x in sorted(memories, key=lambda x: (tiers[x.name], x.operands)))
 
 
 @lru_cache(maxsize=2**12)
@@ -79,9 +88,9 @@ class Store:
         rows = self._database.execute("SELECT layer, result FROM results WHERE design = ?", (design,))
         return {layer: Priced(*json.loads(result)) for layer, result in rows}
 
-    def put(self, design: bytes, prices: Mapping[bytes, Priced]) -> None:
-        """Once this returns, the results outlive the process."""
-        rows = [(design, layer, json.dumps(priced)) for layer, priced in prices.items()]
+    def put(self, results: Iterable[tuple[bytes, bytes, Priced]]) -> None:
+        """Each is a design, a layer and its price. Once this returns, they outlive the process."""
+        rows = [(design, layer, json.dumps(priced)) for design, layer, priced in results]
         with self._database:
             self._database.executemany(
                 "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", [(*row, _checksum(*row)) for row in rows]

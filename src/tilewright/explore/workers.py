@@ -19,7 +19,7 @@ _WAIT_FOR_WORKER_SECONDS = 60
 
 class Workers(NamedTuple):
     executor: Executor
-    available: Callable[[], int]  # a cluster may grow or shrink during a run
+    slots: Callable[[], int]  # the jobs to have sent at a time; a cluster may grow or shrink during a run
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def local_workers(count: int) -> Iterator[Workers]:
         raise UserError(f"--workers is {count}. Give 1 to {MAX_WORKERS:,}.")
     executor = ProcessPoolExecutor(count, initializer=_start_worker)
     try:
-        yield Workers(executor, lambda: count)
+        yield Workers(executor, lambda: count + 1 + count // 4)
     except BrokenExecutor as error:
         raise UserError(
             "A worker process was killed, perhaps for lack of memory. Try fewer --workers; a store keeps all finished."
@@ -75,7 +75,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
         except TimeoutError as error:
             raise UserError(f"The scheduler has no workers. Start some with `dask worker {address}`.") from error
         try:
-            yield Workers(client.get_executor(pure=False), lambda: max(1, sum(client.nthreads().values())))
+            yield Workers(client.get_executor(pure=False), lambda: 2 * max(1, sum(client.nthreads().values())))
         except (CancelledError, KilledWorker, ConnectionError, TimeoutError) as error:
             raise UserError(
                 f"The cluster at {address} gave up ({type(error).__name__}). Check its logs and that every worker has "

@@ -75,10 +75,11 @@ def _memory(memory: Memory) -> str:
 def _heading(result: Exploration) -> str:
     weighted = zip(result.networks, result.weights, strict=True)
     names = " + ".join(network.name if weight == 1 else f"{weight:g} × {network.name}" for network, weight in weighted)
+    found = "only the best sought" if result.best_only else f"{len(result.pareto):,} on the front"
     return (
         f"{plain(names)} in {plain(result.space)}, up to {format_area(result.budget_mm2 or 0)}: "
         f"{result.considered:,} designs, {result.considered - result.mapped:,} ruled out by a bound, "
-        f"{result.mapped:,} mapped, {len(result.pareto):,} on the front.\n"
+        f"{result.mapped:,} mapped, {found}.\n"
         f"Each layer is mapped for the least {_OBJECTIVES[result.objective]}. Memories: operands, size/banks×word."
     )
 
@@ -96,7 +97,8 @@ def _chosen(result: Exploration) -> Iterator[str]:
             ("Network", "Energy", "Cycles"), ((x.name, format_energy(pj), format_count(n)) for x, (pj, n) in runs)
         )
     if result.pareto and not result.answers:
-        yield "--pick ROW chooses another design, --explain examines it and --save FILE writes it for `map --arch`."
+        others = "" if result.best_only else "--pick ROW chooses another design, "
+        yield f"{others}--explain examines it and --save FILE writes it for `map --arch`."
 
 
 def _limits(limits: Limits) -> str:

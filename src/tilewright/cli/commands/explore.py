@@ -18,6 +18,7 @@ def command(
         str,
         typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer, and to choose a design by."),
     ] = "edp",
+    best: Annotated[bool, typer.Option("--best", help="Find only the best design, which is much quicker.")] = False,
     pick: Annotated[int | None, typer.Option(metavar="ROW", help="Choose this row of the front, not the best.")] = None,
     arch: Annotated[
         str | None, typer.Option("--arch", metavar="ARCH", help="Choose and explain this accelerator instead.")
@@ -41,11 +42,13 @@ def command(
 ) -> None:
     """Find the best accelerators for an area budget: the Pareto front of area, energy and cycles."""
     from tilewright.commands.explore import explore
+    from tilewright.explore.results import Unfinished
     from tilewright.report import explore as views
     from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
     exports = Exports(html, csv, *workloads, space, arch, baseline, save, store)
+    mistake = None
     try:
         with progress_bar("Exploring") as progress:
             result = explore(
@@ -54,6 +57,7 @@ def command(
                 area,
                 weights=weights,
                 objective=objective,
+                best=best,
                 pick=pick,
                 arch=arch,
                 explain=explain,
@@ -68,6 +72,8 @@ def command(
                 progress=progress,
                 on_compile=note_compiling,
             )
+    except Unfinished as error:
+        result, mistake = error.result, error
     except KeyboardInterrupt:
         note("Stopped. The same command resumes." if store else "Stopped. With --store FILE a run can be resumed.")
         raise
@@ -78,3 +84,5 @@ def command(
         echo(*views.report(result))
     for text in views.notes(result):
         note(text)
+    if mistake:
+        raise mistake
