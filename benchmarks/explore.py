@@ -4,15 +4,12 @@ python benchmarks/explore.py  # on Linux, with two idle cores
 """
 
 import json
-import os
-import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
+import measure
 from validation import markdown
 
 from tilewright.formats.documents import dump_yaml, load_yaml
@@ -36,31 +33,13 @@ class Run(NamedTuple):
         return self.space, *(f"{x:,}" for x in self[1:6]), *(f"{x:,.1f}" for x in self[6:])
 
 
-def resident_megabytes(pid: int) -> float:
-    """The memory of a process and its children, with each shared page counted once."""
-    try:
-        own = re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except OSError:
-        return 0.0
-    return (int(own[1]) * 1024 / 1e6 if own else 0) + sum(resident_megabytes(int(child)) for child in children)
-
-
 def run(space: str, workers: int, area: str = "2 mm2") -> Run:
     """The whole command, from the start of Python to its last line."""
-    command = [Path(sys.executable).with_name("tilewright"), "explore", "resnet18", "--space", space, "--area", area]
-    start = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen([*command, "--workers", str(workers), "--json"], stdout=output)
-        megabytes = 0.0
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            megabytes = max(megabytes, resident_megabytes(process.pid))
-            time.sleep(0.25)
-        output.seek(0)
-        result, usage = json.load(output), ended[2]
+    options = "--space", space, "--area", area, "--workers", workers, "--json"
+    ran = measure.run(measure.TILEWRIGHT, "explore", "resnet18", *options, family=True)
+    result = json.loads(ran.output)
     counts = result["considered"], result["mapped"], result["layers_mapped"], len(result["pareto"])
-    seconds = time.perf_counter() - start
-    done = Run(Path(space).stem, workers, *counts, seconds, usage.ru_utime + usage.ru_stime, megabytes)
+    done = Run(Path(space).stem, workers, *counts, ran.seconds, ran.cpu_seconds, ran.peak_mb)
     print(*done.row(), sep=" | ", file=sys.stderr)
     return done
 

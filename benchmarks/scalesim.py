@@ -9,14 +9,13 @@ includes mapping, calibration, compilation and all values. SCALE-Sim runs withou
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from measure import run
 from peers import python_of
 
 from tilewright.formats.workloads import load_network
@@ -87,14 +86,8 @@ class Process(NamedTuple):
 
 def measure(folder: str, *command: str | Path) -> Process:
     one_core = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-    with tempfile.TemporaryFile("w+") as errors:
-        child = subprocess.Popen(command, cwd=folder, env=os.environ | one_core, stdout=subprocess.PIPE, stderr=errors)
-        printed = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(errors.read()[-2000:])
-    return Process(json.loads(printed.splitlines()[-1]), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    ran = run(*command, cwd=Path(folder), env=one_core)
+    return Process(json.loads(ran.output.splitlines()[-1]), ran.cpu_seconds, ran.peak_mb)
 
 
 def write_case(folder: str, layers: str, rows: int, columns: int, dataflow: str, kilobytes: int) -> None:
