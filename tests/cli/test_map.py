@@ -67,6 +67,7 @@ def test_several_accelerators_stand_side_by_side(run, job, tmp_path):
     theirs = written(tmp_path, ZIGZAG_CHIP)
     out = run("map", *job, "--arch", theirs).out
     assert out.splitlines()[0].split() == ["tiny", "chip", "theirs"]
+    assert re.search(r"Main bottleneck +[a-z]+.*  [a-z]+", out)
     assert re.search(r"Memory accesses per MAC +[\d.]+ +[\d.]+\n", out)
     saved = written(tmp_path, run("map", *job, "--arch", theirs, "--json").out, "both.json")
     replayed = tilewright.evaluate(job[0], theirs, saved).to_dict()
@@ -121,8 +122,8 @@ def test_the_manuals_files_work_together(tmp_path):
 def test_the_summary_says_what_limits_a_product_of_one_row(run):
     """Each weight byte is used once, and 65,536 units share 34 GB/s at 700 MHz."""
     out = run("map", PRODUCT, "--size", "m=1,c=512,k=512", "--arch", "tpu-v1").out
-    assert "What weight_dram limits does 1 MACs for each byte that it moves, and the array needs 1,349." in out
-    assert "limits does" not in run("map", PRODUCT, "--size", "m=8,c=8,k=8", "--arch", "cpu").out
+    assert "Where weight_dram is the limit, it feeds 1 MACs a byte and the array needs 1,349." in out
+    assert "is the limit" not in run("map", PRODUCT, "--size", "m=8,c=8,k=8", "--arch", "cpu").out
 
 
 def test_the_summary_adds_up_the_layers_with_macs_and_each_bottleneck(run, job, tmp_path):

@@ -107,6 +107,22 @@ def test_accelerators_stand_side_by_side(show):
     assert page.locator("#panel pre:visible").first.text_content() == nest(eyeriss.layers[0], eyeriss.hardware)
 
 
+def test_a_layer_opens_and_stays_on_the_accelerator_that_was_clicked(show):
+    eyeriss = pages.compared().results[1]
+    page = show(pages.compared().to_html())
+    click_mark(page.get_by_role("figure", name="Energy by level", exact=True).nth(1), ".bars:last-child .point", 1)
+    assert page.locator("#panel pre:visible").first.text_content() == nest(eyeriss.layers[1], eyeriss.hardware)
+    page.get_by_label("Next").click()
+    assert page.locator("#panel pre:visible").first.text_content() == nest(eyeriss.layers[2], eyeriss.hardware)
+
+
+def test_a_front_of_one_design_has_axes_of_its_own_size(show):
+    result = pages.explored()
+    page = show(replace(result, pareto=(result.chosen,)).to_html())
+    energies = figure(page, "Energy and cycles").evaluate("chart => chart.layout.yaxis.range")
+    assert energies == pytest.approx([0, 2e-12 * result.chosen.energy_pj], rel=1e-6, abs=0)
+
+
 def test_a_click_on_the_front_gives_the_designs_file(show):
     front = pages.explored().pareto
     slowest = max(range(len(front)), key=lambda row: (front[row].cycles, front[row].energy_pj))

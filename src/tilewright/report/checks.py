@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tilewright.commands.evaluate import Evaluation
+from tilewright.hardware import Flow
 from tilewright.report.tables import table
 
 if TYPE_CHECKING:
     from tilewright.commands.check import Check
+
+_FLOWS = {flow.name.lower().replace("_", " "): f"elements {flow.words}" for flow in Flow}
 
 
 def report(result: Evaluation) -> Iterator[str]:
@@ -42,7 +45,7 @@ def _counts(check: Check) -> str:
     rows = []
     for count in check.counts:
         place = f"{count.operand} in {count.memory}" if count.memory else count.operand
-        what = count.what if count.what in ("hops", "bits held") else f"elements {count.what}"
+        what = _FLOWS.get(count.what, count.what)
         rows.append((place, what, f"{count.model:,}", f"{count.executed:,}", "" if count.agrees else "DIFFERS"))
     busy = {(port.memory, port.port): port.busy_cycles for port in check.execution.ports}
     for memory, port, cycles in check.cost.ports:

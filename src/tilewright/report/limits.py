@@ -36,14 +36,19 @@ def roofs(plans: Sequence[LayerPlan], hardware: Hardware) -> list[Roof]:
     return sorted((x for x in found.values() if x.moved), key=lambda x: -sum(x.moved.values()) / x.bytes_a_cycle)
 
 
-def bottlenecks(result: Result) -> Iterator[str]:
-    """The layers' bottlenecks by their share of the cycles and, if the first is a bandwidth, what would mend it."""
+def causes(result: Result) -> list[tuple[str, float]]:
+    """The layers' bottlenecks with their shares of the cycles, from the largest."""
     cycles = Counter[str]()
     for plan in result.layers:
         cycles[plan.cost.bottleneck] += plan.cost.cycles
-    total, ranked = cycles.total(), cycles.most_common()
+    return [(cause, count / cycles.total()) for cause, count in cycles.most_common()]
+
+
+def bottlenecks(result: Result) -> Iterator[str]:
+    """The causes and, if the first is a bandwidth, what would mend it."""
+    ranked = causes(result)
     if len(result.layers) > 1:
-        shares = (f"{cause} {format_share(count / total)}" for cause, count in ranked if count >= _LEAST_SHARE * total)
+        shares = (f"{cause} {format_share(share)}" for cause, share in ranked if share >= _LEAST_SHARE)
         yield f"Cycles by bottleneck: {', '.join(shares)}."
     worst = ranked[0][0]
     limited = [plan for plan in result.layers if plan.cost.bottleneck == worst]
@@ -51,9 +56,8 @@ def bottlenecks(result: Result) -> Iterator[str]:
         intensity = sum(limited[place].cost.macs for place in roof.moved) / sum(roof.moved.values())
         if intensity < roof.ridge:
             yield (
-                f"What {roof.memory} limits does {_figure(intensity)} MACs for each byte that it moves, and the array "
-                f"needs {_figure(roof.ridge)}. More bandwidth, fewer --bits or more reuse, as in a larger batch, "
-                "would help."
+                f"Where {roof.memory} is the limit, it feeds {_figure(intensity)} MACs a byte and the array needs "
+                f"{_figure(roof.ridge)}. Try more bandwidth, fewer --bits, or more reuse, as in a larger batch."
             )
 
 

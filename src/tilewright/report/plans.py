@@ -203,6 +203,7 @@ def _overview(result: Result) -> dict[str, str]:
         "Cycles": f"{result.cycles:,}",
         "Time": format_time(result.seconds) if result.seconds else "-",
         "Utilisation": format_share(result.utilisation),
+        "Main bottleneck": limits.causes(result)[0][0],
         "Proven gap": "-" if result.gap is None else format_share(result.gap),
     }
 

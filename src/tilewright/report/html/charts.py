@@ -34,6 +34,8 @@ class Unit(NamedTuple):
         """For points: logarithmic if they spread widely, with ticks at 1, 2 and 5 where those have room."""
         spread = max(values) / min(values) if min(values) > 0 else 1
         scale = {"type": "log", "dtick": "D2" if spread < 3000 else 1} if spread > 8 else {}
+        if min(values) == max(values):  # Plotly would pad it by 1, which may be a million times the value
+            return self.axis() | {"range": [0, 2 * values[0] or 1]}
         return self.axis() | {"rangemode": "normal", "minorloglabels": "complete"} | scale
 
     def scaled(self, values: Iterable[float]) -> list[float]:
@@ -86,6 +88,7 @@ def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colou
     x: dict[str, object] = {"range": [0.4, each * len(runs) + 0.6], "title": title, "showgrid": False}
     if len(layers) <= _NAMED_BARS:
         x |= {"tickvals": places, "ticktext": [label(_shortened(layer)) for layer in layers]}
+        x["ticklabeloverflow"] = "allow"
     gap = 0.5 if len(layers) <= _NAMED_BARS else 0.15 if len(layers) <= _SPACED_BARS else 0
     return chart(name, traces, x, unit.axis(), bargap=gap, showlegend=True)
 

@@ -88,7 +88,8 @@ def _plot(
 
     bar: Trace = {"title": {"text": shade.unit.title}, "tickformat": shade.digits, "ticksuffix": shade.unit.symbol}
     bar |= {"thickness": 12, "outlinewidth": 0}
-    shading = {"color": list(map(shade.value, result.pareto)), "colorscale": "Viridis", "colorbar": bar}
+    shades = list(map(shade.value, result.pareto))
+    shading = {"color": shades, "colorscale": "Viridis", "colorbar": bar, "showscale": len(set(shades)) > 1}
     ring = {"size": 20, "symbol": "circle-open", "color": charts.RED, "line": {"width": 2}}
     traces = [
         dots("Chosen", lambda _, point: point is result.chosen, **ring),

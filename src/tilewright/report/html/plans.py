@@ -34,12 +34,12 @@ def page(result: Result | Comparison) -> Page:
     only = results[0]
     energy, *others = (Section(title, [view(only)], hint) for title, (view, hint) in _TOPICS.items())
     blocks: list[Block] = [energy, Columns(others[:2]), Columns(others[2:]), Section("Layers", [_tables(only)], _CLICK)]
+    if lines := list(map(plain, plans.explanation(only))):
+        blocks.insert(2, Section("Totals and limits", lines))
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {only.hardware.name}"
-    subtitle = (
-        " ".join([f"{plans.facts(only)}.", *plans.proof(only)]) + "\n" + " ".join(map(plain, plans.explanation(only)))
-    )
+    subtitle = " ".join([f"{plans.facts(only)}.", *plans.proof(only)])
     return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only))
 
 

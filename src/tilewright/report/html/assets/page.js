@@ -28,12 +28,20 @@ async function drawCharts(root) {
     }
     const { data, layout } = structuredClone(values[chart.dataset.value]);
     await Plotly.newPlot(chart, data, layout, CONFIG);
-    chart.on("plotly_click", ({ points }) => openPanel(points[0].customdata));
+    chart.on("plotly_click", ({ points }) => openPanel(points[0].customdata, chart));
   }
 }
 
-function openPanel(number) {
+// The headings and tabs that an element lies under. Among several accelerators, one of them names its own.
+function namesAround(element) {
+  const around = element.parentElement.closest("section, .tabs");
+  if (!around) return [];
+  return [around.querySelector(":scope > h2, :scope > nav [aria-selected=true]").textContent, ...namesAround(around)];
+}
+
+function openPanel(number, origin = document.querySelector("#panel-body [role=tabpanel]")) {
   if (!panels[number]) return;
+  const names = origin ? namesAround(origin) : [];
   const [title, subtitle, place] = panels[number];
   const body = byId("panel-body");
   body.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
@@ -44,7 +52,9 @@ function openPanel(number) {
   byId("next").disabled = number === panels.length - 1;
   setOpened(number);
   byId("panel").focus({ preventScroll: true });
-  drawCharts(body);
+  const tab = [...body.querySelectorAll("[role=tab]")].find((button) => names.includes(button.textContent));
+  if (tab) chooseTab(tab);
+  else drawCharts(body);
 }
 
 function setOpened(number) {
@@ -99,7 +109,7 @@ function startStepper(stepper) {
 }
 
 const ACTIONS = {
-  "tr[data-panel]": (row) => openPanel(+row.dataset.panel),
+  "tr[data-panel]": (row) => openPanel(+row.dataset.panel, row),
   "[role=tab]": chooseTab,
   "[data-download]": download,
   "#previous": () => openPanel(opened - 1),
