@@ -162,10 +162,6 @@ def format_time(seconds: float) -> str:
     return _scaled(seconds, {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1})
 
 
-def format_bandwidth(bits_per_second: float) -> str:
-    return _scaled(bits_per_second / 8, {"B/s": 1, "kB/s": 1e3, "MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12})
-
-
 def format_count(count: float, unit: str = "") -> str:
     """Three figures and a prefix: `1.81 G`, or with a unit `1.81 GMAC`."""
     steps = {f"{prefix}{unit}": 1000.0**power for power, prefix in enumerate(["", *"kMGTPE"])}

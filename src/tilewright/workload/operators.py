@@ -4,8 +4,6 @@ All tensors, results included, are declared in the graph before they are named h
 """
 
 import math
-import re
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -13,6 +11,7 @@ from typing import Literal, NamedTuple
 from tilewright.errors import UserError
 from tilewright.workload import builders
 from tilewright.workload.builders import Shape, Window
+from tilewright.workload.equations import labels_of, matmul_equation
 from tilewright.workload.graph import Graph
 from tilewright.workload.layer import Fused, Layer
 
@@ -40,18 +39,23 @@ class Sliding(NamedTuple):
 
 def convolution(graph: Graph, call: Call, sliding: Sliding, groups: int = 1, transposed: bool = False) -> None:
     """A channels-first convolution of an input, weights and perhaps a bias. The batch dimension is optional."""
-    rank = len(sliding.kernel)
-    source, weights, result = (graph.shape(tensor) for tensor in (*call.inputs[:2], call.output))
+    shapes = [graph.shape(tensor) for tensor in (*call.inputs[:2], call.output)]
+    _add_with_bias(graph, call, convolution_layer(call.name, shapes, sliding, groups, transposed))
+
+
+def convolution_layer(name: str, shapes: Sequence[Shape], sliding: Sliding, groups: int, transposed: bool) -> Layer:
+    """`shapes` are those of the input, the weights and the result."""
+    rank, (source, weights, result) = len(sliding.kernel), shapes
     channels, filters = source[-rank - 1], result[-rank - 1]
     whole, per_group = (channels, filters) if transposed else (filters, channels)
     if groups < 1 or whole % groups or weights != (whole, per_group / groups, *sliding.kernel):
         raise UserError(
-            f"Layer {call.name}: weights of shape {list(weights)} do not take {channels} channels to {filters} with "
+            f"Layer {name}: weights of shape {list(weights)} do not take {channels} channels to {filters} with "
             f"{groups} group(s) and a kernel of {list(sliding.kernel)}. Check the input's shape and the groups."
         )
     covered, positions = (result, source) if transposed else (source, result)
-    layer = builders.convolution(
-        call.name,
+    return builders.convolution(
+        name,
         sliding.windows(covered[-rank:], positions[-rank:]),
         batch=math.prod(source[: -rank - 1]),
         groups=groups,
@@ -59,7 +63,6 @@ def convolution(graph: Graph, call: Call, sliding: Sliding, groups: int = 1, tra
         channels=channels // groups,
         transposed=transposed,
     )
-    _add_with_bias(graph, call, layer)
 
 
 def pooling(graph: Graph, call: Call, sliding: Sliding, reduce: Literal["sum", "max"]) -> None:
@@ -105,11 +108,7 @@ def activation(graph: Graph, call: Call, parameters: int = 0) -> None:
 
 def matmul(graph: Graph, call: Call, transposed: tuple[bool, bool] = (False, False)) -> None:
     """NumPy's matmul, of operands whose last two dimensions may be swapped, and perhaps a bias."""
-    terms = [
-        "c" if len(graph.shape(tensor)) == 1 else "..." + (labels[::-1] if swap else labels)
-        for tensor, labels, swap in zip(call.inputs, ("mc", "ck"), transposed, strict=False)
-    ]
-    einsum(graph, call, f"{','.join(terms)}->...{''.join(x for x in 'mk' if x in ''.join(terms))}")
+    einsum(graph, call, matmul_equation([len(graph.shape(tensor)) for tensor in call.inputs[:2]], transposed))
 
 
 def einsum(graph: Graph, call: Call, equation: str) -> None:
@@ -211,22 +210,17 @@ def _labels(
     call: Call, equation: str, shapes: Sequence[Shape]
 ) -> tuple[list[list[Hashable]], list[Hashable], dict[Hashable, int]]:
     """The labels of each input and of the result, and their sizes. An input drops those along which it broadcasts."""
-    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    written, result = labels_of(equation, list(map(len, shapes)))
     sizes: dict[Hashable, int] = {}
     terms: list[list[Hashable]] = []
-    for text, shape in zip(inputs.split(","), shapes, strict=False):
-        before, dots, after = text.partition("...")
-        # Dimensions under the dots line up from the right, so they are numbered from there.
-        labels: list[Hashable] = [*before, *range(len(before + after) - len(shape) if dots else 0, 0), *after]
+    for labels, shape in zip(written, shapes, strict=False):
         pairs = list(zip(labels, shape, strict=False))
         clash = any(size != 1 and sizes.setdefault(label, size) != size for label, size in pairs)
         if clash or len(labels) != len(shape):
             described = " and ".join(str(list(shape)) for shape in shapes)
             raise UserError(f"Layer {call.name}: shapes {described} cannot be multiplied. Check the input's shape.")
         terms.append([label for label, size in pairs if size != 1])
-    counts = Counter(re.findall(r"[^.,]", inputs))
-    letters = output if arrow else "..." + "".join(letter for letter, count in counts.items() if count == 1)
-    return terms, [x for x in sizes if (x if isinstance(x, str) else "...") in letters], sizes
+    return terms, [label for label in sizes if label in result], sizes
 
 
 def _broadcast(*shapes: Shape) -> Shape:

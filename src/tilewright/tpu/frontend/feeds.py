@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.errors import UserError
 from tilewright.tpu.frontend.arrays import UNNAMED
 from tilewright.tpu.graph import Model, View
-from tilewright.tpu.numbers import Values
+from tilewright.tpu.numbers import Values, ceil_div
 from tilewright.tpu.quantize import Feed
 
 
@@ -76,7 +76,7 @@ def samples_for(model: Model, given: Mapping[str, Values]) -> Iterator[Feed]:
         view = model.inputs[name]
         check_type(name, values, [view.storage.dtype])
         check_shape(name, values, ["samples", *view.shape[values.ndim == len(view.shape) :]])
-        stacks[name] = np.resize(values, (-(-values.size // view.size), *view.shape))
+        stacks[name] = np.resize(values, (ceil_div(values.size, view.size), *view.shape))
     if len(counts := {len(stack) for stack in stacks.values()}) > 1:
         raise UserError(f"The inputs have {min(counts)} to {max(counts)} samples. Give each the same number.")
     return (dict(zip(stacks, sample, strict=True)) for sample in zip(*stacks.values(), strict=True))

@@ -1,11 +1,7 @@
 """ONNX's convolutions and matrix products on the array. Each function returns None to leave a node to the host."""
 
-import re
-from collections.abc import Hashable, Sequence
-
 import numpy as np
 
-from tilewright.errors import UserError
 from tilewright.formats.onnx.geometry import sliding_of
 from tilewright.formats.onnx.nodes import Node
 from tilewright.tpu.frontend.context import Context, Value
@@ -13,24 +9,19 @@ from tilewright.tpu.graph import View
 from tilewright.tpu.isa import Operator
 from tilewright.tpu.lowering import Quantized, labelled
 from tilewright.tpu.numbers import Type
-from tilewright.workload import Layer, builders
+from tilewright.workload import Layer
+from tilewright.workload.equations import Labels, labels_of, matmul_equation
+from tilewright.workload.operators import convolution_layer
 
 
 def convolution(context: Context, node: Node) -> View | None:
     source, kernel = (context.shapes.known_shape(name, node) for name in node.inputs[:2])
     result, groups, transposed = context.shape(node), node.attributes.get("group", 1), node.op == "ConvTranspose"
-    whole, per_group = (source[1], result[1]) if transposed else (result[1], source[1])
-    if groups < 1 or whole % groups or kernel[:2] != (whole, per_group / groups):
-        raise UserError(
-            f"{node}: weights of shape {list(kernel)} do not fit an input of shape {list(source)}. Check it."
-        )
-    covered, positions = (result, source) if transposed else (source, result)
-    windows = sliding_of(node, source, result, kernel[2:]).windows(covered[2:], positions[2:])
-    sizes = {"batch": source[0], "groups": groups, "filters": result[1] // groups, "channels": source[1] // groups}
-    layer = builders.convolution(node.name, windows, transposed=transposed, **sizes)
+    sliding = sliding_of(node, source, result, kernel[2:])
+    layer = convolution_layer(node.name, (source, kernel, result), sliding, groups, transposed)
     weights = context[node.inputs[1]]
     if transposed:
-        by_group = groups, sizes["channels"], sizes["filters"], int(np.prod(kernel[2:]))
+        by_group = groups, source[1] // groups, result[1] // groups, int(np.prod(kernel[2:]))
         if isinstance(weights, View):
             weights = context.builder.reshape(weights, by_group).transposed((0, 2, 1, 3))
         else:
@@ -45,14 +36,8 @@ def convolution(context: Context, node: Node) -> View | None:
 
 
 def matrix_product(context: Context, node: Node) -> View | None:
-    ranks = [len(context.shapes.known_shape(name, node)) for name in node.inputs[:2]]
-    swapped = node.attributes.get("transA"), node.attributes.get("transB")
-    terms: list[list[Hashable]] = [
-        ["c"] if rank == 1 else [*range(2 - rank, 0), *(letters[::-1] if swap else letters)]
-        for rank, letters, swap in zip(ranks, ("mc", "ck"), swapped, strict=True)
-    ]
-    result = [*range(2 - max(*ranks, 2), 0), *(x for x in "mk" if x in terms[0] + terms[1])]
-    made = _contract(context, node, terms, result)
+    ranks, swapped = _ranks(context, node), (node.attributes.get("transA"), node.attributes.get("transB"))
+    made = _contract(context, node, *labels_of(matmul_equation(ranks, swapped), ranks))
     if made is None or node.op != "Gemm":
         return made
     context.builder.fold_affine(made, node.attributes.get("alpha", 1.0), 0.0)
@@ -60,19 +45,17 @@ def matrix_product(context: Context, node: Node) -> View | None:
 
 
 def einsum(context: Context, node: Node) -> View | None:
-    given, arrow, wanted = node.attributes["equation"].replace(" ", "").partition("->")
     if len(node.inputs) != 2 or not np.issubdtype(context.dtype(node.outputs[0]), np.floating):
         return None
-    once = sorted(x for x in set(re.findall(r"[a-zA-Z]", given)) if given.count(x) == 1)
-    shapes = [*(context.shapes.known_shape(name, node) for name in node.inputs), context.shape(node)]
-    labels: list[list[Hashable]] = []
-    for text, shape in zip([*given.split(","), wanted if arrow else "..." + "".join(once)], shapes, strict=True):
-        before, _, after = text.partition("...")
-        labels.append([*before, *range(len(before + after) - len(shape), 0), *after])
-    return _contract(context, node, labels[:2], labels[2]) if all(len(set(x)) == len(x) for x in labels) else None
+    terms, result = labels_of(node.attributes["equation"], _ranks(context, node))
+    return _contract(context, node, terms, result) if all(len(set(x)) == len(x) for x in (*terms, result)) else None
 
 
-def _contract(context: Context, node: Node, terms: list[list[Hashable]], result: Sequence[Hashable]) -> View | None:
+def _ranks(context: Context, node: Node) -> list[int]:
+    return [len(context.shapes.known_shape(name, node)) for name in node.inputs[:2]]
+
+
+def _contract(context: Context, node: Node, terms: list[Labels], result: Labels) -> View | None:
     """A constant is the weights, on whichever side it stands."""
     names = list(node.inputs[:2])
     if not context.is_variable(names[0]) and node.op != "MatMulInteger":
