@@ -8,8 +8,11 @@ import pytest
 
 import tilewright
 from tilewright.commands.arguments import parse_bits, parse_sizes
+from tilewright.commands.map import STRATEGIES
+from tilewright.commands.schema import _MODELS
 from tilewright.formats.workloads import load_network
 from tilewright.precision import Precision
+from tilewright.search import Objective
 
 
 def python(code):
@@ -103,3 +106,14 @@ def test_numpy_numbers_are_numbers():
     result = tilewright.map("O[k] += I[c] * W[c,k]", "eyeriss", size={"c": np.int64(2), "k": 3}, **limits)
     assert result.macs == 6
     assert json.loads(json.dumps(result.to_dict()))["settings"]["even"] is True
+
+
+@pytest.mark.parametrize(
+    ("typed", "choices"),
+    [("map x --objective", Objective), ("map x --search", STRATEGIES), ("schema", _MODELS)],
+)
+def test_the_shell_is_offered_every_choice(run, monkeypatch, typed, choices):
+    monkeypatch.setenv("_TILEWRIGHT_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"tilewright {typed} ")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split()) + 1))
+    assert sorted(run().out.split()) == sorted(choices)

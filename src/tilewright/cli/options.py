@@ -22,6 +22,11 @@ def completing(*kinds: "Kind") -> Callable[[str], list[str]]:
     return complete
 
 
+def offering(*choices: str) -> Callable[[], list[str]]:
+    """Offers the shell these words. The command checks them itself, for its Python callers too."""
+    return lambda: list(choices)
+
+
 Workload = Annotated[
     str,
     typer.Argument(

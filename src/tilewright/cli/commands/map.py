@@ -17,13 +17,23 @@ def command(
         ),
     ],
     objective: Annotated[
-        str, typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer; edp is energy × cycles.")
+        str,
+        typer.Option(
+            metavar="edp|energy|latency",
+            help="What to minimise in each layer; edp is energy × cycles.",
+            autocompletion=options.offering("edp", "energy", "latency"),
+        ),
     ] = "edp",
     constraints: Annotated[
         str | None, typer.Option(metavar="FILE", help="A constraints file, a ZigZag mapping file or a saved result.")
     ] = None,
     search: Annotated[
-        str, typer.Option(metavar="NAME", help="exact, or the classic exhaustive, stationary, reuse or iterative.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="exact, or the classic exhaustive, stationary, reuse or iterative.",
+            autocompletion=options.offering("exact", "exhaustive", "stationary", "reuse", "iterative"),
+        ),
     ] = "exact",
     even: Annotated[bool, typer.Option("--even", help="Cut all operands at the same loops.")] = False,
     resident: Annotated[bool, typer.Option("--resident", help="Keep activations on the chip between layers.")] = False,

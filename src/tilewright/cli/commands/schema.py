@@ -6,7 +6,14 @@ from tilewright.cli import options
 
 
 def command(
-    kind: Annotated[str, typer.Argument(metavar="KIND", help="hardware, constraints, workload or space.")],
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND",
+            help="hardware, constraints, workload or space.",
+            autocompletion=options.offering("hardware", "constraints", "workload", "space"),
+        ),
+    ],
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,
