@@ -220,7 +220,7 @@ def _place(data: object, location: tuple[int | str, ...]) -> str:
     for step in location:
         if isinstance(data, list) and isinstance(step, int) and step < len(data):
             data = data[step]
-            steps.append(str(data["name"]) if isinstance(data, dict) and "name" in data else f"entry {step + 1}")
+            steps.append(str((isinstance(data, dict) and data.get("name")) or f"entry {step + 1}"))
         elif isinstance(data, dict) and step in data:
             data = data[step]
             steps.append(str(step))

@@ -84,13 +84,14 @@ def _mac_costs(file: HardwareFile, bits: Precision) -> tuple[float, float]:
 
 def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
     axes = [axis.name for axis in file.array]
+    serves_all = [name.lower() for name in entry.serves if name not in axes] == ["all"] and len(entry.serves) == 1
     ports = tuple(_port(port, entry, file.clock) for port in _port_entries(entry))
     read_pj, write_pj, area_mm2 = _costs(entry, ports, entry.node or file.node)
     return Memory(
         name=entry.name,
         size_bits=entry.size,
         operands=tuple(entry.operands),
-        serves=tuple(axes if entry.serves == ["all"] and "all" not in axes else entry.serves),
+        serves=tuple(axes if serves_all else entry.serves),
         ports=ports,
         read_pj=read_pj,
         write_pj=write_pj,
