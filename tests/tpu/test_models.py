@@ -380,3 +380,10 @@ def test_calibration_samples_set_the_range():
     samples = np.array([[0, 1, 0], [0, 255 / 64, 0]], np.float32)
     result = simulate(sample, "tpu-v1", input=np.array([[-1, 0.123, 9]], np.float32), calibrate=samples)
     assert result.output.tolist() == [[0, 8 / 64, 255 / 64]]
+
+
+def test_random_weights_for_inputs_keep_a_deep_model_finite():
+    """Unscaled, each layer would make the values 4.6 times as large, and float32 ends after 58 of those."""
+    nodes = [node("MatMul", f"x{n} w{n}", f"x{n + 1}") for n in range(70)]
+    result = simulate(model(nodes, {"x0": (8, 64)} | {f"w{n}": (64, 64) for n in range(70)}), "tpu-v1")
+    assert 0.03 < result.output.std() < 10

@@ -1,12 +1,13 @@
 """The values that a model runs on: the user's, checked against what it takes, or seeded random ones."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tilewright.errors import UserError
 from tilewright.tpu.frontend.arrays import UNNAMED
-from tilewright.tpu.graph import Model, View
+from tilewright.tpu.graph import Matrix, Model, Product, Storage, View
 from tilewright.tpu.numbers import Values, ceil_div
 from tilewright.tpu.quantize import Feed
 
@@ -53,11 +54,30 @@ def feed_for(model: Model, given: Feed, seed: int) -> Feed:
         if name in given:
             check_shape(name, given[name], view.shape)
             check_type(name, given[name], [view.storage.dtype])
-    return {name: given[name] if name in given else _random(view, random) for name, view in model.inputs.items()}
+    depths = _depths_as_weights(model)
+    return {
+        name: given[name] if name in given else _random(view, random, depths.get(view.storage))
+        for name, view in model.inputs.items()
+    }
 
 
-def _random(view: View, random: np.random.Generator) -> Values:
-    """Wide integers are 0 or 1, which is valid as an index and as a mask."""
+def _depths_as_weights(model: Model) -> dict[Storage, int]:
+    """The length of the sums that a tensor is the weights of, directly or through steps that read nothing else."""
+    depths: dict[Storage, int] = {}
+    for step in reversed(model.steps):
+        if isinstance(step, Product):
+            if isinstance(step.weights, Matrix):
+                depths[step.weights.view.storage] = step.sizes["C"]
+        elif len(reads := list(step.reads)) == 1 and step.writes[0].storage in depths:
+            depths[reads[0].storage] = depths[step.writes[0].storage]
+    return depths
+
+
+def _random(view: View, random: np.random.Generator, depth: int | None) -> Values:
+    """Wide integers are 0 or 1, which is valid as an index and as a mask.
+
+    Weights, which a model exported without them takes as inputs, keep the size of the values that they multiply.
+    """
     dtype = np.dtype(view.storage.dtype)
     if dtype.kind in "iu" and dtype.itemsize == 1:
         return random.integers(0, 256, view.shape, np.uint8).view(dtype)
@@ -66,6 +86,7 @@ def _random(view: View, random: np.random.Generator) -> Values:
     values = random.random(view.shape, np.float32)
     values *= 2
     values -= 1
+    values *= math.sqrt(3 / depth) if depth else 1
     return np.asarray(values, dtype)
 
 
