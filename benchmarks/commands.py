@@ -1,5 +1,7 @@
 """Every command and its Python function, start-up included, on small inputs and on ten times the usual size.
 
+Each time is by the wall clock, with the CPU time in brackets.
+
 python benchmarks/commands.py [WORD...]   # only the cases whose name has one of the words
 """
 
@@ -8,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from measure import TILEWRIGHT, run
+from measure import TILEWRIGHT, Run, run
 
 PRODUCT = "O[m,k] += I[m,c] * W[k,c]"
 CONVOLUTION = "O[b,k,p,q] += I[b,c,p+r,q+s] * W[k,c,r,s]"
@@ -28,6 +30,7 @@ CASES = {
     ),
     "map, resident": ("map", "resnet18", {"arch": "tpu-v1", "resident": True}),
     "evaluate, ResNet-18": ("evaluate", "resnet18", {"arch": "eyeriss", "mapping": "resnet18.json"}),
+    "evaluate, 3,000 layers": ("evaluate", "deep.onnx", {"arch": "eyeriss", "mapping": "deep.json"}),
     "evaluate, executing its first layer": (
         "evaluate",
         "resnet18",
@@ -36,6 +39,8 @@ CASES = {
     "explore, one product": ("explore", PRODUCT, {"area": "1 mm2", "size": "m=200,k=360,c=88"}),
     "simulate, one product": ("simulate", PRODUCT, {"arch": "tpu-v1", "size": "m=200,k=360,c=88"}),
     "simulate, BERT-base": ("simulate", "bert-base", {"arch": "tpu-v1"}),
+    "simulate, 3,000 layers": ("simulate", "deep.onnx", {"arch": "tpu-v1"}),
+    "simulate, an LLM's token": ("simulate", "llama-8b-decode", {"arch": "tpu-v1"}),
     "kernel, one product": ("kernel", PRODUCT, {"gpu": "h100", "size": "m=3000,k=1100,c=520"}),
     "kernel, ResNet-50 at batch 256": ("kernel", "resnet50", {"gpu": "h100", "size": "batch=256"}),
 }
@@ -67,30 +72,39 @@ def flags(options: dict) -> list[str]:
     return [part for name, value in options.items() for part in ([f"--{name}", value][: 1 + (value is not True)])]
 
 
+def row(name: str, *runs: Run) -> None:
+    times = [f"{done.seconds:.2f} s ({done.cpu_seconds:.2f})" for done in runs] + [""] * (3 - len(runs))
+    print(f"| {name} | {' | '.join(times)} | {max(done.peak_mb for done in runs):.0f} MB |", flush=True)
+
+
+def time_case(name: str, folder: Path) -> None:
+    command, workload, options = CASES[name]
+    if "mapping" in options:
+        mapped = run(TILEWRIGHT, "map", workload, "--arch", options["arch"], "--json", cwd=folder)
+        (folder / options["mapping"]).write_text(mapped.output)
+    line = (TILEWRIGHT, command, workload, *flags(options))
+    call = (sys.executable, "-c", f"import tilewright as t; t.{command}({workload!r}, **{options})")
+    row(name, *(run(*each, cwd=folder) for each in (line, (*line, "--html", "page.html"), call)))
+
+
+def is_wanted(name: str) -> bool:
+    return any(word in name for word in sys.argv[1:] or [""])
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         onnx.save(deep_network(), folder / "deep.onnx")
         (folder / "six.yaml").write_text(six_levels())
-        (folder / "resnet18.json").write_text(run(TILEWRIGHT, "map", "resnet18", "--arch", "eyeriss", "--json").output)
         print("| Case | Command | With `--html` | Python | Peak memory |\n|---|---|---|---|---|")
-        first = run(TILEWRIGHT, "map", "resnet18", "--arch", "eyeriss", env={"NUMBA_CACHE_DIR": f"{scratch}/cache"})
-        for name, done in (("`--help`", run(TILEWRIGHT, "--help")), ("map, ResNet-18, first run", first)):
-            print(f"| {name} | {done.seconds:.2f} s | | | {done.peak_mb:.0f} MB |", flush=True)
-        for name, (command, workload, options) in CASES.items():
-            if any(word in name for word in sys.argv[1:] or [""]):
-                runs = [
-                    run(TILEWRIGHT, command, workload, *flags(options), cwd=folder),
-                    run(TILEWRIGHT, command, workload, *flags(options), "--html", "page.html", cwd=folder),
-                    run(
-                        sys.executable,
-                        "-c",
-                        f"import tilewright as t; t.{command}({workload!r}, **{options})",
-                        cwd=folder,
-                    ),
-                ]
-                times = " | ".join(f"{done.seconds:.2f} s" for done in runs)
-                print(f"| {name} | {times} | {max(done.peak_mb for done in runs):.0f} MB |", flush=True)
+        row("`--help`", run(TILEWRIGHT, "--help"))
+        if is_wanted(name := "map, ResNet-18, first run"):
+            row(
+                name, run(TILEWRIGHT, "map", "resnet18", "--arch", "eyeriss", env={"NUMBA_CACHE_DIR": f"{scratch}/new"})
+            )
+        run(TILEWRIGHT, "map", PRODUCT, "--size", "m=1,k=1,c=1", "--arch", "cpu")  # so that no case has to compile
+        for name in filter(is_wanted, CASES):
+            time_case(name, folder)
 
 
 if __name__ == "__main__":
