@@ -55,3 +55,20 @@ def test_the_bound_sees_that_a_small_buffer_means_fetching_again():
     designs = generate(load_space(space | {"mac": {"energy": "0 pJ", "area": "0 um2"}}), 1)
     least_pj = Bounds(designs, [layer]).of(np.array([0]))[0].item()
     assert 4 * 3 * 64**2 < least_pj <= optimum(layer, designs.hardware(0), Objective.ENERGY).energy_pj
+
+
+def test_an_ideal_sees_the_transfers_that_the_dram_cannot_hide():
+    """The three operands of 8³ take 24 cycles through 64 bits, and the array has to wait for some of that."""
+    layer = parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": 8, "k": 8, "c": 8})
+    designs = generate(load_space("edge"), 0.4)
+    fastest = min(optimum(layer, designs.hardware(x), Objective.LATENCY).cycles for x in range(len(designs)))
+    ideal = ideals_of(designs, 0)[0].hardware(designs.space)
+    assert 24 < proven_cycles(optimum(layer, ideal, Objective.LATENCY)) == fastest
+
+
+@pytest.mark.parametrize(("widths", "widest"), [((8, 16), 16), ((8, 10), 20)])
+def test_an_ideal_s_port_is_as_wide_as_each_buffer_s_or_at_least_twice(widths, widest):
+    """Tiles of 2 and 1 bytes take 3 accesses of 8 bits, but their mean takes 2 accesses of 9 to 11 bits each."""
+    memories = [{"size": "240 B", "width": f"{x} bit", "energy": "1 pJ", "area": "1 um2"} for x in widths]
+    designs = generate(load_space(small_space(pool={"outside_pe": memories})), 1)
+    assert ideals_of(designs, 0)[-1].hardware(designs.space).memories[0].ports[0].width_bits == widest

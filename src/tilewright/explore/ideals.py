@@ -23,7 +23,7 @@ from tilewright.search import Objective
 _ENDLESS_BITS = 2**48
 _ENDLESS_RATE = 1024
 _MISSES = 2  # waiting for this many spares the ideals that few designs would use
-_SECONDS = 0.1  # for one layer; a search that is cut short still proves a bound
+_SECONDS = 0.3  # for one layer; a search that is cut short still proves a bound
 
 
 class Ideal(NamedTuple):
@@ -39,7 +39,7 @@ class Ideal(NamedTuple):
             size_bits, width_bits = _ENDLESS_BITS, _ENDLESS_BITS
         else:
             size_bits = max((part.size_bits for part in space.outside_pe.parts), default=0)
-            width_bits = max((part.banks * part.word_bits for part in space.outside_pe.parts), default=0)
+            width_bits = _unbeaten_width({part.banks * part.word_bits for part in space.outside_pe.parts})
         buffers = (
             Level(Part(size_bits + level, width_bits, 0, 0, 0), (operand,), False)  # their sizes tell their names apart
             for operand, depth in zip(OPERANDS, self.depths, strict=True)
@@ -50,6 +50,12 @@ class Ideal(NamedTuple):
         if self.inner is None:
             on_chip = [replace(x, ports=(x.ports[0]._replace(rate=_ENDLESS_RATE),)) for x in on_chip]
         return replace(built, memories=(*on_chip, dram), mac_pj=0.0)
+
+
+def _unbeaten_width(widths: set[int]) -> int:
+    """Short tiles are rounded up by their mean, so a port that is less than twice as wide can take more accesses."""
+    widest = max(widths, default=0)
+    return 2 * widest if any(widest / 2 < width < widest for width in widths) else widest
 
 
 def ideals_of(designs: Designs, number: int) -> list[Ideal]:

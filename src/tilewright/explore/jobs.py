@@ -6,6 +6,7 @@ import pickle
 from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
+from time import process_time
 from typing import NamedTuple
 
 from tilewright.cost import evaluate
@@ -65,6 +66,13 @@ class Job(NamedTuple):
     least_cycles: float = 0
 
 
+class Done(NamedTuple):
+    """The prices of a job's first few pending layers, or of all, and the CPU time that each took."""
+
+    prices: list[Priced]
+    seconds: list[float]
+
+
 def packed(layers: tuple[Layer, ...]) -> bytes:
     """Layers travel as bytes, so that a worker builds them, and all that they cache, only once."""
     return pickle.dumps(layers)
@@ -75,18 +83,19 @@ def _unpacked(layers: bytes) -> tuple[Layer, ...]:
     return tuple(pickle.loads(layers))
 
 
-def run(job: Job, model: str) -> list[Priced]:
-    """The prices of the first few pending layers, or of all."""
+def run(job: Job, model: str) -> Done:
     if model != model_digest():
         raise UserError("A worker runs another version of tilewright. Install the same one on every machine.")
-    layers, energy_pj, cycles, prices = _unpacked(job.layers), job.least_pj, job.least_cycles, []
+    layers, energy_pj, cycles, done = _unpacked(job.layers), job.least_pj, job.least_cycles, Done([], [])
     for layer, weight, least_pj, least_cycles in job.pending:
-        prices.append(priced := price(Request(layers[layer], job.hardware, job.objective), job.seconds))
+        start = process_time()
+        done.prices.append(priced := price(Request(layers[layer], job.hardware, job.objective), job.seconds))
+        done.seconds.append(process_time() - start)
         energy_pj += weight * (priced.energy_pj - least_pj)
         cycles += weight * (priced.cycles - least_cycles)
         if job.judge.dismisses(energy_pj, cycles):
             break
-    return prices
+    return done
 
 
 def price(request: Request, seconds: float) -> Priced:

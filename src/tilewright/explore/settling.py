@@ -11,9 +11,10 @@ import numpy as np
 
 from tilewright.explore import jobs
 from tilewright.explore.designs import Floats
+from tilewright.explore.forecast import Forecast
 from tilewright.explore.goals import Nobody, Point, Rivals
 from tilewright.explore.ideals import Group
-from tilewright.explore.jobs import Job, Judge, Pending, Priced
+from tilewright.explore.jobs import Done, Job, Judge, Pending, Priced
 from tilewright.explore.mix import Mix
 from tilewright.explore.store import Store, design_key, needs_weights, without_weights
 from tilewright.explore.workers import Workers
@@ -21,9 +22,6 @@ from tilewright.hardware import Hardware
 from tilewright.search import Objective
 
 Progress = Callable[[int, int], None]
-
-_FIRST_EXCESS = 0.2  # expected of a product before any is mapped; other layers have little reuse to miss
-_LEARNING_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class _Design(NamedTuple):
 
 class _Sent(NamedTuple):
     keys: list[tuple[bytes, bytes]]  # where the store keeps each of the job's prices
-    then: Callable[[list[Priced]], None]
+    then: Callable[[Done], None]
 
 
 class Settling:
@@ -87,11 +85,10 @@ class Settling:
         self._bench, self._mix, self._build, self._groups = bench, bench.mix, build, groups
         self._tally, self._unsettled = Tally(rivals), 0
         self.judge = Judge(rivals, bench.mix.whole_weights)
-        self._running: dict[Future[list[Priced]], _Sent] = {}
-        self._finished = SimpleQueue[Future[list[Priced]]]()
+        self._running: dict[Future[Done], _Sent] = {}
+        self._finished = SimpleQueue[Future[Done]]()
         self._need_weights: dict[bytes, list[bool]] = {}  # by the key of the rest of the hardware, which decides it
-        # The share by which each layer's energy and cycles have lately exceeded their bounds.
-        self._excess = np.tile(_FIRST_EXCESS * self._mix.is_product, (2, 1))
+        self._forecast = Forecast(bench.mix)
 
     def run(self, candidates: Iterable[Candidate], total: int) -> Tally:
         try:
@@ -106,7 +103,7 @@ class Settling:
         except KeyboardInterrupt:
             for future, sent in self._running.items():
                 if future.done() and not future.cancelled() and not future.exception():
-                    self._keep(sent, future.result())
+                    self._keep(sent, future.result().prices)
             raise
         self._bench.progress(total, total)
         return self._tally
@@ -120,18 +117,13 @@ class Settling:
         self._tally.mapped += 1
         if self.judge.dismisses(*(totals := mix.total(design.costs).tolist())):
             return
-        if asked := [x for x in self._most_promising(design.costs) if mix.keys[x] not in design.known]:
+        if asked := [x for x in self._forecast.order(design.costs) if mix.keys[x] not in design.known]:
             pending = tuple(map(Pending, asked, mix.weights[asked].tolist(), *design.costs[:, asked].tolist()))
             job = Job(design.hardware, mix.packed, pending, bench.objective, bench.seconds, self.judge, *totals)
             self._send(job, [design.keys[x] for x in asked], partial(self._learn, design, asked))
             self._unsettled += 1
         else:
             self._finish(design)
-
-    def _most_promising(self, costs: Floats) -> list[int]:
-        """The layers, from the one whose mapping should raise the design's bounds the most."""
-        shares = costs * self._mix.weights / np.maximum(self._mix.total(costs), 1e-300)[:, None]
-        return list(np.argsort(-(self._excess * shares).sum(axis=0), kind="stable").tolist())
 
     def _recalled(self, candidate: Candidate, groups: Sequence[Group], costs: Floats) -> _Design:
         bench, hardware = self._bench, self._build(candidate.number)
@@ -147,7 +139,7 @@ class Settling:
                 self._tally.layers_recalled += 1
         return _Design(candidate, hardware, groups, keys, known, costs)
 
-    def _send(self, job: Job, designs: list[bytes], then: Callable[[list[Priced]], None]) -> None:
+    def _send(self, job: Job, designs: list[bytes], then: Callable[[Done], None]) -> None:
         keys = [(design, self._mix.keys[x.layer]) for design, x in zip(designs, job.pending, strict=True)]
         future = self._bench.workers.executor.submit(jobs.run, job, jobs.model_digest())
         self._running[future] = _Sent(keys, then)
@@ -157,25 +149,24 @@ class Settling:
         """Take in all finished jobs, and wait until fewer than `slots` are left."""
         while len(self._running) >= slots or not self._finished.empty():
             future = self._finished.get()
-            self._keep(self._running[future], prices := future.result())
-            self._tally.layers_mapped += len(prices)
-            self._running.pop(future).then(prices)
+            self._keep(self._running[future], (done := future.result()).prices)
+            self._tally.layers_mapped += len(done.prices)
+            self._running.pop(future).then(done)
 
     def _keep(self, sent: _Sent, prices: list[Priced]) -> None:
         self._bench.store.put((*keys, priced) for keys, priced in zip(sent.keys, prices, strict=False))
 
-    def _learn(self, design: _Design, asked: list[int], prices: list[Priced]) -> None:
-        mapped, rivals = asked[: len(prices)], self._tally.rivals
+    def _learn(self, design: _Design, asked: list[int], done: Done) -> None:
+        mapped, prices, rivals = asked[: len(done.prices)], done.prices, self._tally.rivals
         design.known.update((self._mix.keys[x], priced) for x, priced in zip(mapped, prices, strict=True))
         self._tally.gap = max(self._tally.gap, *(priced.gap for priced in prices))
         self._unsettled -= 1
         self._finish(design)
         if prices[-1].fits:
-            bounds = design.costs[:, mapped]
-            excess = np.divide(np.array(prices, float).T[:2], bounds, np.ones_like(bounds), where=bounds > 0) - 1
-            self._excess[:, mapped] += _LEARNING_RATE * (excess - self._excess[:, mapped])
+            self._forecast.learn(mapped, design.costs, done)
             if self._tally.rivals == rivals:
-                slow = [x for x, more in zip(mapped, excess[1], strict=True) if more > 0 and self._mix.is_product[x]]
+                products = ((x, priced) for x, priced in zip(mapped, prices, strict=True) if self._mix.is_product[x])
+                slow = [x for x, priced in products if priced.cycles > design.costs[1, x]]
                 for group in design.groups:
                     self._map_ideal(group, group.missed(slow))
 
@@ -183,7 +174,7 @@ class Settling:
         if layers:
             pending = tuple(map(Pending, layers))
             job = Job(group.ideal, self._mix.packed, pending, Objective.LATENCY, group.seconds, Judge(Nobody()))
-            self._send(job, [group.key] * len(layers), partial(group.learn, layers))
+            self._send(job, [group.key] * len(layers), lambda done: group.learn(layers, done.prices))
 
     def _finish(self, design: _Design) -> None:
         tally, known = self._tally, design.known
