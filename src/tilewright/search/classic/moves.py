@@ -19,7 +19,7 @@ def priced_cut(search: Search, tables: Tables, edge: int, point: int) -> int:
             return NONE
         packed, _ = go_to(search, point)
         tables.spans[edge, point, 0] = search.cut_count
-        price_edge(search, tables.cuts, edge, point, packed)
+        price_edge(search, tables.cuts, edge, point, packed, False)
         tables.spans[edge, point, 1] = search.cut_count
     first: int = tables.spans[edge, point, 0]
     return first if first < tables.spans[edge, point, 1] else NONE

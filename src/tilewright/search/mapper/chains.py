@@ -7,13 +7,11 @@ far are counted in full, shared memories and ports included, and the sweep's lan
 import math
 
 from tilewright.cost.boundary import round_up
-from tilewright.search.mapper.cuts import overlap_of, room_of
+from tilewright.search.mapper.cuts import overlap_of
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to, within
 from tilewright.search.mapper.ranking import added, beats, clears_bar, plain_rank, rank
 from tilewright.search.mapper.records import (
-    VISIT_SUMS,
-    VISITS_PER_STATE,
     Entry,
     Frame,
     Lanes,
@@ -23,6 +21,8 @@ from tilewright.search.mapper.records import (
     Search,
     State,
 )
+from tilewright.search.mapper.room import room_of
+from tilewright.search.mapper.visits import is_outdone, port_bit, remember
 
 FRESH = -1  # a frame's cursor before its favourite is known
 
@@ -39,16 +39,26 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)
         if choice < 0:
+            remember(search, pools.visits, frame)
             depth -= 1
+            _pass_blame(frame, search.frames[max(depth, 0)])
             continue
         arc = pools.arcs[choice >> 1]
         entry, cut = pools.entries[arc.entry], pools.cuts[arc.cut]
         _place(search, frame, search.frames[depth + 1], entry, cut, choice & 1 == 0)
         if entry.state == 0:
             _record(search, pools, depth + 1)
-        elif search.even or not _is_outdone(search, pools, search.frames[depth + 1]):
+        elif search.even or not is_outdone(search, pools.visits, search.frames[depth + 1]):
             depth += 1
+        else:
+            _pass_blame(search.frames[depth + 1], frame)
     return True
+
+
+@kernel
+def _pass_blame(inner: Frame, outer: Frame) -> None:
+    outer.blamed_ports |= inner.blamed_ports
+    outer.blamed_memories |= inner.blamed_memories
 
 
 @kernel
@@ -57,7 +67,7 @@ def _start(search: Search, points: int, wide: int) -> bool:
     frame.state, frame.point, frame.cursor = search.state_count - 2 + wide, points - 1, FRESH
     frame.packed, _ = go_to(search, points - 1)
     frame.energy = frame.exposed = frame.overlap = 0.0
-    frame.peak = search.step_count
+    frame.peak, frame.blamed_ports, frame.blamed_memories = search.step_count, 0, 0
     for port in range(search.port_count):
         frame.busy[port] = 0.0
     for memory in range(search.memory_count + 1):
@@ -113,13 +123,17 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
         # Cuts at one point are the same in any order, so only the order of the operands is tried.
         outer = pools.cuts[search.frames[depth - 1].cut]
         allowed = allowed and (outer.run > 1 or edge.operand <= search.edges[outer.edge].operand)
-    if not allowed or frame.used[memory] + room_of(search, cut, state, frame.double) > state.left[edge.operand]:
+    if not allowed:
         return Rank(math.inf, math.inf)
     search.work -= 25
     exposed += frame.exposed
-    return rank(
+    bound = rank(
         search, added(search, _load(search, frame, entry, cut), 0.0, exposed, exposed), frame.energy + cut.energy
     )
+    if frame.used[memory] + room_of(search, cut, state, frame.double) > state.left[edge.operand]:
+        frame.blamed_memories |= clears_bar(search, bound) << memory
+        return Rank(math.inf, math.inf)
+    return bound
 
 
 @kernel
@@ -137,6 +151,7 @@ def _load(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
             inner = max(inner, round_up(load))
             for x in range(3):
                 load += search.operands[x].levels[state.levels[x]].port_floors[port]
+            frame.blamed_ports |= port_bit(port) * (load > frame.peak)
             inner, peak = max(inner, 0.0 if search.home_ports[port] else round_up(load)), max(peak, round_up(load))
     return Lanes(swept.energy, inner, swept.exposed, peak, swept.felt, swept.mixed)
 
@@ -145,7 +160,7 @@ def _load(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
 def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: PricedCut, double: bool) -> None:
     edge = search.edges[cut.edge]
     inner.state, inner.point, inner.packed, inner.cursor = entry.state, cut.start, cut.packed_start, FRESH
-    inner.energy = frame.energy + cut.energy
+    inner.energy, inner.blamed_ports, inner.blamed_memories = frame.energy + cut.energy, 0, 0
     inner.exposed = frame.exposed + (cut.double if double else cut.single)
     for memory in range(search.memory_count + 1):
         inner.used[memory] = frame.used[memory]
@@ -168,40 +183,6 @@ def _open_memories(search: Search, state: State) -> int:
     for x in range(3):
         memories |= search.operands[x].levels[state.levels[x]].open_memories
     return memories
-
-
-@kernel
-def _is_outdone(search: Search, pools: Pools, frame: Frame) -> bool:
-    """Whether its state was searched before from a point no lower and at no greater cost. If not, remember it."""
-    state, sums = search.states[frame.state], search.sums
-    sums[0], sums[1], sums[2], count = frame.energy, frame.exposed, frame.peak, 3
-    for port in range(search.port_count):
-        is_open = False
-        for x in range(3):
-            is_open |= search.operands[x].levels[state.levels[x]].open_ports[port] != 0
-        sums[count] = frame.busy[port]
-        count += is_open
-    memories = _open_memories(search, state)
-    for memory in range(search.memory_count):
-        sums[count] = frame.used[memory]
-        count += memories >> memory & 1
-    if count > VISIT_SUMS:
-        return False
-    first = frame.state * VISITS_PER_STATE
-    for age in range(1, min(state.visits, VISITS_PER_STATE) + 1):
-        visit, k = pools.visits[first + (state.visits - age) % VISITS_PER_STATE], 0
-        search.work -= 3
-        if within(search, frame.packed, visit.packed):
-            while k < count and visit.sums[k] <= sums[k] * (1 + 1e-14):
-                k += 1
-            if k == count:
-                return True
-    visit = pools.visits[first + state.visits % VISITS_PER_STATE]
-    visit.packed = frame.packed
-    for k in range(count):
-        visit.sums[k] = sums[k]
-    state.visits += 1
-    return False
 
 
 @kernel

@@ -138,10 +138,10 @@ def _bound_edge(search: Search, edge: Edge) -> None:
 
 @kernel
 def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
-    """How the edge's energy, and its load on the outermost port, grow when its tile is fetched several times."""
-    ideal, outer = edge.ideal, search.outer_port
+    """How the edge's energy, and its load on the parent's port, grow when its tile is fetched several times."""
+    ideal = edge.ideal
     energy = cut.child.energy_pj + cut.parent.energy_pj
-    cycles = cut.parent.cycles * (ideal.parent_link.port == outer)
+    cycles = edge.floor_loads[2]
     edge.energy.jump, edge.energy.slope, edge.cycles.jump, edge.cycles.slope = 0.0, energy, 0.0, cycles
     if edge.operand == 2 and edge.source:
         # Partial sums are wider than results, and travel both ways.
@@ -150,8 +150,9 @@ def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
         down = below * ideal.child_back.word_pj + above * ideal.parent_back.word_pj
         first_down = 0.0 if ideal.skips_first_read else 1.0
         edge.energy.jump, edge.energy.slope = up + first_down * down - energy, up + down
-        busiest = above / search.sides[ideal.parent].instances
-        up = busiest * ideal.parent_link.access_cycles * (ideal.parent_link.port == outer)
-        down = busiest * ideal.parent_back.access_cycles * (ideal.parent_back.port == outer)
-        cycles += cut.parent.back_cycles * (ideal.parent_back.port == outer)
+        busiest = 0.0 if ideal.between_folds else above / search.sides[ideal.parent].instances
+        up = busiest * ideal.parent_link.access_cycles
+        both_ways = ideal.parent_back.port == ideal.parent_link.port
+        down = busiest * ideal.parent_back.access_cycles * both_ways
+        cycles += cut.parent.back_cycles * both_ways
         edge.cycles.jump, edge.cycles.slope = up + first_down * down - cycles, up + down

@@ -5,9 +5,18 @@ A point has a number, which rises with every coordinate, and a packed form with 
 
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.records import MAX_TILES, Loop, Search
-from tilewright.search.mapper.rivalry import least_prime
 
 MAX_POINTS = 1 << 22
+
+
+@kernel
+def least_prime(number: int) -> int:
+    prime = 2
+    while prime * prime <= number:
+        if number % prime == 0:
+            return prime
+        prime += 1
+    return number
 
 
 @kernel
@@ -33,7 +42,7 @@ def lay_out(search: Search, thinning: int) -> int:
                 points *= top + 1
         for k in range(tiles, tiles + dim.tile_count):
             search.tiles[k].positions = -(-dim.steps // search.tiles[k].size)
-        tiles += dim.tile_count
+        tiles, dim.per_lap = tiles + dim.tile_count, 1 / points
     for x in range(3):
         operand = search.operands[x]
         operand.fields = 0
@@ -59,7 +68,7 @@ def _add_axis(search: Search, d: int, stride: int, shift: int, top: int) -> int:
 @kernel
 def _multiply_tiles(search: Search, dim: Loop, prime: int, power: int, thinning: int) -> None:
     axis = search.lattice[search.lattice_count - 1]
-    factor = 1
+    axis.prime, factor = prime, 1
     for step in range(1, axis.top + 1):
         for _ in range(min(thinning, power - (step - 1) * thinning)):
             factor *= prime
@@ -73,12 +82,13 @@ def _multiply_tiles(search: Search, dim: Loop, prime: int, power: int, thinning:
 def go_to(search: Search, point: int) -> tuple[int, int]:
     """Make a point the nest's tile. Returns its packed form, and the loops that run in it."""
     packed = running = 0
+    middle = point + 0.5  # multiplying is quicker than dividing, and half a point keeps it clear of rounding
     for d in range(search.dim_count):
         dim = search.dims[d]
-        above = point // dim.tile_count
+        above = int(middle * dim.per_lap)
         dim.at, point = dim.first_tile + point - above * dim.tile_count, above
         tile = search.tiles[dim.at]
-        dim.tile, dim.positions = min(tile.size, dim.steps), tile.positions
+        dim.placed, dim.tile, dim.positions = tile.size, min(tile.size, dim.steps), tile.positions
         packed |= tile.packed
         running |= (tile.size > 1) << d
     return packed, running

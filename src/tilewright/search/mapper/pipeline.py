@@ -8,12 +8,17 @@ only linked, and the entry point alone is optimised.
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.types import Record
+
+# For closures, array expressions and forced inlining, which no kernel has.
+UNUSED_PASSES = {"inline_closure_likes", "nopython_rewrites", "inline_inlinables", "inline_overloads", "with_lifting"}
 
 
 class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
@@ -50,6 +55,12 @@ def _pipeline(library: type) -> type:
             self.state.library.enable_object_caching()
             return super().compile_extra(function)
 
+        def define_pipelines(self) -> Any:
+            (manager,) = super().define_pipelines()
+            manager.passes = [(step, what) for step, what in manager.passes if step.name() not in UNUSED_PASSES]
+            manager.finalize()
+            return [manager]
+
     return Pipeline
 
 
@@ -73,9 +84,12 @@ def announcing(on_compile: Callable[[], None]) -> Iterator[None]:
     """Call `on_compile` before anything is compiled. Compiling makes little garbage, so collection waits."""
     collecting = gc.isenabled()
     gc.disable()
+    # Numba spells out the records' types thousands of times, for messages that it never shows.
+    spell, Record.__repr__ = Record.__repr__, cache(Record.__repr__)
     try:
         with event.install_listener("numba:compile", _FirstCompile(on_compile)):
             yield
     finally:
+        Record.__repr__ = spell
         if collecting:
             gc.enable()

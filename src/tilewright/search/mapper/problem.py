@@ -140,14 +140,14 @@ class Problem:
             operand = self.search["operands"][x]
             operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
             operand["bits"], operand["partial_bits"] = nest.bits.of(name), nest.bits.of("partial" if x == 2 else name)
+            windowed = name == layer.windowed and nest.window_count > 0
+            operand["spanning"] = operand["relevant"] & ~sum(
+                windowed << taps for taps in {w.taps for w in nest.windows}
+            )
             operand["first_side"] = len(nest.sides)
             ways = (way for way in self.ways if way.operand == x)
             boundaries += [nest.boundary(name, (None, *levels)[way.source], levels[way.target - 1]) for way in ways]
             slides = name == layer.windowed != "O"
-            last = [way for way in self.ways if (way.operand, way.target) == (x, len(levels))]
-            below = [levels[way.source - 1].memory for way in last if way.source]
-            plain = not any(memory.whole_tiles or (slides and memory.window != "none") for memory in below)
-            operand["last_edge"] = self.ways.index(last[0]) if last and len(below) == len(last) and plain else -1
             sources = [(way.operand, way.source) for way in self.ways]
             starts = [sum(source < (x, level) for source in sources) for level in range(len(levels) + 2)]
             columns(
@@ -161,17 +161,17 @@ class Problem:
                 first_edge=starts[:-1],
                 end_edge=starts[1:],
             )
+            least = [0 if level.optional else operand["bits"] * (level.memory.buffers or 1) for level in levels]
+            fill(operand["levels"]["one_step"][1:, 0], least)
             operand["end_side"] = len(nest.sides)
         self.set(memory_count=len(names), port_count=len(nest.ports))
         return [edge if edge.hop_pj_per_bit else edge._replace(group=edge.child) for edge in boundaries]
 
     def _write_edges(self, boundaries: list[Boundary]) -> None:
         nest, levels = self.nest, self.search["operands"]["levels"]
-        memories, open_ports, open_memories = levels["memory"].tolist(), levels["open_ports"], levels["open_memories"]
-        for (x, source, target), boundary in zip(self.ways, boundaries, strict=True):
+        memories, open_memories = levels["memory"].tolist(), levels["open_memories"]
+        for x, source, target in self.ways:
             open_memories[x, target:] |= 1 << memories[x][source]
-            for port in {link.port for link in boundary[:4]} - {-1}:
-                open_ports[x, target:, port] = True
         edges = self.search["edges"]
         fill(edges[list(Way._fields)], self.ways)
         children = [nest.sides[edge.child] for edge in boundaries]
@@ -190,7 +190,7 @@ class Problem:
         fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
         sides["shares"] = (1, 1, 1)
         self.search["home_ports"][[edge.parent_link.port for edge in boundaries if edge.tail_share]] = True
-        self.set(edge_count=len(self.ways), side_count=len(sides), outer_port=boundaries[-1].parent_link.port)
+        self.set(edge_count=len(self.ways), side_count=len(sides))
 
     def _write_states(self) -> None:
         tiers = self.request.hardware.tiers()
@@ -198,9 +198,13 @@ class Problem:
         groups, partitions, states = hierarchy(stops)
         columns(self.search["groups"], targets=groups)
         written = self.search["states"][: len(states)]
-        written[["levels", "wide", "done", "pending_groups"]] = states
+        written[["levels", "wide", "done", "pending_groups", "later_groups"]] = states
         frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
         written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
+        homeward = np.zeros((3, records.MAX_LEVELS + 1), bool)
+        for (x, source, _), port in zip(self.ways, self.search["edges"]["ports"][:, 2], strict=False):
+            homeward[x, source] |= bool(self.search["home_ports"][port])
+        written["nears_home"] = homeward[range(3), states["levels"]].any(axis=1)
         if self.request.even:
             relevant = [self.nest.relevant.get(name, 0) for name in OPERANDS]
             written["stuck"] = [stuck(stops, levels, relevant) for levels in states["levels"].tolist()]

@@ -1,7 +1,9 @@
 """From lower bounds on energy and cycles to a lower bound on the objective."""
 
+import math
+
 from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import Lanes, Rank, Search, StoredLanes
+from tilewright.search.mapper.records import Excess, Lanes, Rank, Search, StoredLanes
 
 EDP, ENERGY, LATENCY = range(3)
 
@@ -27,6 +29,14 @@ def loaded(stored: StoredLanes, inner: float, peak: float) -> Lanes:
 
 
 @kernel
+def busier(lanes: Lanes, load: float, at_home: bool) -> Lanes:
+    """The lanes with a port at least this busy, which may be a home's."""
+    load *= 1 - 1e-12
+    inner = lanes.inner if at_home else max(lanes.inner, load)
+    return Lanes(lanes.energy, inner, lanes.exposed, max(lanes.peak, load), lanes.felt, lanes.mixed)
+
+
+@kernel
 def added(search: Search, lanes: Lanes, energy: float, exposed: float, felt: float) -> Lanes:
     mixed = lanes.mixed + energy + search.exchange * (felt if search.home_bound else exposed)
     return Lanes(lanes.energy + energy, lanes.inner, lanes.exposed + exposed, lanes.peak, lanes.felt + felt, mixed)
@@ -49,6 +59,17 @@ def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
     fastest = max(energy, mixed - exchange * (cycles - base)) * cycles
     leanest = energy * max(cycles, base + (mixed - energy) / exchange)
     return Rank(min(fastest, leanest), energy)
+
+
+@kernel
+def allowance(search: Search, bar: Rank, energy: float, cycles: float, felt: float) -> Excess:
+    """What a mapping of at least this cost can add to its energy, or put on a port, and still reach the bar."""
+    most, cycles = bar.primary * (1 + 2 * PRIMARY_TIE), cycles + search.fill
+    if search.objective == ENERGY:
+        return Excess(most - energy, math.inf)
+    if search.objective == LATENCY:
+        return Excess(math.inf, most - search.fill - felt)
+    return Excess(most / cycles - energy, most / max(energy, 1e-300) - search.fill - felt)
 
 
 @kernel

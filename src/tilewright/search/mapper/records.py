@@ -23,9 +23,10 @@ MAX_ORDER = 64
 MAX_EDGES = 3 * MAX_LEVELS * (MAX_LEVELS + 1) // 2
 MAX_STATES = 2 * (MAX_LEVELS + 1) ** 3
 MAX_DIVISORS = 1024
+DIVISOR_LISTS = 512
 MAX_TILES = 4096
 MEMO_SLOTS = 512
-VISIT_SUMS = 23
+VISIT_SUMS = 10
 VISITS_PER_STATE = 128
 SEEN_SLOTS = 1 << 15
 
@@ -40,6 +41,13 @@ class Rank(NamedTuple):
 
     primary: float
     secondary: float
+
+
+class Excess(NamedTuple):
+    """What refetching costs: energy above the floors, and the whole load on the busiest port that it adds to."""
+
+    energy: float
+    load: float
 
 
 class Lanes(NamedTuple):
@@ -80,7 +88,9 @@ class Loop(Dim):
     first_tile: int
     tile_count: int
     stride: int
+    per_lap: float  # 1 / (stride * tile_count)
     at: int  # the current point's entry
+    placed: int  # and its size, which unlike `tile` may overshoot
     fields: int  # its bits in a packed point
 
 
@@ -116,10 +126,32 @@ class Edge:
     floor_loads: Annotated[list[float], 4]
     floor: float  # the least energy at any tile
     energy: Curve
-    cycles: Curve  # on the outermost port
+    cycles: Curve  # on the parent's port on the main way
     priced_at: int  # the point for which the cuts from `first_cut` to `end_cut` were priced
     first_cut: int
     end_cut: int
+
+
+class Rival:
+    """One operand's cut among three that compete for the same inner loops."""
+
+    memory: int  # negative, and its own, if it shares with nobody
+    capacity: float
+    unit: float  # the room of its tile grows at least as this times the other operands' reuse
+    wide_unit: float
+    windowed: bool
+    reuse: float  # the most by which irrelevant loops under the cut can divide its traffic
+    energy: Curve
+    cycles: Curve
+    port: int
+    port_floor: float
+
+
+class Orders:
+    """Of the six orders in which three rivals can be cut: those still possible, and the one that last won."""
+
+    open: int
+    likeliest: int
 
 
 class Level:
@@ -135,11 +167,20 @@ class Level:
     remaining: float  # the least energy of the edges from here to the home
     optional: bool
     least_room: float
+    one_step: Annotated[list[float], MAX_AXES + 1]  # the least room that the axes before each ask of it
+    rival: Rival
     held: float  # elements, at the point `held_at`
     held_at: int
-    open_ports: Annotated[list[Flag], MAX_PORTS]  # those that the edges from the MAC units to here may use
-    open_memories: int  # and the memories in which their cuts may lie
+    open_memories: int  # those in which the cuts from the MAC units to here may lie
     port_floors: PortCycles  # the least load of the edges from the MAC units to here
+
+
+class DivisorList:
+    """Where a number's divisors are in an operand's pool."""
+
+    number: float
+    first: int
+    count: int
 
 
 class Operand:
@@ -147,6 +188,7 @@ class Operand:
     bits: int
     partial_bits: int
     relevant: int
+    spanning: int  # the loops with which its tile grows in proportion
     state_stride: int
     first_side: int
     end_side: int
@@ -155,16 +197,20 @@ class Operand:
     memory: int  # this and the next two are of its next cut, in the state being looked at
     room: float
     spare: float
-    last_edge: int  # an edge into its home, if every such edge waits for whole tiles; else -1
+    home_load: float  # the least that its outermost cut puts on the home's port
+    tail_share: float
     felt_wait: float
-    wait: float  # the least that this edge exposes at the current point or above
+    wait: float  # the least that this cut exposes at the current point or above
     home_room: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
-    reuse_length: float
-    tap_length: float
-    divided: float  # the length whose divisors are listed
+    reused: float  # this and the next three are at the current point: the tile along those loops
+    taps_left: float  # the positions along those of them that are taps
+    unused: float  # what is left of those loops
+    span: float  # the tile along the spanning loops
+    growths: DivisorList  # of `unused`
+    lists: Annotated[list[DivisorList], DIVISOR_LISTS]
     divisor_count: int
-    divisors: Annotated[list[float], MAX_DIVISORS]
+    divisors: Annotated[list[float], 4 * MAX_DIVISORS]
     levels: Annotated[list[Level], MAX_LEVELS + 1]
 
 
@@ -177,28 +223,21 @@ class State:
     frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
     stuck: int  # in an even mapping, those that cannot run until the rest of a tier is cut
     pending_groups: int
+    later_groups: int  # those of them without any of its next cuts
+    nears_home: bool  # one of its next cuts may use a home's port
+    orders: Orders
     left: Annotated[list[float], 3]
-    remaining: float
+    floors: float  # of the cuts to come
+    remaining: float  # the same with their groups' surplus
     lanes: StoredLanes  # at the current point
     first_arc: int
     visits: int
 
 
-class Member:
-    """One operand's part in a group of cuts that compete for the same inner loops."""
-
-    memory: int  # -1 if it shares with nobody
-    capacity: float
-    unit: float  # the room of its tile grows at least as this times the other operands' reuse
-    wide_unit: float
-    windowed: bool
-    reuse: float  # the most by which irrelevant loops under the cut can divide its traffic
-    energy: Curve
-    cycles: Curve
-
-
 class Group:
     targets: Annotated[list[int], 3]  # each operand's level above the cut; 0 if it takes no part
+    rivals: Annotated[list[Rival], 3]
+    orders: Orders
     surplus: float
 
 
@@ -212,6 +251,7 @@ class LatticeAxis:
     """The powers of one prime in one loop."""
 
     dim: int
+    prime: int
     stride: int
     shift: int
     mask: int
@@ -235,6 +275,8 @@ class Frame:
     busy: PortCycles  # less `overlap`
     overlap: float
     used: Memory
+    blamed_ports: int  # this and the next: those whose sums have ruled out a choice here or further in
+    blamed_memories: int
     cursor: int  # the next choice to try: twice an arc's number, plus 1 for a single buffer
     favourite: int
     cut: int
@@ -269,11 +311,13 @@ class Search(Nest):
     groups: Annotated[list[Group], 2 * MAX_LEVELS]
     group_count: int
     partitions: Annotated[list[int], 2]  # sets of groups that share no edge
-    members: Annotated[list[Member], 3]
+    listed: bool  # every operand's divisors are
+    outer_surplus: float  # this and the next are of group 0 at the current point; negative until known
+    outer_load: float
+    outer_allowed: Annotated[list[float], 2]
     capacity: Memory
     memory_count: int
     port_count: int
-    outer_port: int
     home_ports: Annotated[list[Flag], MAX_PORTS]
     order: Annotated[list[Ordered], MAX_ORDER]
     order_count: int
@@ -295,7 +339,8 @@ class Search(Nest):
     depth: int
     mirrored: Annotated[list[Flag], MAX_AXES + 1]  # the options before this axis are their own mirror image
     padding: int
-    free: Memory
+    free: Memory  # beside the whole tensors
+    unclaimed: Memory  # and beside every level's least room
     step_count: float
     fill: float  # the systolic fill and drain that is paid once
     floor_energy: float
@@ -310,13 +355,14 @@ class Search(Nest):
     guards: int
     live: Annotated[list[int], MAX_STATES // 32 + 1]
     reached: Annotated[list[int], MAX_LOOPS + 1]
+    least_swept_energy: float
     swept_bound: float  # the least that the sweep leaves possible
     entry_count: int
     cut_count: int
     arc_count: int
     frames: Annotated[list[Frame], 3 * MAX_LEVELS + 1]
 
-    sums: Annotated[list[float], 3 + MAX_PORTS + MAX_MEMORIES]
+    sums: Annotated[list[float], MAX_PORTS]
 
     work: float  # what is left of the slice, in roughly nanoseconds
     halted: bool  # set from another thread when time is up
@@ -353,7 +399,6 @@ class Point:
     first_entry: Index
     end_entry: Index
     jumps: Index  # the first arc that a sliding window carries here
-    wanted: bool
 
 
 class Entry:
@@ -366,14 +411,16 @@ class Entry:
 class PricedCut:
     """An edge at a point. A sliding window ends at a higher point than it starts."""
 
-    edge: Index
-    along: Index
+    edge: int
+    along: int
     run: int
-    start: Index
-    end: Index
+    start: int
+    end: int
     packed_start: int
     packed_end: int
     finished: bool
+    first_shorter: int  # the shorter runs along the same loop; -1 while they are still to be priced
+    end_shorter: int
     energy: float
     single: float  # exposed cycles, infinite where that number of buffers is ruled out
     double: float
@@ -398,11 +445,21 @@ class Visit:
     """A frame that has been searched: its point, and those of its sums that can still matter."""
 
     packed: int
+    energy: float
+    exposed: float
+    peak: float
+    overlap: float
+    ports: int
+    memories: int
+    memory_count: int  # the sums are of this many memories, and then of ports
+    count: int
+    which: Annotated[list[Index], VISIT_SUMS]
     sums: Annotated[list[float], VISIT_SUMS]
 
 
 class Pools(NamedTuple):
     points: list[Point]
+    wanted: list[int]  # a bit for each point; the others hold nothing of this sweep
     entries: list[Entry]
     cuts: list[PricedCut]
     arcs: list[Arc]

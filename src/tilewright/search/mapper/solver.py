@@ -31,7 +31,8 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         sizes = {records.Point: 1 << 20, records.Entry: 1 << 20, records.PricedCut: 1 << 18, records.Arc: 1 << 20}
         sizes[records.Visit] = records.MAX_STATES * records.VISITS_PER_STATE
-        self.pools = records.Pools(*(_array(kind, size) for kind, size in sizes.items()))
+        points, *others = (_array(kind, size) for kind, size in sizes.items())
+        self.pools = records.Pools(points, _array(int, len(points) // 32 + 1), *others)
         self.kept = _array(records.Candidate, MOST_CANDIDATES)
 
 

@@ -24,11 +24,12 @@ def hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], Any
     first, second = (sum(1 << groups.index(group) for group in partition) for partition in chosen)
     homes = tuple(map(len, stops))
     states = [
-        (levels, wide, levels == homes, sum(_pending(group, levels) << g for g, group in enumerate(groups)))
+        (levels, wide, levels == homes, _pending(groups, levels), _pending(groups, _next(targets, levels)))
         for levels in itertools.product(*(range(home + 1) for home in homes))
         for wide in (False, True)
     ]
-    layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_), ("pending_groups", np.int64)]
+    layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_)]
+    layout += [("pending_groups", np.int64), ("later_groups", np.int64)]
     return groups, (first, second), np.array(states, layout)
 
 
@@ -46,5 +47,12 @@ def _rivals(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
     return [group for group in groups if sum(map(bool, group)) > 1]
 
 
-def _pending(group: tuple[int, ...], levels: tuple[int, ...]) -> bool:
-    return all(level < target for level, target in zip(levels, group, strict=True) if target)
+def _next(targets: list[list[int]], levels: tuple[int, ...]) -> tuple[int, ...]:
+    """The highest level that each operand's next cut can lead to."""
+    return tuple(next((n for n in own if n > at), at) for own, at in zip(targets, levels, strict=True))
+
+
+def _pending(groups: list[tuple[int, ...]], levels: tuple[int, ...]) -> int:
+    """The groups whose cuts all lie above the levels."""
+    above = (all(at < target for at, target in zip(levels, group, strict=True) if target) for group in groups)
+    return sum(flag << g for g, flag in enumerate(above))

@@ -6,7 +6,7 @@ from tilewright.search.mapper.floors import set_floors
 from tilewright.search.mapper.jit import MIXER, kernel
 from tilewright.search.mapper.ranking import beats, plain_rank
 from tilewright.search.mapper.records import SEEN_SLOTS, Candidate, Rank, Search, Seen
-from tilewright.search.mapper.rivalry import set_surpluses, surplus
+from tilewright.search.mapper.rivals import set_surpluses, surplus
 from tilewright.search.space import admissible, temporal_size
 
 # Each row is one way to fill an axis: a factor for every loop.
@@ -86,15 +86,33 @@ def survey(search: Search, options: Options, seen: list[Seen], kept: list[Candid
 
 @kernel
 def _is_worth_a_look(search: Search, option: Sequence[int], axis: int, bar: Rank) -> bool:
-    """Whether the option is the first of its mirror pair, is admissible, and leaves enough units to clear the bar."""
+    """Whether the option is the first of its mirror pair, fits, is admissible, and leaves units to clear the bar."""
     difference = 0
     for d in range(search.dim_count if search.mirrored[axis] else 0):
         difference = difference or option[d] - option[search.dims[d].mirror]
     search.mirrored[axis + 1] = search.mirrored[axis] and difference == 0
-    if difference < 0 or not unroll(search, option, axis):
+    if difference < 0 or not _may_fit(search, option, axis) or not unroll(search, option, axis):
         return False
     cycles = set_steps(search, axis + 1) / search.spare_units[axis + 1]
     return beats(plain_rank(search, search.least_energy, max(cycles, search.least_cycles)), bar)
+
+
+@kernel
+def _may_fit(search: Search, option: Sequence[int], axis: int) -> bool:
+    """Whether each memory can hold one step of the unrolling up to this axis. Later axes only add to that."""
+    for x in range(3):
+        operand, grown = search.operands[x], 1
+        for d in range(search.dim_count):
+            dim = search.dims[d]
+            grown *= option[d] if operand.spanning >> d & 1 and dim.room_extent == dim.freedom.extent else 1
+        for number in range(1, operand.home):
+            level = operand.levels[number]
+            level.one_step[axis + 1] = level.one_step[axis] * (
+                grown if search.sides[level.side].axes >> axis & 1 else 1
+            )
+            if level.one_step[axis + 1] > search.capacity[level.memory]:
+                return False
+    return True
 
 
 @kernel

@@ -9,12 +9,23 @@ import math
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.search.mapper.cuts import has_room, held_at, price_edge, room_of, set_waits
+from tilewright.search.mapper.cuts import price_edge, price_shorter
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to
+from tilewright.search.mapper.outlook import has_future, look_around, may_cut, start_outlook, with_waits
 from tilewright.search.mapper.ranking import added, clears_bar, loaded, rank
-from tilewright.search.mapper.records import MAX_TILES, Entry, Lanes, Pools, PricedCut, Rank, Search, State, StoredLanes
-from tilewright.search.mapper.rivalry import surplus
+from tilewright.search.mapper.records import (
+    MAX_TILES,
+    Entry,
+    Lanes,
+    Operand,
+    Pools,
+    PricedCut,
+    Search,
+    State,
+    StoredLanes,
+)
+from tilewright.search.mapper.room import has_room, room_of, set_least_rooms
 
 
 @kernel
@@ -26,73 +37,92 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
     _merge(
         search, 0, Lanes(search.fixed_energy, search.inner_floor, 0.0, search.floor_cycles, 0.0, search.fixed_energy)
     )
-    for point in range(points):
-        here = pools.points[point]
-        if not here.wanted:
-            continue
-        if search.halted and search.found:
-            return False
-        packed, running = go_to(search, point)
-        _gather(search, pools, point, packed)
-        set_waits(search)
-        here.first_entry, climbing = search.entry_count, 0
-        for word in range(search.state_count // 32 + 1):
-            while search.live[word]:
-                s = 32 * word + trailing_zeros(search.live[word])
-                search.live[word] &= search.live[word] - 1
-                state = search.states[s]
-                lanes = loaded(state.lanes, 0.0, 0.0)
-                if state.done or running & state.frozen or not clears_bar(search, _prospect(search, state, lanes)):
-                    continue
-                if has_room(search, state, point):
-                    if not _branch(search, pools, s, point, packed):
-                        return False
-                    climbing |= ~(state.frozen | state.stuck)
-        here.end_entry = search.entry_count
-        for a in range(search.lattice_count):
-            axis = search.lattice[a]
-            if climbing >> axis.dim & 1 and packed >> axis.shift & axis.mask < axis.top:
-                pools.points[point + axis.stride].wanted = True
-        search.work -= 100 + 60 * (here.end_entry - here.first_entry)
+    for word in range(points // 32 + 1):
+        passed = 0
+        while pools.wanted[word] & ~passed:
+            bit = trailing_zeros(pools.wanted[word] & ~passed)
+            passed |= 1 << bit
+            if (search.halted and search.found) or not _visit(search, pools, 32 * word + bit):
+                return False
     return True
+
+
+@kernel
+def _visit(search: Search, pools: Pools, point: int) -> bool:
+    """Take up the states that reach a point, in rising order, since a cut adds later ones."""
+    packed, running = go_to(search, point)
+    _gather(search, pools, point, packed)
+    here, looked = pools.points[point], False
+    here.first_entry = search.entry_count
+    for word in range(search.state_count // 32 + 1):
+        while search.live[word]:
+            s = 32 * word + trailing_zeros(search.live[word])
+            search.live[word] &= search.live[word] - 1
+            state = search.states[s]
+            if state.done or running & state.frozen or not has_room(search, state, point):
+                continue
+            if not looked:
+                look_around(search)
+                looked = True
+            lanes = with_waits(search, state, loaded(state.lanes, 0.0, 0.0))
+            if has_future(search, state, lanes):
+                if not _branch(search, pools, s, point, packed, lanes):
+                    return False
+                _climb(search, pools, state, point, packed)
+    here.end_entry = search.entry_count
+    search.work -= 100 + 60 * (here.end_entry - here.first_entry)
+    return True
+
+
+@kernel
+def _climb(search: Search, pools: Pools, state: State, point: int, packed: int) -> None:
+    """Want the points just above, but for those where one of the state's next cuts cannot fit."""
+    closed = state.frozen | state.stuck
+    weights, inputs, outputs = search.operands[0], search.operands[1], search.operands[2]
+    for_weights, for_inputs = _headroom(weights, state.levels[0]), _headroom(inputs, state.levels[1])
+    for_outputs = _headroom(outputs, state.levels[2])
+    for a in range(search.lattice_count):
+        axis = search.lattice[a]
+        full = weights.spanning * (axis.prime > for_weights) | inputs.spanning * (axis.prime > for_inputs)
+        full |= outputs.spanning * (axis.prime > for_outputs)
+        if not (closed | full) >> axis.dim & 1 and packed >> axis.shift & axis.mask < axis.top:
+            _want(pools, point + axis.stride)
+
+
+@kernel
+def _headroom(operand: Operand, level: int) -> float:
+    return operand.spare / (operand.levels[level].rival.unit * operand.span) if 0 < level < operand.home else math.inf
+
+
+@kernel
+def _want(pools: Pools, point: int) -> None:
+    if not _is_wanted(pools, point):
+        pools.wanted[point >> 5] |= 1 << (point & 31)
+        pools.points[point].jumps = -1
+
+
+@kernel
+def _is_wanted(pools: Pools, point: int) -> bool:
+    return pools.wanted[point >> 5] >> (point & 31) & 1 == 1
 
 
 @kernel
 def _reset(search: Search, pools: Pools, points: int) -> None:
     search.entry_count = search.cut_count = search.arc_count = 0
-    search.swept_bound = math.inf
-    search.work -= 3000 + 2 * points
-    for point in range(points):
-        here = pools.points[point]
-        here.first_entry, here.end_entry, here.jumps, here.wanted = 0, 0, -1, point == 0
+    search.swept_bound = search.least_swept_energy = math.inf
+    search.work -= 3000 + points / 16
+    for word in range(points // 32 + 1):
+        pools.wanted[word] = 0
     for e in range(search.edge_count):
         search.edges[e].priced_at = -1
     go_to(search, 0)
-    for x in range(3):
-        operand = search.operands[x]
-        for number in range(1, operand.home):
-            level = operand.levels[number]
-            level.held_at = -1
-            level.least_room = (
-                0.0 if level.optional else held_at(search, level, 0) * operand.bits * max(level.buffers, 1)
-            )
+    if set_least_rooms(search):
+        _want(pools, 0)
     for s in range(search.state_count):
         state = search.states[s]
         search.live[s >> 5], state.first_arc, state.visits = 0, -1, 0
         state.left[0] = -1.0  # not yet known
-        state.remaining = surplus(search, state.pending_groups)
-        for x in range(3):
-            state.remaining += search.operands[x].levels[state.levels[x]].remaining
-
-
-@kernel
-def _prospect(search: Search, state: State, lanes: Lanes) -> Rank:
-    """The best that can come of reaching a state at this cost, at the current point or above."""
-    wait = felt = 0.0
-    for x in range(3):
-        if state.levels[x] < search.operands[x].home:
-            wait, felt = wait + search.operands[x].wait, felt + search.operands[x].felt_wait
-    return rank(search, added(search, lanes, 0.0, wait, felt), state.remaining)
+    start_outlook(search)
 
 
 @kernel
@@ -117,7 +147,7 @@ def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
     """Take over the states of the points just below, and those that sliding windows carry here."""
     for a in range(search.lattice_count):
         axis = search.lattice[a]
-        if packed >> axis.shift & axis.mask:
+        if packed >> axis.shift & axis.mask and _is_wanted(pools, point - axis.stride):
             below = pools.points[point - axis.stride]
             for k in range(below.first_entry, below.end_entry):
                 entry = pools.entries[k]
@@ -152,7 +182,7 @@ def _extend(search: Search, entry: Entry, cut: PricedCut, exposed: float) -> Lan
 
 
 @kernel
-def _branch(search: Search, pools: Pools, s: int, point: int, packed: int) -> bool:
+def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes: Lanes) -> bool:
     """Record the state at this point, and make every cut from it that may still clear the bar."""
     state = search.states[s]
     if search.entry_count == len(pools.entries):
@@ -165,31 +195,45 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int) -> bo
         for e in range(level.first_edge, level.end_edge):
             if search.cut_count + MAX_TILES > len(pools.cuts) or search.arc_count + MAX_TILES > len(pools.arcs):
                 return False
-            if search.edges[e].priced_at != point:
-                price_edge(search, pools.cuts, e, point, packed)
-            for c in range(search.edges[e].first_cut, search.edges[e].end_cut):
-                exposed = _least_exposed(search, state, pools.cuts[c], search.operands[x].spare)
-                if exposed < math.inf:
-                    _try_arc(search, pools, entry, c, exposed)
+            edge = search.edges[e]
+            if edge.priced_at != point:
+                after = search.states[s + (edge.target - edge.source) * search.operands[x].state_stride]
+                if not may_cut(search, edge, lanes, after.remaining):
+                    continue
+                price_edge(search, pools.cuts, e, point, packed, True)
+            for c in range(edge.first_cut, edge.end_cut):
+                if _try_arc(search, pools, entry, c):
+                    price_shorter(search, pools.cuts, pools.cuts[c])
+                    for shorter in range(pools.cuts[c].first_shorter, pools.cuts[c].end_shorter):
+                        _try_arc(search, pools, entry, shorter)
     search.entry_count += 1
     return True
 
 
 @kernel
-def _try_arc(search: Search, pools: Pools, entry: Entry, c: int, exposed: float) -> None:
+def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
+    """False if the cut does not fit, or cannot clear the bar."""
     number, cut = search.arc_count, pools.cuts[c]
+    exposed = _least_exposed(
+        search, search.states[entry.state], cut, search.operands[search.edges[cut.edge].operand].spare
+    )
+    if exposed == math.inf:
+        return False
     lanes, target = _extend(search, entry, cut, exposed), _after(search, entry.state, cut)
     state = search.states[target]
-    bound = _prospect(search, state, lanes)
+    bound = rank(search, with_waits(search, state, lanes), state.remaining)
     if not clears_bar(search, bound):
-        return
+        return False
     if state.done:
         search.swept_bound = min(search.swept_bound, bound.primary)
+        search.least_swept_energy = min(search.least_swept_energy, lanes.energy)
     arc = pools.arcs[number]
     arc.entry, arc.cut, arc.exposed, arc.next, state.first_arc = search.entry_count, c, exposed, state.first_arc, number
     search.arc_count += 1
     if cut.run == 1:
         _merge(search, target, lanes)
     else:
+        _want(pools, cut.end)
         end = pools.points[cut.end]
-        arc.next_jump, end.jumps, end.wanted = end.jumps, number, True
+        arc.next_jump, end.jumps = end.jumps, number
+    return True

@@ -1,0 +1,70 @@
+"""How far each operand's reuse has come at the current tile, and the factors by which it can still grow."""
+
+from tilewright.search.mapper.jit import MIXER, kernel
+from tilewright.search.mapper.lattice import least_prime
+from tilewright.search.mapper.records import DIVISOR_LISTS, MAX_DIVISORS, Operand, Search
+
+
+@kernel
+def set_growths(search: Search) -> None:
+    """Measure the tile of the loops' `placed` sizes. `search.listed` is left false if there are too many factors."""
+    for x in range(3):
+        operand = search.operands[x]
+        operand.reused = operand.taps_left = operand.span = operand.reuse_steps = operand.unused = 1.0
+    for d in range(search.dim_count):
+        dim = search.dims[d]
+        for x in range(3):
+            search.operands[x].span *= dim.placed if search.operands[x].spanning >> d & 1 else 1
+        if dim.reuses >= 0:
+            operand = search.operands[dim.reuses]
+            operand.reused *= dim.placed
+            operand.reuse_steps *= dim.steps
+            operand.unused *= dim.length / dim.placed
+            operand.taps_left *= dim.length / dim.placed if dim.is_taps else 1.0
+    search.listed = True
+    for x in range(3):
+        operand = search.operands[x]
+        if operand.growths.number != operand.unused:
+            known = operand.lists[int(operand.unused) * MIXER >> 40 & DIVISOR_LISTS - 1]
+            if known.number != operand.unused:
+                count = _list_divisors(search, operand, x)
+                known.number, known.first, known.count = operand.unused, operand.divisor_count, count
+                operand.divisor_count += count
+            operand.growths.number, operand.growths.first, operand.growths.count = (
+                known.number,
+                known.first,
+                known.count,
+            )
+        search.listed &= operand.growths.count > 0
+
+
+@kernel
+def _list_divisors(search: Search, operand: Operand, x: int) -> int:
+    """Write the divisors of what is left of the operand's reuse, rising, and return how many. 0 if too many."""
+    if operand.unused > 2.0**52:
+        return 0
+    if operand.divisor_count + MAX_DIVISORS > len(operand.divisors):
+        operand.divisor_count = 0
+        for slot in range(DIVISOR_LISTS):
+            operand.lists[slot].number = 0.0
+    divisors, first = operand.divisors, operand.divisor_count
+    divisors[first], count = 1.0, 1
+    for d in range(search.dim_count):
+        left = search.dims[d].length // search.dims[d].placed if search.dims[d].reuses == x else 1
+        while left > 1:
+            prime = least_prime(left)
+            left //= prime
+            if 2 * count > MAX_DIVISORS:
+                return 0
+            # Merge the list with its multiples from the top down, then close the gap that duplicates leave.
+            old, scaled, free = count - 1, count - 1, 2 * count
+            while old >= 0 or scaled >= 0:
+                kept = divisors[first + old] if old >= 0 else 0.0
+                multiple = divisors[first + scaled] * prime if scaled >= 0 else 0.0
+                free -= 1
+                divisors[first + free] = max(kept, multiple)
+                old, scaled = old - (kept >= multiple), scaled - (multiple >= kept)
+            count = 2 * count - free
+            for k in range(first, first + count):
+                divisors[k] = divisors[free + k]
+    return count
