@@ -112,5 +112,5 @@ def test_the_nest_has_a_column_for_each_operand():
 
 
 def test_the_table_marks_a_port_that_is_too_slow():
-    weights = list(view.report(row_stationary()))[1]
+    weights = view.operand_tables(row_stationary())[0]
     assert weights.splitlines()[-1].split()[-5:] == ["48", "of", "19.2", "!", "-"]

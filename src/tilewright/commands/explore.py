@@ -10,6 +10,7 @@ from typing import cast
 
 from tilewright import search
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.signatures import checked
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.designs import AREA_DECIMALS, Designs, generate
@@ -36,6 +37,7 @@ DEFAULT_SPACE = "edge"
 LAYER_SECONDS = 10.0
 
 
+@checked
 def explore(
     workloads: Workload | list[Workload],
     space: Source | Space | dict[str, object] | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from tilewright.commands.arguments import Sizes, parse_choice, parse_sizes
+from tilewright.commands.signatures import checked
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source
 from tilewright.formats.output import check_writable, write_whole
@@ -20,6 +21,7 @@ from tilewright.gpu.tiling import Emit
 from tilewright.workload import Layer, Network
 
 
+@checked
 def kernel(
     workload: Workload,
     gpu: Source | Gpu = "h100",

@@ -10,7 +10,7 @@ from tilewright.explore.robustness import ERROR, Outcome
 from tilewright.formats.notation import format_loop
 from tilewright.hardware import Hardware, Memory
 from tilewright.mapping import precision_of
-from tilewright.report.tables import plain, table
+from tilewright.report.tables import Table, plain, table
 from tilewright.search import Objective
 from tilewright.units import format_area, format_count, format_energy, format_share, format_size
 
@@ -22,12 +22,19 @@ _OBJECTIVES = {Objective.EDP: "EDP", Objective.ENERGY: "energy", Objective.LATEN
 def report(result: Exploration) -> Iterator[str]:
     """Blocks of text."""
     if result.pareto:
-        yield _heading(result)
-        rows = (
-            (f"{'*' if point is result.chosen else ''}{row}", *figures(point), *parts(point.hardware))
-            for row, point in enumerate(result.pareto, 1)
-        )
-        yield table(("Row", *_FIGURES, *_PARTS), rows, align="rrrrrlll")
+        yield from (heading(result), front_table(result))
+    yield from about_chosen(result)
+
+
+def front_table(result: Exploration) -> Table:
+    rows = (
+        (f"{'*' if point is result.chosen else ''}{row}", *figures(point), *parts(point.hardware))
+        for row, point in enumerate(result.pareto, 1)
+    )
+    return table(("Row", *_FIGURES, *_PARTS), rows, align="rrrrrlll")
+
+
+def about_chosen(result: Exploration) -> Iterator[str]:
     yield from _chosen(result)
     if result.answers:
         yield _limits(result.answers.limits)
@@ -72,7 +79,7 @@ def _memory(memory: Memory) -> str:
     return f"{''.join(memory.operands)} {format_size(memory.size_bits or 0)}/{banks}{port.word_bits}b"
 
 
-def _heading(result: Exploration) -> str:
+def heading(result: Exploration) -> str:
     weighted = zip(result.networks, result.weights, strict=True)
     names = " + ".join(network.name if weight == 1 else f"{weight:g} × {network.name}" for network, weight in weighted)
     found = "only the best sought" if result.best_only else f"{len(result.pareto):,} on the front"

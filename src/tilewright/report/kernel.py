@@ -3,27 +3,34 @@
 from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS
 from tilewright.gpu.ranking import Ranked
 from tilewright.gpu.result import Kernel
-from tilewright.report.tables import Row, plain, table
+from tilewright.report.tables import Row, Table, plain, table
 from tilewright.units import format_time
 
 SHOWN = 5
 
 
 def report(result: Kernel, top: int | None = None, all_steps: bool = False) -> list[str]:
+    nests = [f"{nest.step}:\n{nest}" for nest in result.steps] if all_steps else [str(result.schedule.nest)]
+    return [heading(result), ranking_table(result, top), "\n".join(result.explanation), *nests]
+
+
+def heading(result: Kernel) -> str:
     product, gpu = result.schedule.product, result.schedule.gpu
     shape = " × ".join(str(product.extent(side)) for side in (ROWS, COLUMNS, DEPTH))
     batch = product.extent(BATCH)
-    heading = (
+    return (
         f"{plain(product.original.name)}: {plain(product.original)}\n"
         f"{f'{batch} products' if batch > 1 else 'A product'} of {shape} in {product.number.name}"
         f"{''.join(f', {step}' for step in product.epilogue)} on {plain(gpu.name)}: "
         f"{result.considered:,} configurations ranked in {format_time(result.ranking_seconds)}"
     )
+
+
+def ranking_table(result: Kernel, top: int | None) -> Table:
     timed = sum(x.measured_us is not None for x in result.ranked)
     header = ("#", "Tile", "Warps", "Stages", "Loads", "Split", "Limit", "Predicted", *["Measured"] * bool(timed))
     rows = [_row(number, x) for number, x in enumerate(result.ranked[: top or timed or SHOWN], 1)]
-    nests = [f"{nest.step}:\n{nest}" for nest in result.steps] if all_steps else [str(result.schedule.nest)]
-    return [heading, table(header, rows, align="rlrrlrl"), "\n".join(result.explanation), *nests]
+    return table(header, rows, align="rlrrlrl")
 
 
 def _row(number: int, ranked: Ranked) -> Row:

@@ -7,7 +7,12 @@ from tilewright.cli import options
 
 def command(
     workload: options.Workload,
-    gpu: Annotated[str, typer.Option("--gpu", metavar="GPU", help="A built-in GPU or a GPU file.")] = "h100",
+    gpu: Annotated[
+        str,
+        typer.Option(
+            "--gpu", metavar="GPU", help="A built-in GPU or a GPU file.", autocompletion=options.completing("gpus")
+        ),
+    ] = "h100",
     size: options.Size = None,
     layer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A network's layer, by name or number. The largest if left out.")

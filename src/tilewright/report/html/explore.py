@@ -13,7 +13,7 @@ from tilewright.report.html.blocks import Block, Chart, Code, Columns, Page, Pan
 from tilewright.report.html.charts import Trace, Unit
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
-from tilewright.report.tables import Table, plain, table
+from tilewright.report.tables import plain, table
 from tilewright.units import format_count, format_energy
 
 _CLICK = "Click a design for its memories and its hardware file."
@@ -41,17 +41,14 @@ _VIEWS = {
 
 def page(result: Exploration) -> Page:
     designs = _designs(result)
-    # The terminal's text comes in this order: with a front, its heading and its table; then the chosen design.
-    texts = list(views.report(result))
     blocks: list[Block] = []
     subtitle = ""
     if result.pareto:
-        subtitle, front, *texts = texts
-        assert isinstance(front, Table)
+        subtitle, front = views.heading(result), views.front_table(result)
         plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
         marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
         blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
-    blocks.append(Section("The chosen design", [*texts, Columns(_design(result.chosen))]))
+    blocks.append(Section("The chosen design", [*views.about_chosen(result), Columns(_design(result.chosen))]))
     headlines = dict(
         zip(("Chosen area", "Energy", "Cycles", "EDP, J·cycles"), views.figures(result.chosen), strict=True)
     )

@@ -1,6 +1,5 @@
 """The page of `kernel`."""
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,6 @@ from tilewright.report.html import charts
 from tilewright.report.html.blocks import Block, Chart, Code, Columns, Page, Panel, Picker, Section, Tabs
 from tilewright.report.html.charts import Unit
 from tilewright.report.spreadsheet import Record
-from tilewright.report.tables import Table
 from tilewright.units import format_time
 
 _SHOWN = 100
@@ -21,8 +19,7 @@ _BACK_ENDS = {"triton": ("Triton", "kernel.py"), "cuda": ("CUDA", "kernel.cu")}
 
 def page(result: Kernel) -> Page:
     ranked = result.ranked[:_SHOWN]
-    heading, ranking, *_ = views.report(replace(result, ranked=ranked), len(ranked))
-    assert isinstance(ranking, Table)
+    heading, ranking = views.heading(result), views.ranking_table(result, len(ranked))
     language, file_name = _BACK_ENDS[result.schedule.emit]
     marked = ranked.index(result.chosen) if result.chosen in ranked else None
     hint = f"The best {len(ranked):,} of {result.considered:,}. Click one for its limits."
