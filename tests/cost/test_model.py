@@ -9,11 +9,12 @@ from generators import random_case
 from samples import CHIP, PRODUCT, written
 
 from tilewright.cost import Accesses, evaluate
-from tilewright.cost.windows import Block, Slide, Window, count_fresh, count_tiled
+from tilewright.cost.windows import Slide, count_fresh, count_tiled
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.formats.hardware import load_hardware
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.workload import parse_einsum
+from tilewright.workload.windows import Block, Window
 
 LAYER = parse_einsum(PRODUCT, {"m": 6, "k": 16, "c": 12})
 MAPPING = Mapping(
@@ -91,7 +92,7 @@ def test_window_sums_equal_enumeration():
         for output, tap in itertools.product(range(outputs), range(kernel)):
             if 0 <= (element := stride * output + spacing * tap + offset) < extent:
                 tiles.setdefault((output // tile.outputs, tap // tile.taps), set()).add(element)
-        window = Window(0, 1, outputs, kernel, stride, spacing, offset, extent, 0, False)
+        window = Window(outputs, kernel, stride, spacing, offset, extent)
         assert count_tiled(window, tile) == (sum(map(len, tiles.values())), len(tiles))
 
 
@@ -106,7 +107,7 @@ def test_a_sliding_window_fetches_what_its_last_tile_lacked():
     for _ in range(1500):
         outputs, kernel, stride, spacing = rng.randint(1, 40), rng.randint(1, 9), rng.randint(1, 3), rng.randint(1, 3)
         extent = max(1, 1 + stride * (outputs - 1) + spacing * (kernel - 1) - rng.randint(0, 8))
-        window = Window(0, 1, outputs, kernel, stride, spacing, -rng.randint(0, 4), extent, extent, False)
+        window = Window(outputs, kernel, stride, spacing, -rng.randint(0, 4), extent, touched=extent)
         tile = Block(rng.randint(1, 4), rng.randint(1, 3))
         step = Block(tile.outputs * rng.randint(1, 3), tile.taps * rng.randint(1, 2))
         slide = Slide(tile, tile, step, rng.random() < 0.4, rng.randint(2, 6), False)
@@ -120,7 +121,7 @@ def test_a_sliding_window_fetches_what_its_last_tile_lacked():
 
 def test_a_window_over_billions_of_outputs_is_counted_in_closed_form():
     outputs, one = 4 * 10**9, Block(1, 5)
-    window = Window(0, 1, outputs, 5, 1, 1, 0, outputs + 4, outputs + 4, False)
+    window = Window(outputs, 5, 1, 1, 0, outputs + 4, touched=outputs + 4)
     assert count_fresh(window, Slide(one, one, one, False, 1000, False)) == outputs // 1000 * (5 + 999)
 
 

@@ -19,7 +19,7 @@ from tilewright.hardware import Axis, Unroll
 from tilewright.mapping import Constraints, Loop, Mapping, Ordered
 from tilewright.precision import Precision
 from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all
-from tilewright.search.mapper import settle, solver
+from tilewright.search.mapper import settle, solver, strands
 from tilewright.search.space import candidates, smooth
 from tilewright.workload import parse_einsum
 
@@ -122,8 +122,7 @@ def test_the_survey_skips_only_rearrangements_of_what_it_keeps(axes):
     for sizes in [(3, 10, 7), (10, 14, 20), (21, 16, 9)]:
         request = Request(product(*sizes), with_axes(*axes))
         search = solver.Solver(request)
-        search._rewind()
-        choices = search._survey(settle.SURVEY, math.inf)["choice"][:, : len(axes)]
+        choices = search.strands.survey(settle.SURVEY, search.rewind(), math.inf)["choice"][:, : len(axes)]
         kept = {units({str(x): search.problem.options[x] for x in choice}) for choice in choices}
         assert kept == {units(candidate.spatial) for candidate in candidates(request)}, sizes
 
@@ -171,6 +170,21 @@ def test_the_answer_does_not_depend_on_the_threads():
     assert {layer.gap for layer in one.layers} == {0}
 
 
+def test_strands_find_what_one_search_alone_does(monkeypatch):
+    requests = [random_request(seed, 3000) for seed in range(80)]
+    monkeypatch.setattr(solver, "FIRST_BATCH", 1 << 20)
+    alone = list(map(optimum, requests))
+    monkeypatch.setattr(solver, "FIRST_BATCH", 1)
+    for seed, (request, (primary, secondary)) in enumerate(zip(requests, alone, strict=True)):
+        assert optimum(request) == (pytest.approx(primary, rel=1e-9), pytest.approx(secondary, rel=1e-5)), seed
+
+
+def test_one_layer_gets_the_same_answer_on_any_number_of_threads():
+    request = Request(product(192, 1536, 640), load_hardware("eyeriss"), Objective.ENERGY)
+    one, two, five = (solve_all([request], threads=threads, time_limit=600) for threads in (1, 2, 5))
+    assert one == two == five
+
+
 def test_a_search_that_is_cut_short_proves_its_gap(monkeypatch):
     request = Request(load_network("alexnet").layers[0], load_hardware("eyeriss"))
     best = optimum(request)[0]
@@ -185,8 +199,8 @@ def test_a_search_that_is_cut_short_proves_its_gap(monkeypatch):
 def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkeypatch):
     request = Request(product(720, 720, 720), load_hardware("cpu"))
     best = optimum(request)[0]
-    pools = solver._workspace.pools
-    monkeypatch.setattr(solver._workspace, "pools", pools._replace(points=pools.points[:5000]))
+    pools = strands.workspace.pools
+    monkeypatch.setattr(strands.workspace, "pools", pools._replace(points=pools.points[:5000]))
     found = exact(request, 60)
     cost = evaluate(request.layer, request.hardware, found.mapping)
     assert 0 < found.gap < 0.1
@@ -278,6 +292,16 @@ def test_when_nothing_fits_the_error_names_the_memory_and_the_fix():
     )
     with pytest.raises(DoesNotFit, match=r"input_spad holds 24 B; the smallest tile needs 32 B"):
         exact(replace(request, layer=replace(request.layer, bits=request.layer.bits._replace(I=256))), 60)
+
+
+@pytest.mark.parametrize("even", [False, True])
+def test_partial_sums_that_overflow_a_shared_register_are_refused_under_any_number_of_levels(even):
+    hardware = load_hardware("eyeriss")
+    *_, buffer, dram = hardware.memories
+    levels = [replace(buffer, name=f"l{n}", size_bits=48 << 3 * n, serves=(), bypass=()) for n in range(5)]
+    layer = replace(product(96, 120, 360), bits=Precision(16, 16, 16, 32))
+    with pytest.raises(DoesNotFit, match="l0 holds 6 B; the smallest tile needs 8 B"):
+        exact(Request(layer, replace(hardware, memories=(*levels, dram)), even=even), 60)
 
 
 def test_a_home_that_is_too_small_is_asked_to_hold_no_partial_sums_needlessly():

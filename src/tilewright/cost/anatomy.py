@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from tilewright.cost.boundary import Boundary, Link
 from tilewright.cost.traffic import Dim, Share, Side
-from tilewright.cost.windows import Window, distinct
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping import Level, Residence, precision_of, route
 from tilewright.workload import Index, Layer
+from tilewright.workload.windows import Window, distinct
 
 _NO_LINK = Link()
 
@@ -126,7 +126,7 @@ class Anatomy:
         (outputs, outer, stride), (kernel, taps, spacing) = [*sorted(moving, reverse=True), dummy, dummy][:2]
         padding = self.hardware.counting.moves_padding
         return Window(
-            outer, taps, outputs, kernel, stride, spacing, index.offset, index.extent, index.touched(sizes), padding
+            outputs, kernel, stride, spacing, index.offset, index.extent, outer, taps, index.touched(sizes), padding
         )
 
     def link(self, level: Level | None, flow: Flow) -> Link:

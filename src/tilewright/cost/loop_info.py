@@ -10,10 +10,10 @@ from tilewright.cost.boundary import Flux, Link
 from tilewright.cost.model import Dissection, cover, dissect, evaluate
 from tilewright.cost.records import Accesses, LevelCost
 from tilewright.cost.traffic import block, held, share_out, summed
-from tilewright.cost.windows import distinct
 from tilewright.hardware import Hardware
 from tilewright.mapping import Level, Loop, Mapping
 from tilewright.workload import Layer, Relevance
+from tilewright.workload.windows import distinct
 
 
 class Bandwidth(NamedTuple):

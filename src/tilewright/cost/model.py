@@ -61,7 +61,8 @@ def dissect(layer: Layer, hardware: Hardware, mapping: Mapping) -> Dissection:
 
 def _unroll(nest: Anatomy, mapping: Mapping, windowed_levels: list[Level]) -> None:
     """Spread the loops over the array, and find which of their steps and units have work."""
-    nest.unrolled = [[mapping.unrolled(loop, frozenset([axis])) for axis in nest.axes] for loop in [*nest.loops, ""]]
+    axes = [frozenset([axis]) for axis in nest.axes]
+    nest.unrolled = [[mapping.unrolled(loop, axis) for axis in axes] for loop in [*nest.loops, ""]]
     for d, (loop, dim) in enumerate(zip(nest.loops, nest.dims, strict=False)):
         dim.systolic, dim.starters = mapping.unrolled(loop, nest.systolic), mapping.unrolled(loop)
         dim.steps = -(-dim.size // dim.starters)
@@ -96,8 +97,12 @@ def _in_range(digits: list[tuple[int, bool]], size: int, unrolled: bool) -> int:
 
 def cover(nest: Anatomy, mapping: Mapping, loops: int) -> None:
     """Make the nest's tile the innermost `loops` loops."""
-    for loop, dim in zip(nest.loops, nest.dims, strict=False):
-        dim.tile = min(mapping.steps(loop, loops), dim.steps)
+    under = dict.fromkeys(nest.loops, 1)
+    for loop, size in mapping.temporal[:loops]:
+        if loop in under:
+            under[loop] *= size
+    for steps, dim in zip(under.values(), nest.dims, strict=False):
+        dim.tile = min(steps, dim.steps)
         dim.positions = -(-dim.steps // dim.tile)
 
 
@@ -114,7 +119,8 @@ def _cross(
         elif stays_put(nest, boundary):
             moving = (n for n, (name, size) in enumerate(mapping.temporal) if name in relevant and size > 1)
             loops = next((n for n in moving if n >= cut.loops), len(mapping.temporal))
-            cover(nest, mapping, loops)
+            if loops > cut.loops:
+                cover(nest, mapping, loops)
         yield Crossing(boundary, price(nest, boundary, along, run), held(nest, nest.sides[boundary.child]), loops)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Protocol
 
-from tilewright.cost.windows import Block, Window, distinct, tiled
+from tilewright.cost.windows import tiled
 from tilewright.workload.layer import MAX_LOOPS
+from tilewright.workload.windows import Block, Window, distinct
 
 # Exact in Python. Compiled, it is a float, so that products past 2**63 cannot wrap.
 Count = Annotated[int, float]

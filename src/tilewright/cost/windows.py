@@ -1,34 +1,13 @@
-"""Counting along one window: an index `stride * o + spacing * f + offset` whose tiles overlap or meet padding.
+"""Counting along one window, over all the positions of a tile.
 
 Like traffic.py and boundary.py, this is plain Python that Numba can also compile: `evaluate` runs it on
 exact integers and the search runs it as machine code.
 """
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
-
-class Window(NamedTuple):
-    """`outer` and `taps` number the longer and the shorter loop, and `outputs` and `kernel` are their sizes."""
-
-    outer: int
-    taps: int
-    outputs: int
-    kernel: int
-    stride: int
-    spacing: int
-    offset: int
-    extent: int
-    touched: int
-    moves_padding: bool
-
-
-class Block(NamedTuple):
-    """A length, or a position, along both loops of a window."""
-
-    outputs: int
-    taps: int
+from tilewright.workload.windows import Block, Window, distinct, real
 
 
 class Slide(NamedTuple):
@@ -40,32 +19,6 @@ class Slide(NamedTuple):
     along_taps: bool
     run: int
     shared: bool  # children pass elements to each other
-
-
-def distinct(window: Window, outputs: int, taps: int) -> int:
-    """The elements under a tile, padding included."""
-    common = math.gcd(window.stride, window.spacing)
-    return outputs * taps - max(0, taps - window.stride // common) * max(0, outputs - window.spacing // common)
-
-
-def real(window: Window, start: Block, length: Block) -> int:
-    """The elements under the tile at `start` that are not padding."""
-    outputs, taps = min(length.outputs, window.outputs - start.outputs), min(length.taps, window.kernel - start.taps)
-    first = window.offset + window.stride * start.outputs + window.spacing * start.taps
-    last = first + window.stride * (outputs - 1) + window.spacing * (taps - 1)
-    if first >= 0 and last < window.extent:
-        return distinct(window, outputs, taps)
-    if window.spacing == 1 and taps >= window.stride:
-        return max(0, min(last + 1, window.extent) - max(first, 0))
-    common = math.gcd(window.stride, window.spacing)
-    count = 0
-    for tap in range(taps):
-        # A tap repeats all but the last few elements of the one `stride / common` before it.
-        repeated = max(0, outputs - window.spacing // common) if tap >= window.stride // common else 0
-        origin = first + window.spacing * tap
-        inside = min(outputs, -((origin - window.extent) // window.stride))
-        count += max(0, inside - max(repeated, -(origin // window.stride)))
-    return count
 
 
 def count_tiled(window: Window, length: Block) -> tuple[int, int]:

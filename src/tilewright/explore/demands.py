@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.cost.anatomy import Anatomy
-from tilewright.cost.windows import Block, Window, distinct, tiled
+from tilewright.cost.windows import tiled
 from tilewright.formats.ports import parse_carried
 from tilewright.formats.space import Array
 from tilewright.hardware import Hardware, Memory, Port
@@ -19,6 +19,7 @@ from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import Residence
 from tilewright.search import Request, lower_bound
 from tilewright.workload import Layer
+from tilewright.workload.windows import Block, Window, distinct
 
 Floats = NDArray[np.float64]
 

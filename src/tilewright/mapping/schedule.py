@@ -44,12 +44,12 @@ class Mapping:
 
     def unrolled(self, loop: str, axes: frozenset[str] | None = None) -> int:
         """The loop's unrolling over the given axes, or over all."""
-        chosen = (loops for axis, loops in self.spatial.items() if axes is None or axis in axes)
-        return math.prod(size for loops in chosen for name, size in loops if name == loop)
+        chosen = self.spatial.values() if axes is None else [self.spatial.get(axis, ()) for axis in axes]
+        return math.prod([size for loops in chosen for name, size in loops if name == loop])
 
     def steps(self, loop: str, under: int | None = None) -> int:
         """The loop's temporal factor within the `under` innermost loops, or within all."""
-        return math.prod(size for name, size in self.temporal[:under] if name == loop)
+        return math.prod([size for name, size in self.temporal[:under] if name == loop])
 
     def merged(self) -> Mapping:
         """The same schedule with adjacent loops of one dimension as one, unless a cut or a window's end parts them."""

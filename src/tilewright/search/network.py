@@ -81,9 +81,9 @@ def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exac
     from tilewright.search.mapper.pipeline import announcing
 
     if strategy == "exact":
-        from tilewright.search.mapper import solver
+        from tilewright.search.mapper import strands
 
-        load: Callable[[], None] = solver.prepare
+        load: Callable[[], None] = strands.prepare
     else:
         from tilewright.search import classic
 
@@ -128,12 +128,13 @@ class _Batch:
     def run(self, seconds: float, threads: int) -> None:
         prepare(strategy=self.strategy)
         self.deadline = time.monotonic() + seconds
-        helpers = min(threads, len(self.requests)) - 1 if self.strategy == "exact" else 0
+        helpers = threads - 1 if self.strategy == "exact" else 0
         alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._halt)
         with ThreadPoolExecutor(max(helpers, 1)) as pool:
+            self.helpers = pool if helpers else None  # once no layer waits, they take strands of those that are left
             try:
                 alarm.start()
-                futures = [pool.submit(self._work) for _ in range(helpers)]
+                futures = [pool.submit(self._work) for _ in range(min(helpers, len(self.requests) - 1))]
                 self._work()
                 wait(futures)
             except BaseException:
@@ -184,9 +185,9 @@ class _Batch:
             return CLASSIC[self.strategy](request, share)
         from tilewright.search.mapper.solver import Solver
 
-        solver = self.solvers.get(number) or Solver(request)
+        solver = self.solvers.get(number) or Solver(request, helpers=self.helpers)
         with self.lock:
-            self.solvers[number], solver.deadline = solver, self.deadline
+            self.solvers[number], solver.strands.deadline = solver, self.deadline
         if not solver.advance():
             return solver.found()
         with self.lock:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.precision import Precision
+from tilewright.workload.windows import Block, Window, real
 
 MAX_LOOPS = 16
 MAX_LOOP_SIZE = 2**32
@@ -55,14 +56,7 @@ class Index(NamedTuple):
             return min(sizes[self.terms[0][0]], self.extent)
         ranges = sorted(((sizes[loop], stride) for loop, stride in self.terms), reverse=True)
         (count, stride), (taps, spacing) = [*ranges, (1, 1), (1, 1)][:2]
-        # Each tap reaches a run of one residue class; within a class, later taps start and end later.
-        total, covered_to = 0, dict[int, int]()
-        for tap in range(taps):
-            first, residue = divmod(tap * spacing + self.offset, stride)
-            end = min(first + count, -((residue - self.extent) // stride))
-            total += max(0, end - max(first, covered_to.get(residue, 0)))
-            covered_to[residue] = max(end, 0)
-        return total
+        return real(Window(count, taps, stride, spacing, self.offset, self.extent), Block(0, 0), Block(count, taps))
 
     def __str__(self) -> str:
         terms = " + ".join(loop.lower() if stride == 1 else f"{stride}*{loop.lower()}" for loop, stride in self.terms)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from tilewright.hardware import Unroll
 from tilewright.search.classic.walker import Method, Walker, prepare
+from tilewright.search.mapper.symmetry import kind
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Request, Strategy
 from tilewright.search.space import Candidate, axis_options, candidates
@@ -73,14 +74,13 @@ def _go_through(walker: Walker, unrollings: Iterable[Candidate], deadline: float
 def _distinct(request: Request) -> Iterator[Candidate]:
     """The request's candidates, less those that only trade loops between axes that the same memories serve."""
     hardware = request.hardware
-    served = [hardware.served(memory, operand) for memory in hardware.memories for operand in memory.operands]
-    kinds = [axis.name if axis.systolic else tuple(axis.name in axes for axes in served) for axis in hardware.axes]
+    kinds = [axis.name if axis.systolic else kind(hardware, axis) for axis in hardware.axes]
     seen = set()
     for candidate in candidates(request):
         unrolled: dict[object, int] = {}
-        for kind, option in zip(kinds, candidate.spatial.values(), strict=True):
+        for family, option in zip(kinds, candidate.spatial.values(), strict=True):
             for loop, size in option:
-                unrolled[kind, loop] = unrolled.get((kind, loop), 1) * size
+                unrolled[family, loop] = unrolled.get((family, loop), 1) * size
         if (key := (frozenset(unrolled.items()), *candidate.steps.values())) not in seen:
             seen.add(key)
             yield candidate

@@ -1,9 +1,7 @@
 """The compiled entry point: lay out an unrolling, go through its mappings, or estimate how many there are."""
 
 import math
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -12,7 +10,7 @@ from tilewright.search.classic.moves import all_cut, make, next_move, settle
 from tilewright.search.classic.pricing import price_mapping
 from tilewright.search.classic.records import NONE, Move, Tables, Walk
 from tilewright.search.mapper.floors import set_floors
-from tilewright.search.mapper.jit import MIXER, OPTIONS, kernel
+from tilewright.search.mapper.jit import MIXER, OPTIONS, checksum, kernel
 from tilewright.search.mapper.lattice import go_to, lay_out
 from tilewright.search.mapper.pipeline import ENTRY_POINT
 from tilewright.search.mapper.records import Rank, Search
@@ -162,11 +160,7 @@ def _probe(search: Search, walk: Walk, tables: Tables) -> float:
 
 
 def _compile_on_first_call() -> Callable[..., float]:
-    # As in the exact mapper, the cache must be keyed on every file that the kernels come from.
-    package = Path(__file__).parents[2]
-    patterns = "search/classic/*.py", "search/mapper/*.py", "search/space.py", "cost/*.py"
-    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
-    version = zlib.crc32(b"".join(path.read_bytes() for path in sources))
+    version = checksum("search/classic/*.py")
 
     def run(task: int, searches: Any, walks: Any, tables: Tables) -> float:
         search, walk = searches[0], walks[0]

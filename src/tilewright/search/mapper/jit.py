@@ -1,15 +1,18 @@
 """How the kernels are compiled, and the cost model's functions as kernels."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba.extending import overload, register_jitable
 
 from tilewright.cost import boundary, traffic, windows
-from tilewright.cost.windows import Block, Slide
+from tilewright.cost.windows import Slide
 from tilewright.search import space
 from tilewright.search.mapper.pipeline import KERNEL
 from tilewright.search.mapper.records import MEMO_SLOTS, MemoWindow
+from tilewright.workload.windows import Block, distinct, real
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,8 +27,18 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**INNER)(function))
 
 
+def checksum(*more: str) -> int:
+    """Of the kernels' sources, and of the files that match `more`.
+
+    Numba notices edits only in an entry point's own file, but it does key its cache on what that closes over.
+    """
+    patterns = "search/mapper/*.py", "search/space.py", "cost/boundary.py", "cost/traffic.py", "*/windows.py", *more
+    sources = sorted(path for pattern in patterns for path in Path(__file__).parents[2].glob(pattern))
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
+
+
 for shared in (
-    *(windows.distinct, windows.real, windows.count_tiled, windows.count_fresh, windows.count_row),
+    *(distinct, real, windows.count_tiled, windows.count_fresh, windows.count_row),
     *(windows.starts, windows.lacking, windows.output_of, windows.taps_for, windows.covers),
     *(traffic.share_out, traffic.block, traffic.moved, traffic.held, traffic.summed),
     *(

@@ -1,6 +1,7 @@
 """NumPy records from annotated classes, and writing into them."""
 
 import inspect
+import mmap
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, cast, get_args, get_origin
@@ -23,6 +24,15 @@ def dtype(kind: Any) -> np.dtype[Any]:
         return _PLAIN[kind]
     fields = {name: hint for base in reversed(kind.__mro__) for name, hint in _own_fields(base).items()}
     return np.dtype([(name, dtype(hint)) for name, hint in fields.items()], align=True)
+
+
+def zeros(kind: type, count: int) -> Any:
+    return np.zeros(count, dtype(kind))
+
+
+def reserved(kind: type, count: int) -> Any:
+    """Zeros of which few may ever be touched. NumPy would ask for huge pages, and each takes long to clear."""
+    return np.frombuffer(mmap.mmap(-1, count * dtype(kind).itemsize, access=mmap.ACCESS_COPY), dtype(kind))
 
 
 def _own_fields(kind: type) -> dict[str, Any]:

@@ -85,11 +85,11 @@ def announcing(on_compile: Callable[[], None]) -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     # Numba spells out the records' types thousands of times, for messages that it never shows.
-    spell, Record.__repr__ = Record.__repr__, cache(Record.__repr__)
+    spell, Record.__repr__ = Record.__repr__, cache(Record.__repr__)  # type: ignore[method-assign]
     try:
         with event.install_listener("numba:compile", _FirstCompile(on_compile)):
             yield
     finally:
-        Record.__repr__ = spell
+        Record.__repr__ = spell  # type: ignore[method-assign]
         if collecting:
             gc.enable()

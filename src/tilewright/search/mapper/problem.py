@@ -11,17 +11,17 @@ import numpy as np
 
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Boundary, Link
-from tilewright.cost.windows import Window
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
 from tilewright.search.mapper import records
-from tilewright.search.mapper.layout import columns, dtype, fill
+from tilewright.search.mapper.layout import columns, fill, zeros
 from tilewright.search.mapper.states import hierarchy, stuck
 from tilewright.search.mapper.symmetry import grouped, mirror
 from tilewright.search.request import Objective, Request
 from tilewright.search.space import Freedom, Option, axis_options, freedoms, pinned_order
 from tilewright.workload import Relevance
 from tilewright.workload.layer import MAX_LOOPS
+from tilewright.workload.windows import Window
 
 OPERANDS = "WIO"
 
@@ -46,10 +46,11 @@ class Problem:
         self.order = pinned_order(request)
         self._check_limits()
         self.ways = list(self._ways())
-        self.searches = np.zeros(1, dtype(records.Search))
+        self.searches = zeros(records.Search, 1)
         self.search: Any = self.searches[0]
         by_axis = [axis_options(request, axis) for axis in hardware.axes]
         self.options = [option for listed in by_axis for option in listed]
+        self.rearrangeable = math.prod(map(len, by_axis)) if len(set(kind_starts)) < len(kind_starts) else 0
         self._write_axes(by_axis, kind_starts)
         self._write_loops(list(freedoms(request).values()), by_axis)
         self._write_edges(self._write_operands())
@@ -60,7 +61,6 @@ class Problem:
             even=request.even,
             fills_once=self.nest.fills_once,
             packs_sums=request.hardware.counting.packs_sums,
-            thinning=1,
             bar_primary=math.inf,
             bar_secondary=math.inf,
         )

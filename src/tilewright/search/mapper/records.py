@@ -11,9 +11,9 @@ import numpy as np
 
 from tilewright.cost.boundary import Boundary
 from tilewright.cost.traffic import Dim, Nest, Side
-from tilewright.cost.windows import Window
 from tilewright.search.space import Freedom
 from tilewright.workload.layer import MAX_LOOPS
+from tilewright.workload.windows import Window
 
 MAX_AXES = 12
 MAX_LEVELS = 8  # on one operand's route
@@ -28,7 +28,6 @@ MAX_TILES = 4096
 MEMO_SLOTS = 512
 VISIT_SUMS = 10
 VISITS_PER_STATE = 128
-SEEN_SLOTS = 1 << 15
 
 Index = Annotated[int, np.int32]
 Flag = Annotated[bool, np.uint8]

@@ -1,16 +1,14 @@
 """The compiled entry point: survey the unrollings, or settle candidates one after another."""
 
 import math
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 
 from tilewright.search.mapper.chains import search_chains
 from tilewright.search.mapper.floors import set_floors, set_home_bound
-from tilewright.search.mapper.jit import OPTIONS, kernel
+from tilewright.search.mapper.jit import OPTIONS, checksum, kernel
 from tilewright.search.mapper.lattice import lay_out
 from tilewright.search.mapper.pipeline import ENTRY_POINT
 from tilewright.search.mapper.ranking import clears_bar, set_exchange
@@ -74,11 +72,7 @@ def _settle(search: Search, options: Options, candidate: Candidate, pools: Pools
 
 
 def _compile_on_first_call() -> Callable[..., int]:
-    # Numba notices edits only in this file, but it does key its cache on what a function closes over.
-    package = Path(__file__).parents[2]
-    sources = [*sorted(package.glob("search/mapper/*.py")), package / "search/space.py"]
-    sources += [package / f"cost/{name}.py" for name in ("boundary", "traffic", "windows")]
-    version = zlib.crc32(b"".join(path.read_bytes() for path in sources))
+    version = checksum()
 
     def run(task: int, searches: Any, options: Options, candidates: Any, seen: list[Seen], pools: Pools) -> int:
         search = searches[0]

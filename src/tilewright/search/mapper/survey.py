@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright.search.mapper.floors import set_floors
 from tilewright.search.mapper.jit import MIXER, kernel
 from tilewright.search.mapper.ranking import beats, plain_rank
-from tilewright.search.mapper.records import SEEN_SLOTS, Candidate, Rank, Search, Seen
+from tilewright.search.mapper.records import Candidate, Rank, Search, Seen
 from tilewright.search.mapper.rivals import set_surpluses, surplus
 from tilewright.search.space import admissible, temporal_size
 
@@ -129,7 +129,7 @@ def _is_new(search: Search, seen: list[Seen], last: int) -> bool:
                 key, unrolled = _mix(key, unrolled), 1
         if last + 1 < search.axis_count and not search.dims[d].freedom.spreads_evenly:
             key = _mix(key, largest)  # it decides which factors on the later axes still save a step
-    slot = seen[key >> 40 & SEEN_SLOTS - 1]
+    slot = seen[key >> 40 & len(seen) - 1]
     if slot.key == key and slot.fill <= search.fill:
         return False
     slot.key, slot.fill = key, search.fill
