@@ -39,16 +39,18 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)
         if choice < 0:
-            remember(search, pools.visits, frame)
             depth -= 1
-            _pass_blame(frame, search.frames[max(depth, 0)])
+            if depth >= 0:
+                remember(search, pools, frame)
+                _pass_blame(frame, search.frames[depth])
             continue
         arc = pools.arcs[choice >> 1]
         entry, cut = pools.entries[arc.entry], pools.cuts[arc.cut]
         _place(search, frame, search.frames[depth + 1], entry, cut, choice & 1 == 0)
+        search.frames[depth + 1].entry = arc.entry
         if entry.state == 0:
             _record(search, pools, depth + 1)
-        elif search.even or not is_outdone(search, pools.visits, search.frames[depth + 1]):
+        elif search.even or not is_outdone(search, pools, search.frames[depth + 1]):
             depth += 1
         else:
             _pass_blame(search.frames[depth + 1], frame)

@@ -27,7 +27,7 @@ DIVISOR_LISTS = 512
 MAX_TILES = 4096
 MEMO_SLOTS = 512
 VISIT_SUMS = 10
-VISITS_PER_STATE = 128
+MAX_VISITS = 1 << 17
 
 Index = Annotated[int, np.int32]
 Flag = Annotated[bool, np.uint8]
@@ -230,7 +230,7 @@ class State:
     remaining: float  # the same with their groups' surplus
     lanes: StoredLanes  # at the current point
     first_arc: int
-    visits: int
+    last_visit: int
 
 
 class Group:
@@ -265,6 +265,7 @@ class Ordered(NamedTuple):
 class Frame:
     """One depth of the search through chains, which places cuts from the outermost inwards."""
 
+    entry: int
     state: int
     point: int
     packed: int
@@ -359,6 +360,7 @@ class Search(Nest):
     entry_count: int
     cut_count: int
     arc_count: int
+    visit_count: int
     frames: Annotated[list[Frame], 3 * MAX_LEVELS + 1]
 
     sums: Annotated[list[float], MAX_PORTS]
@@ -404,6 +406,7 @@ class Entry:
     """A state that can be reached at a point."""
 
     state: int
+    last_visit: int
     lanes: StoredLanes
 
 
@@ -443,6 +446,8 @@ class Arc:
 class Visit:
     """A frame that has been searched: its point, and those of its sums that can still matter."""
 
+    earlier: int  # the visit before it to the same state
+    earlier_here: int  # and at the same point
     packed: int
     energy: float
     exposed: float
@@ -462,4 +467,4 @@ class Pools(NamedTuple):
     entries: list[Entry]
     cuts: list[PricedCut]
     arcs: list[Arc]
-    visits: list[Visit]  # the latest few of each state
+    visits: list[Visit]  # the latest, as a ring

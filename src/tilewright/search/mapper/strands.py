@@ -34,7 +34,7 @@ class Workspace(threading.local):
             entries=reserved(records.Entry, 1 << 20),
             cuts=reserved(records.PricedCut, 1 << 18),
             arcs=reserved(records.Arc, 1 << 20),
-            visits=reserved(records.Visit, records.MAX_STATES * records.VISITS_PER_STATE),
+            visits=reserved(records.Visit, records.MAX_VISITS),
         )
         self.kept = reserved(records.Candidate, MOST_CANDIDATES)
         self.strand = reserved(records.Search, 1)

@@ -108,7 +108,7 @@ def _is_wanted(pools: Pools, point: int) -> bool:
 
 @kernel
 def _reset(search: Search, pools: Pools, points: int) -> None:
-    search.entry_count = search.cut_count = search.arc_count = 0
+    search.entry_count = search.cut_count = search.arc_count = search.visit_count = 0
     search.swept_bound = search.least_swept_energy = math.inf
     search.work -= 3000 + points / 16
     for word in range(points // 32 + 1):
@@ -120,7 +120,7 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
         _want(pools, 0)
     for s in range(search.state_count):
         state = search.states[s]
-        search.live[s >> 5], state.first_arc, state.visits = 0, -1, 0
+        search.live[s >> 5], state.first_arc, state.last_visit = 0, -1, -1
         state.left[0] = -1.0  # not yet known
     start_outlook(search)
 
@@ -188,7 +188,7 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes
     if search.entry_count == len(pools.entries):
         return False
     entry = pools.entries[search.entry_count]
-    entry.state = s
+    entry.state, entry.last_visit = s, -1
     _store(entry.lanes, loaded(state.lanes, 0.0, 0.0))
     for x in range(3):
         level = search.operands[x].levels[state.levels[x]]

@@ -9,8 +9,9 @@ import math
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import within
 from tilewright.search.mapper.ranking import ENERGY, LATENCY
-from tilewright.search.mapper.records import VISIT_SUMS, VISITS_PER_STATE, Frame, Search, Visit
+from tilewright.search.mapper.records import MAX_VISITS, VISIT_SUMS, Frame, Pools, Search, Visit
 
+LOOK_BACK = 64
 CLEAR_MARGIN = 1e-9  # of the bar: well beyond a tie
 
 
@@ -21,10 +22,12 @@ def port_bit(port: int) -> int:
 
 
 @kernel
-def remember(search: Search, visits: list[Visit], frame: Frame) -> None:
-    state = search.states[frame.state]
-    visit = visits[frame.state * VISITS_PER_STATE + state.visits % VISITS_PER_STATE]
-    state.visits += 1
+def remember(search: Search, pools: Pools, frame: Frame) -> None:
+    state, entry = search.states[frame.state], pools.entries[frame.entry]
+    visit = pools.visits[search.visit_count % MAX_VISITS]
+    visit.earlier, visit.earlier_here = state.last_visit, entry.last_visit
+    state.last_visit = entry.last_visit = search.visit_count
+    search.visit_count += 1
     visit.packed, visit.ports, visit.memories = frame.packed, frame.blamed_ports, frame.blamed_memories
     visit.energy, visit.exposed, visit.peak, visit.overlap = frame.energy, frame.exposed, frame.peak, frame.overlap
     count = 0
@@ -48,15 +51,19 @@ def _note(visit: Visit, count: int, which: int, value: float) -> int:
 
 
 @kernel
-def is_outdone(search: Search, visits: list[Visit], frame: Frame) -> bool:
+def is_outdone(search: Search, pools: Pools, frame: Frame) -> bool:
     """Whether a visit to its state, at a point no lower, shows that the frame leads nowhere. It takes on the blame."""
-    count = search.states[frame.state].visits
-    for age in range(1, min(count, VISITS_PER_STATE) + 1):
-        visit = visits[frame.state * VISITS_PER_STATE + (count - age) % VISITS_PER_STATE]
-        search.work -= 4
-        if within(search, frame.packed, visit.packed) and _outdoes(search, visit, frame):
-            frame.blamed_ports, frame.blamed_memories = visit.ports, visit.memories
-            return True
+    for same_point in (True, False):
+        number = pools.entries[frame.entry].last_visit if same_point else search.states[frame.state].last_visit
+        for _ in range(LOOK_BACK):
+            if number < max(0, search.visit_count - MAX_VISITS):
+                break
+            visit = pools.visits[number % MAX_VISITS]
+            search.work -= 6
+            if within(search, frame.packed, visit.packed) and _outdoes(search, visit, frame):
+                frame.blamed_ports, frame.blamed_memories = visit.ports, visit.memories
+                return True
+            number = visit.earlier_here if same_point else visit.earlier
     return False
 
 
