@@ -6,7 +6,8 @@ both, for a sliding window. The loops between two cuts are a *virtual level*.
 
 from typing import Annotated, Any, NamedTuple
 
-from tilewright.search.mapper.records import MAX_LEVELS, Memory, PortCycles, PricedCut
+from tilewright.search.mapper.pools import PricedCut
+from tilewright.search.mapper.records import MAX_LEVELS, Memory, PortCycles
 from tilewright.workload.layer import MAX_LOOPS
 
 MAX_MOVES = 512  # a loop has at most 32 prime factors, a layer about 80, and there are at most 24 cuts

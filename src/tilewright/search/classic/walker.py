@@ -12,8 +12,9 @@ from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.search.classic import walk
 from tilewright.search.classic.records import NONE, Route, Tables, Walk
 from tilewright.search.mapper.layout import dtype
+from tilewright.search.mapper.pools import PricedCut
 from tilewright.search.mapper.problem import OPERANDS, Problem
-from tilewright.search.mapper.records import MAX_TILES, PricedCut, Search
+from tilewright.search.mapper.records import MAX_TILES, Search
 from tilewright.search.request import Request
 from tilewright.search.space import Candidate
 

@@ -10,17 +10,9 @@ from tilewright.cost.boundary import round_up
 from tilewright.search.mapper.cuts import overlap_of
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to, within
+from tilewright.search.mapper.pools import Entry, Pools, PricedCut
 from tilewright.search.mapper.ranking import added, beats, clears_bar, plain_rank, rank
-from tilewright.search.mapper.records import (
-    Entry,
-    Frame,
-    Lanes,
-    Pools,
-    PricedCut,
-    Rank,
-    Search,
-    State,
-)
+from tilewright.search.mapper.records import Frame, Lanes, Rank, Search, State
 from tilewright.search.mapper.room import room_of
 from tilewright.search.mapper.visits import is_outdone, port_bit, remember
 

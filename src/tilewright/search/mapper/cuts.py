@@ -6,7 +6,8 @@ from tilewright.cost.boundary import overlap, price, round_up
 from tilewright.search.mapper.floors import loads, port_floor
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import follows_order, within
-from tilewright.search.mapper.records import PricedCut, Search
+from tilewright.search.mapper.pools import PricedCut
+from tilewright.search.mapper.records import Search
 from tilewright.search.mapper.room import held_at
 
 

@@ -5,7 +5,7 @@ import math
 from tilewright.search.mapper.growths import set_growths
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.ranking import added, allowance, busier, clears_bar, rank
-from tilewright.search.mapper.records import Edge, Excess, Lanes, Rank, Search, State
+from tilewright.search.mapper.records import Edge, Excess, Lanes, Rank, Rival, Search, State
 from tilewright.search.mapper.rivalry import close_orders, contest, extra
 from tilewright.search.mapper.rivals import describe_departures, rivals_of, surplus
 
@@ -66,32 +66,41 @@ def has_future(search: Search, state: State, lanes: Lanes) -> bool:
         return False
     if not search.listed:
         return True
-    bar, later = Rank(search.bar_primary, search.bar_secondary), surplus(search, state.later_groups)
+    later = surplus(search, state.later_groups)
     if state.pending_groups & 1 and search.groups[0].surplus:
-        if search.outer_surplus < 0:
-            group, allowed = search.groups[0], Excess(search.outer_allowed[0], search.outer_allowed[1])
-            search.outer_surplus, search.outer_load = contest(search, rivals_of(group), allowed, group.orders, False)
-        search.pruned = True
-        if search.outer_surplus == math.inf:
+        outer = _outer_excess(search)
+        lanes, later = busier(lanes, outer.load, True), max(later, outer.energy if state.later_groups & 1 else 0.0)
+        if outer.energy == math.inf:
+            search.pruned = True
             return False
-        lanes, later = (
-            busier(lanes, search.outer_load, True),
-            max(later, search.outer_surplus * (state.later_groups & 1)),
-        )
-        if not clears_bar(search, rank(search, lanes, _above(state.floors + search.outer_surplus))):
+        if not clears_bar(search, rank(search, lanes, _lowered(state.floors + outer.energy))):
             return False
-    operands, levels = search.operands, state.levels
-    rivals = (
-        operands[0].levels[levels[0]].rival,
-        operands[1].levels[levels[1]].rival,
-        operands[2].levels[levels[2]].rival,
-    )
+    return _next_cuts_may_clear(search, state, lanes, state.floors + later)
+
+
+@kernel
+def _outer_excess(search: Search) -> Excess:
+    """Of the cuts under the homes. It is the same for all states at a point."""
+    if search.outer_surplus < 0:
+        group, allowed = search.groups[0], Excess(search.outer_allowed[0], search.outer_allowed[1])
+        search.outer_surplus, search.outer_load = contest(search, rivals_of(group), allowed, group.orders, False)
+    return Excess(search.outer_surplus, search.outer_load)
+
+
+@kernel
+def _next_cuts_may_clear(search: Search, state: State, lanes: Lanes, remaining: float) -> bool:
+    rivals = _next_rival(search, state, 0), _next_rival(search, state, 1), _next_rival(search, state, 2)
     cycles = max(lanes.inner + lanes.exposed, lanes.peak + lanes.felt)
     felt = lanes.felt if state.nears_home else lanes.exposed
-    allowed = allowance(search, bar, lanes.energy + state.floors + later, cycles, felt)
-    least = contest(search, rivals, allowed, state.orders, True)
-    search.pruned |= least.energy == math.inf
-    return least.energy < math.inf
+    allowed = allowance(search, Rank(search.bar_primary, search.bar_secondary), lanes.energy + remaining, cycles, felt)
+    may = contest(search, rivals, allowed, state.orders, True).energy < math.inf
+    search.pruned |= not may
+    return may
+
+
+@kernel
+def _next_rival(search: Search, state: State, x: int) -> Rival:
+    return search.operands[x].levels[state.levels[x]].rival
 
 
 @kernel
@@ -103,9 +112,10 @@ def may_cut(search: Search, edge: Edge, lanes: Lanes, remaining: float) -> bool:
         load = rival.port_floor + extra(rival.cycles, rival, operand, 1.0)
         lanes = busier(lanes, load, search.home_ports[rival.port] != 0)
         remaining += extra(edge.energy, rival, operand, 1.0)
-    return clears_bar(search, rank(search, lanes, _above(remaining + edge.floor)))
+    return clears_bar(search, rank(search, lanes, _lowered(remaining + edge.floor)))
 
 
 @kernel
-def _above(energy: float) -> float:
+def _lowered(energy: float) -> float:
+    """Clear of any rounding in the sum."""
     return energy * (1 - 1e-13)

@@ -26,10 +26,7 @@ MAX_DIVISORS = 1024
 DIVISOR_LISTS = 512
 MAX_TILES = 4096
 MEMO_SLOTS = 512
-VISIT_SUMS = 10
-MAX_VISITS = 1 << 17
 
-Index = Annotated[int, np.int32]
 Flag = Annotated[bool, np.uint8]
 Memory = Annotated[list[float], MAX_MEMORIES + 1]
 PortCycles = Annotated[list[float], MAX_PORTS]
@@ -380,91 +377,3 @@ class Search(Nest):
     best_lengths: Annotated[list[int], MAX_LOOPS]
     best_cuts: Annotated[list[Placed], 3 * MAX_LEVELS]
     best_count: int
-
-
-class Candidate:
-    """An unrolling and its temporal sizes, with a lower bound."""
-
-    primary: float
-    secondary: float
-    padding: Index
-    choice: Annotated[list[Index], MAX_AXES]
-
-
-class Seen:
-    key: int
-    fill: float
-
-
-class Point:
-    first_entry: Index
-    end_entry: Index
-    jumps: Index  # the first arc that a sliding window carries here
-
-
-class Entry:
-    """A state that can be reached at a point."""
-
-    state: int
-    last_visit: int
-    lanes: StoredLanes
-
-
-class PricedCut:
-    """An edge at a point. A sliding window ends at a higher point than it starts."""
-
-    edge: int
-    along: int
-    run: int
-    start: int
-    end: int
-    packed_start: int
-    packed_end: int
-    finished: bool
-    first_shorter: int  # the shorter runs along the same loop; -1 while they are still to be priced
-    end_shorter: int
-    energy: float
-    single: float  # exposed cycles, infinite where that number of buffers is ruled out
-    double: float
-    tail: float  # the least of them that any port waits for
-    held: float
-    inner: float
-    peak: float
-    loads: Annotated[list[float], 4]
-
-
-class Arc:
-    """A cut made from an entry."""
-
-    entry: Index
-    cut: Index
-    next: Index  # into the same state
-    next_jump: Index  # to the same point
-    exposed: float
-
-
-class Visit:
-    """A frame that has been searched: its point, and those of its sums that can still matter."""
-
-    earlier: int  # the visit before it to the same state
-    earlier_here: int  # and at the same point
-    packed: int
-    energy: float
-    exposed: float
-    peak: float
-    overlap: float
-    ports: int
-    memories: int
-    memory_count: int  # the sums are of this many memories, and then of ports
-    count: int
-    which: Annotated[list[Index], VISIT_SUMS]
-    sums: Annotated[list[float], VISIT_SUMS]
-
-
-class Pools(NamedTuple):
-    points: list[Point]
-    wanted: list[int]  # a bit for each point; the others hold nothing of this sweep
-    entries: list[Entry]
-    cuts: list[PricedCut]
-    arcs: list[Arc]
-    visits: list[Visit]  # the latest, as a ring

@@ -2,7 +2,8 @@
 
 from tilewright.cost.traffic import held, summed
 from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import Level, PricedCut, Search, State
+from tilewright.search.mapper.pools import PricedCut
+from tilewright.search.mapper.records import Level, Search, State
 
 
 @kernel

@@ -11,8 +11,9 @@ from tilewright.search.mapper.floors import set_floors, set_home_bound
 from tilewright.search.mapper.jit import OPTIONS, checksum, kernel
 from tilewright.search.mapper.lattice import lay_out
 from tilewright.search.mapper.pipeline import ENTRY_POINT
+from tilewright.search.mapper.pools import Candidate, Pools, Seen
 from tilewright.search.mapper.ranking import clears_bar, set_exchange
-from tilewright.search.mapper.records import Candidate, Pools, Rank, Search, Seen
+from tilewright.search.mapper.records import Rank, Search
 from tilewright.search.mapper.rivals import set_surpluses, surplus
 from tilewright.search.mapper.survey import Options, set_lengths, set_steps, survey, unroll
 from tilewright.search.mapper.sweep import sweep

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Any
 
-from tilewright.search.mapper import records, settle
+from tilewright.search.mapper import pools, records, settle
 from tilewright.search.mapper.answer import best_mapping
 from tilewright.search.mapper.layout import zeros
 from tilewright.search.mapper.problem import Problem
@@ -27,7 +27,7 @@ class Solver:
     def __init__(self, request: Request, deadline: float = math.inf, helpers: Executor | None = None) -> None:
         self.problem = Problem(request)
         self.search, self.strands = self.problem.search, Strands(self.problem, deadline, helpers)
-        self.candidates = self.deferred = self.too_large = zeros(records.Candidate, 0)
+        self.candidates = self.deferred = self.too_large = zeros(pools.Candidate, 0)
         self._slices = self._solve()
 
     def advance(self) -> bool:
@@ -62,7 +62,7 @@ class Solver:
     def rewind(self) -> Any:
         """Start a survey. Returns its table of the unrollings that it has seen."""
         self.search["depth"], self.search["cursor"][0] = 0, -1
-        return zeros(records.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
+        return zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
 
     def _solve(self) -> Iterator[bool]:
         seeds = self.strands.survey(settle.GREEDY_SURVEY, self.rewind(), SEED_SLICE)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.search.mapper import records, settle
+from tilewright.search.mapper import pools, records, settle
 from tilewright.search.mapper.layout import reserved, zeros
 from tilewright.search.mapper.problem import Problem
 from tilewright.search.mapper.ranking import beats
@@ -28,20 +28,20 @@ class Workspace(threading.local):
     """One thread's pools. Only the pages that a search touches take memory: at most 130 MB."""
 
     def __init__(self) -> None:
-        self.pools = records.Pools(
-            points=reserved(records.Point, 1 << 20),
+        self.pools = pools.Pools(
+            points=reserved(pools.Point, 1 << 20),
             wanted=reserved(int, (1 << 15) + 1),
-            entries=reserved(records.Entry, 1 << 20),
-            cuts=reserved(records.PricedCut, 1 << 18),
-            arcs=reserved(records.Arc, 1 << 20),
-            visits=reserved(records.Visit, records.MAX_VISITS),
+            entries=reserved(pools.Entry, 1 << 20),
+            cuts=reserved(pools.PricedCut, 1 << 18),
+            arcs=reserved(pools.Arc, 1 << 20),
+            visits=reserved(pools.Visit, pools.MAX_VISITS),
         )
-        self.kept = reserved(records.Candidate, MOST_CANDIDATES)
+        self.kept = reserved(pools.Candidate, MOST_CANDIDATES)
         self.strand = reserved(records.Search, 1)
 
 
 workspace = Workspace()
-_NOTHING_SEEN = zeros(records.Seen, 0)
+_NOTHING_SEEN = zeros(pools.Seen, 0)
 
 
 class Unsettled(NamedTuple):
@@ -157,5 +157,5 @@ def joined(*parts: Any) -> Any:
 
 @cache
 def prepare() -> None:
-    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(records.Candidate, 0)
+    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(pools.Candidate, 0)
     settle.run(settle.SETTLE, zeros(records.Search, 1), factors, candidates, _NOTHING_SEEN, workspace.pools)

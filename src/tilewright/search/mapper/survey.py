@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tilewright.search.mapper.floors import set_floors
 from tilewright.search.mapper.jit import MIXER, kernel
+from tilewright.search.mapper.pools import Candidate, Seen
 from tilewright.search.mapper.ranking import beats, plain_rank
-from tilewright.search.mapper.records import Candidate, Rank, Search, Seen
+from tilewright.search.mapper.records import Rank, Search
 from tilewright.search.mapper.rivals import set_surpluses, surplus
 from tilewright.search.space import admissible, temporal_size
 

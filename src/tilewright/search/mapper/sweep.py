@@ -13,18 +13,9 @@ from tilewright.search.mapper.cuts import price_edge, price_shorter
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import go_to
 from tilewright.search.mapper.outlook import has_future, look_around, may_cut, start_outlook, with_waits
+from tilewright.search.mapper.pools import Entry, Pools, PricedCut
 from tilewright.search.mapper.ranking import added, clears_bar, loaded, rank
-from tilewright.search.mapper.records import (
-    MAX_TILES,
-    Entry,
-    Lanes,
-    Operand,
-    Pools,
-    PricedCut,
-    Search,
-    State,
-    StoredLanes,
-)
+from tilewright.search.mapper.records import MAX_TILES, Lanes, Operand, Search, State, StoredLanes
 from tilewright.search.mapper.room import has_room, room_of, set_least_rooms
 
 

@@ -8,8 +8,9 @@ import math
 
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import within
+from tilewright.search.mapper.pools import MAX_VISITS, VISIT_SUMS, Pools, Visit
 from tilewright.search.mapper.ranking import ENERGY, LATENCY
-from tilewright.search.mapper.records import MAX_VISITS, VISIT_SUMS, Frame, Pools, Search, Visit
+from tilewright.search.mapper.records import Frame, Search
 
 LOOK_BACK = 64
 CLEAR_MARGIN = 1e-9  # of the bar: well beyond a tie
