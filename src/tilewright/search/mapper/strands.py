@@ -25,7 +25,7 @@ BEST = "found", "bar_primary", "bar_secondary", "best_choice", "best_lengths", "
 
 
 class Workspace(threading.local):
-    """One thread's pools. Only the pages that a search touches take memory: at most 130 MB."""
+    """One thread's pools. Only the pages that a search touches take memory: at most 180 MB."""
 
     def __init__(self) -> None:
         self.pools = pools.Pools(
