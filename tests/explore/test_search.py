@@ -9,8 +9,9 @@ from explore_cases import CONVOLUTION, PRODUCT, SIZES, random_space, small_netwo
 import tilewright
 from tilewright.cli import main
 from tilewright.errors import DoesNotFit, UserError
-from tilewright.explore.designs import generate
+from tilewright.explore.designs import build, generate
 from tilewright.explore.goals import Point, pareto
+from tilewright.explore.hierarchies import Level
 from tilewright.explore.mix import Mix
 from tilewright.explore.robustness import SCENARIOS
 from tilewright.explore.store import design_key, open_store, without_weights
@@ -111,6 +112,23 @@ def test_an_addition_that_passes_the_weights_memories_is_not_shared():
         surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
         points = [surveyor.points([designs.hardware(number)])[0] for number in range(len(designs))]
     assert [point[:3] for point in points] == every_point(space, network=network)
+
+
+@pytest.mark.parametrize("operands", [("W",), ("W", "I")])
+def test_pooling_is_not_shared_between_accelerators_that_fold_differently(operands):
+    network = Network.of(parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 8, "x": 9, "r": 3}))
+    space = load_space(small_space(arrays="2x2"))
+    array = tuple(axis._replace(systolic=True) for axis in space.arrays[0])
+    plain = build(space, array, (Level(space.in_pe.parts[0], operands, True),), "plain")
+    register, dram = plain.memories
+    orders = dict.fromkeys([operands, operands[::-1]])
+    folding = (replace(plain, memories=(replace(register, operands=x, folds=True), dram)) for x in orders)
+    accelerators = [plain, *folding]
+    with open_store(None) as store, local_workers(1) as workers:
+        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        prices = [surveyor.points([hardware])[0][1:3] for hardware in accelerators]
+    assert prices == [mapped(network, hardware) for hardware in accelerators]
+    assert len(set(prices)) == len(accelerators)
 
 
 def test_pareto_agrees_with_comparing_every_pair_when_many_tie():

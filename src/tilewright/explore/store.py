@@ -53,6 +53,8 @@ def needs_weights(layer: Layer, hardware: Hardware) -> bool:
 
 def without_weights(hardware: Hardware) -> Hardware:
     """All that a layer such as pooling meets of an accelerator, in a form that many designs have in common."""
+    if any(memory.folds for memory in hardware.memories):  # even the weights' folds change every layer's systolic fill
+        return hardware
     kept = tuple(_without_weights(memory) for memory in hardware.memories if memory.operands != ("W",))
     axes = tuple(axis._replace(dataflow=None) for axis in hardware.axes)
     return replace(hardware, axes=axes, memories=_anonymous(kept))
