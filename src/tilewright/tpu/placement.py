@@ -1,7 +1,7 @@
 """Where each tensor lives. An activation stays in the buffer until its last reader, if there is room."""
 
-from bisect import insort
-from collections.abc import Callable, Iterator
+from bisect import bisect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,33 +22,35 @@ class Arena:
     """First-fit allocation."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._taken: list[tuple[int, int]] = []
+        self._gaps = [range(size)]  # by address, and never adjacent
+        self._ends: dict[int, int] = {}
         self.high_water = 0
 
     def take(self, size: int, spare: int = 0) -> int | None:
         """An address, unless that would leave no gap of `spare` bytes."""
-        start = next((gap.start for gap in self._gaps() if len(gap) >= aligned(size)), None)
-        if start is None:
+        size = aligned(max(size, 1))
+        place = next((place for place, gap in enumerate(self._gaps) if len(gap) >= size), None)
+        if place is None:
             return None
-        insort(self._taken, (start, start + aligned(max(size, 1))))
+        start, rest = self._gaps[place].start, self._gaps[place][size:]
+        self._gaps[place : place + 1], self._ends[start] = [rest] if rest else [], start + size
         if spare and len(self.largest_gap()) < spare:
             self.free(start)
             return None
-        self.high_water = max(self.high_water, start + aligned(size))
+        self.high_water = max(self.high_water, start + size)
         return start
 
     def free(self, address: int) -> None:
-        self._taken = [block for block in self._taken if block[0] != address]
+        start, stop = address, self._ends.pop(address)
+        first = last = bisect(self._gaps, start, key=lambda gap: gap.start)
+        if first and self._gaps[first - 1].stop == start:
+            first, start = first - 1, self._gaps[first - 1].start
+        if last < len(self._gaps) and self._gaps[last].start == stop:
+            last, stop = last + 1, self._gaps[last].stop
+        self._gaps[first:last] = [range(start, stop)]
 
     def largest_gap(self) -> range:
-        return max(self._gaps(), key=len)
-
-    def _gaps(self) -> Iterator[range]:
-        end = 0
-        for start, stop in (*self._taken, (self._size, self._size)):
-            yield range(end, start)
-            end = stop
+        return max(self._gaps, key=len, default=range(0))
 
 
 class Site(NamedTuple):

@@ -192,8 +192,9 @@ def _add_with_bias(graph: Graph, call: Call, layer: Layer) -> None:
         graph.add(layer, call.inputs[:2], product, call.op)
         elementwise(graph, Call(f"{call.name}/Add", "Add", (product, bias), call.output), "add")
         return
-    fused = (Fused(call.name, "Bias", graph.size(bias)),) if bias else ()
-    graph.add(replace(layer, fused=fused), call.inputs[:2], call.output, call.op)
+    if bias:
+        layer = replace(layer, fused=(Fused(call.name, "Bias", graph.size(bias)),))
+    graph.add(layer, call.inputs[:2], call.output, call.op)
 
 
 def _rearrange_or_sum(graph: Graph, call: Call, labels: Sequence[Hashable], result: Sequence[Hashable]) -> None:
