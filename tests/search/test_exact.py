@@ -136,6 +136,22 @@ def test_without_any_energy_the_fastest_mapping_wins(objective):
     assert evaluate(layer, free, exact(Request(layer, free, objective), 60).mapping).cycles == fastest
 
 
+def test_a_layer_that_meets_none_of_the_hardwares_energy_is_mapped_for_speed():
+    hardware = load_hardware("eyeriss")
+    hardware = replace(hardware, memories=tuple(replace(m, read_pj=0, write_pj=0) for m in hardware.memories))
+    layer = parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 64, "x": 900, "r": 3})
+    fastest, _ = optimum(Request(layer, hardware, Objective.LATENCY))
+    assert evaluate(layer, hardware, exact(Request(layer, hardware), 60).mapping).cycles == fastest
+
+
+def test_a_halt_before_the_first_mapping_does_not_spoil_it():
+    request = Request(load_network("resnet18").layers[2], load_hardware("cpu"))
+    search = solver.Solver(request)
+    search.halt()
+    search.advance()
+    assert search.gap < 0.1
+
+
 def test_an_interrupt_stops_the_other_threads(monkeypatch):
     started, halted = threading.Event(), []
 

@@ -26,7 +26,7 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         return True
     depth = 0
     while depth >= 0:
-        if (search.work < 0 or search.halted) and search.bar_primary < math.inf:
+        if (search.work < 0 and search.bar_primary < math.inf) or (search.halted and search.found):
             return False
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)

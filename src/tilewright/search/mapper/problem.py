@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Boundary, Link
 from tilewright.errors import UserError
-from tilewright.hardware import Flow, Hardware
+from tilewright.hardware import Flow
 from tilewright.search.mapper import records
 from tilewright.search.mapper.layout import columns, fill, zeros
 from tilewright.search.mapper.states import hierarchy, stuck
@@ -56,7 +56,7 @@ class Problem:
         self._write_edges(self._write_operands())
         self._write_states()
         self.least_cost = self._write_least_cost()
-        self.aim_at(request.objective if _costs_energy(hardware) else Objective.LATENCY)
+        self.aim_at(request.objective if _costs_energy(self.nest) else Objective.LATENCY)
         self.set(
             even=request.even,
             fills_once=self.nest.fills_once,
@@ -234,9 +234,11 @@ class Problem:
         return energy, max(cycles, layer.iterations / self.search["spare_units"][0])
 
 
-def _costs_energy(hardware: Hardware) -> bool:
-    """Without any energy all mappings tie, in EDP too, and only their cycles are left to compare."""
-    return any([hardware.mac_pj, hardware.hop_pj_per_bit, *(m.read_pj + m.write_pj for m in hardware.memories)])
+def _costs_energy(nest: Anatomy) -> bool:
+    """If a layer meets no energy, all its mappings tie, in EDP too, and only their cycles are left to compare."""
+    memories = (level.memory for levels in nest.routes.values() for level in levels)
+    hop_pj = nest.hardware.hop_pj_per_bit if nest.systolic else 0
+    return any([nest.mac_energy_pj, nest.fused_energy_pj, hop_pj, *(m.read_pj + m.write_pj for m in memories)])
 
 
 @lru_cache(maxsize=256)
