@@ -223,6 +223,12 @@ def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkey
     assert best * (1 - 1e-9) <= cost.energy_pj * cost.cycles <= best * (1 + found.gap)
 
 
+def test_a_lattice_of_tens_of_millions_of_points_is_mapped_nearly_as_well_as_any():
+    sizes = {"b": 60, "k": 720, "c": 360, "p": 120, "q": 120, "r": 6, "s": 6}
+    layer = parse_einsum("O[b,k,p,q] += I[b,c,p+r,q+s] * W[k,c,r,s]", sizes)
+    assert 0 < exact(Request(layer, load_hardware("cpu")), 60).gap < 0.03
+
+
 def test_pins_are_kept():
     spatial = (("rows", (Unroll("C", 5, exact=True),)), ("columns", (Unroll("K", 7, exact=True),)))
     constraints = Constraints(spatial, (Ordered("K", 2), Ordered("M")))

@@ -7,6 +7,7 @@ from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.records import MAX_TILES, Loop, Search
 
 MAX_POINTS = 1 << 22
+THINNEST = 32  # leaves a single point
 
 
 @kernel
@@ -21,25 +22,25 @@ def least_prime(number: int) -> int:
 
 @kernel
 def lay_out(search: Search, thinning: int) -> int:
-    """Build the lattice from every `thinning`-th power of each prime. Returns its points, or 0 if too many."""
+    """Build the lattice. Returns its points, or 0 if they are too many.
+
+    A thinned lattice has one axis for each loop: its primes in rising order, `thinning // 2` of them to a step.
+    """
     points, tiles, shift = 1, 0, 0
     search.lattice_count = search.guards = 0
     for d in range(search.dim_count):
         dim = search.dims[d]
         dim.first_tile, dim.tile_count, dim.stride, dim.fields = tiles, 1, points, 0
         search.tiles[tiles].size, search.tiles[tiles].packed = 1, 0
-        left = dim.length
+        left = dim.length if thinning < THINNEST else 1
         while left > 1:
-            prime, power = least_prime(left), 0
-            while left % prime == 0:
-                left, power = left // prime, power + 1
-            top = -(-power // thinning) if thinning <= 4 else power // thinning
+            top = _list_steps(search, left, thinning)
+            left //= search.steps[top]
             if points * (top + 1) > MAX_POINTS or tiles + dim.tile_count * (top + 1) + search.dim_count > MAX_TILES:
                 return 0
-            if top:
-                shift = _add_axis(search, d, points, shift, top)
-                _multiply_tiles(search, dim, prime, power, thinning)
-                points *= top + 1
+            shift = _add_axis(search, d, points, shift, top)
+            _multiply_tiles(search, dim)
+            points *= top + 1
         for k in range(tiles, tiles + dim.tile_count):
             search.tiles[k].positions = -(-dim.steps // search.tiles[k].size)
         tiles, dim.per_lap = tiles + dim.tile_count, 1 / points
@@ -66,15 +67,27 @@ def _add_axis(search: Search, d: int, stride: int, shift: int, top: int) -> int:
 
 
 @kernel
-def _multiply_tiles(search: Search, dim: Loop, prime: int, power: int, thinning: int) -> None:
+def _list_steps(search: Search, left: int, thinning: int) -> int:
+    """Write the factors along the next axis of a loop into `search.steps`, and return the place of the last."""
+    search.steps[0], top, primes, first = 1, 0, 0, least_prime(left)
+    while left > 1 and (thinning > 1 or left % first == 0):
+        prime = least_prime(left)
+        if primes % max(1, thinning // 2) == 0:
+            top += 1
+            search.steps[top] = search.steps[top - 1]
+        search.steps[top] *= prime
+        left, primes = left // prime, primes + 1
+    return top
+
+
+@kernel
+def _multiply_tiles(search: Search, dim: Loop) -> None:
     axis = search.lattice[search.lattice_count - 1]
-    axis.prime, factor = prime, 1
+    axis.prime = least_prime(search.steps[1])
     for step in range(1, axis.top + 1):
-        for _ in range(min(thinning, power - (step - 1) * thinning)):
-            factor *= prime
         for k in range(dim.first_tile, dim.first_tile + dim.tile_count):
-            tile = search.tiles[k + step * dim.tile_count]
-            tile.size, tile.packed = search.tiles[k].size * factor, search.tiles[k].packed | step << axis.shift
+            tile, below = search.tiles[k + step * dim.tile_count], search.tiles[k]
+            tile.size, tile.packed = below.size * search.steps[step], below.packed | step << axis.shift
     dim.tile_count *= axis.top + 1
 
 

@@ -247,7 +247,7 @@ class LatticeAxis:
     """The powers of one prime in one loop."""
 
     dim: int
-    prime: int
+    prime: int  # no step is smaller
     stride: int
     shift: int
     mask: int
@@ -349,6 +349,7 @@ class Search(Nest):
     tiles: Annotated[list[Tile], MAX_TILES]
     lattice: Annotated[list[LatticeAxis], 32]
     lattice_count: int
+    steps: Annotated[list[int], 64]  # the factors along the axis being laid out
     guards: int
     live: Annotated[list[int], MAX_STATES // 32 + 1]
     reached: Annotated[list[int], MAX_LOOPS + 1]

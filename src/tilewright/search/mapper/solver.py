@@ -70,7 +70,7 @@ class Solver:
             self.strands.settle_alone(seed, SLICE)
             if self.search["found"]:
                 break
-        if len(seeds) and self._is_unbeatable(seeds[0]):
+        if len(seeds) and self._is_unbeatable(seeds):
             return
         seen = self.rewind()
         while not self.surveyed:
@@ -87,10 +87,10 @@ class Solver:
         if not self.search["found"]:
             raise why_nothing_fits(self.problem.request)
 
-    def _is_unbeatable(self, best_seed: Any) -> bool:
+    def _is_unbeatable(self, seeds: Any) -> bool:
         """Whether a greedy survey that saw every unrolling leaves nothing for a full one."""
-        bound = records.Rank(best_seed["primary"], best_seed["secondary"])
-        return self.surveyed and not beats(bound, bar_of(self.search))
+        bounds, bar = seeds[["primary", "secondary"]].tolist(), bar_of(self.search)
+        return self.surveyed and not any(beats(records.Rank(*bound), bar) for bound in bounds)
 
     def _is_due(self) -> bool:
         return bool(self.search["found"]) and time.monotonic() >= self.strands.deadline

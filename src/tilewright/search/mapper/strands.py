@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.search.mapper import pools, records, settle
+from tilewright.search.mapper.lattice import THINNEST
 from tilewright.search.mapper.layout import reserved, zeros
 from tilewright.search.mapper.problem import Problem
 from tilewright.search.mapper.ranking import beats
@@ -118,7 +119,7 @@ class Strands:
         stopped, rest = candidates[done : done + 1], candidates[done + 1 :]
         if outcome == settle.OUT_OF_ROOM:
             # A lattice with fewer points at least gives a mapping.
-            for thinning in (2, 4, 8, 16, 32, 64):
+            for thinning in (2, 4, 8, 16, THINNEST):
                 if self._run(strand, stopped, work, thinning) != settle.OUT_OF_ROOM:
                     break
             return Unsettled(rest, none, stopped)
