@@ -1,6 +1,8 @@
 """How long `tilewright explore` takes on ResNet-18: with one worker, with two, and with ten times the designs.
 
 python benchmarks/explore.py  # on Linux, with two idle cores
+
+The first two are medians of three, run in turns.
 """
 
 import json
@@ -55,8 +57,10 @@ def write_wider_space(folder: Path) -> str:
 
 def main() -> None:
     run("edge", 2, "0.3 mm2")  # compiles, if nothing has yet
+    turns = [(run("edge", 2), run("edge", 1)) for _ in range(3)]
+    two, one = (sorted(runs, key=lambda x: x.seconds)[1] for runs in zip(*turns, strict=True))
     with tempfile.TemporaryDirectory() as folder:
-        two, one, wider = run("edge", 2), run("edge", 1), run(write_wider_space(Path(folder)), 2)
+        wider = run(write_wider_space(Path(folder)), 2)
     print(markdown(HEADER, (x.row() for x in (two, one, wider))))
     print(f"\nTwo workers are {one.seconds / two.seconds:.2f} times as fast as one.")
     print(f"{wider.designs / two.designs:.1f} times the designs take {wider.seconds / two.seconds:.1f} times as long.")

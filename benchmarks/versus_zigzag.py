@@ -69,7 +69,7 @@ def case_named(name: str) -> Case:
 
 
 def run_zigzag(case: Case, scratch: Path) -> Theirs:
-    """ZigZag runs on one core and is charged its CPU time only, so other work on the machine costs it nothing."""
+    """ZigZag runs on one core and is charged its CPU time only, which other work on the machine changes far less."""
     free = scratch / "free.yaml"
     free.write_text(FREE)
     arguments = (case.model, case.hardware, case.mapping or free, case.objective)

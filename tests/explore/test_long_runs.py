@@ -93,7 +93,7 @@ def test_progress_rises_to_the_number_of_designs():
 
 
 def test_a_worker_never_finalises_the_garbage_of_its_parent(tmp_path):
-    with local_workers(1) as workers:
+    with local_workers(2) as workers:
         gc.disable()
         try:
             cycle = type("Garbage", (), {})

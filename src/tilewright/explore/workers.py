@@ -1,4 +1,4 @@
-"""Where jobs run: in processes on this machine, or on a Dask cluster."""
+"""Where jobs run: in this process, in others on this machine, or on a Dask cluster."""
 
 import gc
 import multiprocessing
@@ -6,9 +6,9 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.errors import UserError, install_line
 
@@ -22,10 +22,22 @@ class Workers(NamedTuple):
     slots: Callable[[], int]  # the jobs to have sent at a time; a cluster may grow or shrink during a run
 
 
+class _InThisProcess(Executor):
+    """One worker takes one core, and each of its jobs knows the results of all before it."""
+
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future = Future[Any]()
+        future.set_result(job(*args, **kwargs))
+        return future
+
+
 @contextmanager
 def local_workers(count: int) -> Iterator[Workers]:
     if not 1 <= count <= MAX_WORKERS:
         raise UserError(f"--workers is {count}. Give 1 to {MAX_WORKERS:,}.")
+    if count == 1:
+        yield Workers(_InThisProcess(), lambda: 1)
+        return
     executor = ProcessPoolExecutor(count, initializer=_start_worker)
     try:
         yield Workers(executor, lambda: count + 1 + count // 4)
