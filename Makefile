@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# pip compiles what it installs, but not an editable project.
+COMPILE := $(BIN)/python -m compileall -q src
 
 .PHONY: demo test test-extras lint
 
@@ -25,10 +27,12 @@ $(BIN)/pip:
 
 .venv/base.stamp: pyproject.toml | $(BIN)/pip
 	$(INSTALL) -e .
+	$(COMPILE)
 	touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
 	$(INSTALL) -e '.[dev]'
+	$(COMPILE)
 	touch $@ .venv/base.stamp
 
 # PyTorch goes first because it decides the versions of Triton and of the CUDA packages.

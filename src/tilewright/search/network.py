@@ -81,9 +81,9 @@ def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exac
     from tilewright.search.mapper.pipeline import announcing
 
     if strategy == "exact":
-        from tilewright.search.mapper import strands
+        from tilewright.search.mapper import solver
 
-        load: Callable[[], None] = strands.prepare
+        load: Callable[[], None] = solver.prepare
     else:
         from tilewright.search import classic
 

@@ -4,16 +4,20 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from tilewright.search.mapper import pools, records, settle
 from tilewright.search.mapper.answer import best_mapping
 from tilewright.search.mapper.layout import zeros
 from tilewright.search.mapper.problem import Problem
 from tilewright.search.mapper.ranking import PRIMARY_TIE, beats
-from tilewright.search.mapper.strands import SLICE, Strands, bar_of, joined
+from tilewright.search.mapper.strands import SLICE, Strands, bar_of, joined, workspace
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Objective, Request
+from tilewright.workload.layer import MAX_LOOPS
 
 SEED_SLICE = 2e6
 SURVEY_SLICE = 3e8
@@ -28,6 +32,7 @@ class Solver:
         self.problem = Problem(request)
         self.search, self.strands = self.problem.search, Strands(self.problem, deadline, helpers)
         self.candidates = self.deferred = self.too_large = zeros(pools.Candidate, 0)
+        self._seen = zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
         self._slices = self._solve()
 
     def advance(self) -> bool:
@@ -62,7 +67,8 @@ class Solver:
     def rewind(self) -> Any:
         """Start a survey. Returns its table of the unrollings that it has seen."""
         self.search["depth"], self.search["cursor"][0] = 0, -1
-        return zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
+        self._seen.view(np.uint8).fill(0)
+        return self._seen
 
     def _solve(self) -> Iterator[bool]:
         seeds = self.strands.survey(settle.GREEDY_SURVEY, self.rewind(), SEED_SLICE)
@@ -98,11 +104,12 @@ class Solver:
     def _settle(self, work: float) -> Iterator[bool]:
         """Go through the candidates in batches. One that needs more than a slice waits for a round of longer ones.
 
-        The best mapping is most likely among the first few, so those are settled alone.
+        The best mapping is most likely among the first few, so those are settled alone. So is a short rest.
         """
         size = FIRST_BATCH
         while len(self.candidates):
-            settle_batch = self.strands.settle_alone if size == FIRST_BATCH else self.strands.settle_together
+            alone = size == FIRST_BATCH or (size == 4 * FIRST_BATCH and len(self.candidates) < size)
+            settle_batch = self.strands.settle_alone if alone else self.strands.settle_together
             left, deferred, too_large = settle_batch(self.candidates[:size], work)
             self.deferred, self.too_large = joined(self.deferred, deferred), joined(self.too_large, too_large)
             waiting = joined(left, self.candidates[size:])
@@ -116,3 +123,9 @@ def lower_bound(request: Request) -> tuple[float, float]:
     """An energy in pJ and a number of cycles that no mapping goes below. Infinite if nothing fits."""
     solver, repeats = Solver(request), request.layer.repeats * (1 - 1e-10)
     return solver.least_bound(Objective.ENERGY) * repeats, solver.least_bound(Objective.LATENCY) * repeats
+
+
+@cache
+def prepare() -> None:
+    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(pools.Candidate, 0)
+    settle.run(settle.SETTLE, zeros(records.Search, 1), factors, candidates, zeros(pools.Seen, 0), workspace.pools)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from tilewright.search.mapper.lattice import THINNEST
 from tilewright.search.mapper.layout import reserved, zeros
 from tilewright.search.mapper.problem import Problem
 from tilewright.search.mapper.ranking import beats
-from tilewright.workload.layer import MAX_LOOPS
 
 SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
 STRANDS = 4
@@ -154,9 +153,3 @@ def joined(*parts: Any) -> Any:
     """Joining records is slow, even to nothing."""
     filled = [part for part in parts if len(part)] or parts[:1]
     return np.concatenate(filled) if len(filled) > 1 else filled[0]
-
-
-@cache
-def prepare() -> None:
-    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(pools.Candidate, 0)
-    settle.run(settle.SETTLE, zeros(records.Search, 1), factors, candidates, _NOTHING_SEEN, workspace.pools)
