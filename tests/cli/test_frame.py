@@ -2,14 +2,17 @@ import json
 import subprocess
 import sys
 from importlib.metadata import version
+from typing import Any, TypeVar
 
 import numpy as np
 import pytest
+from typing_extensions import TypeAliasType
 
 import tilewright
 from tilewright.commands.arguments import parse_bits, parse_sizes
 from tilewright.commands.map import STRATEGIES
 from tilewright.commands.schema import _MODELS
+from tilewright.commands.signatures import checked
 from tilewright.formats.workloads import load_network
 from tilewright.precision import Precision
 from tilewright.search import Objective
@@ -99,6 +102,19 @@ def test_bad_sizes_and_bits_are_refused(parse, text, message):
 def test_a_python_argument_of_the_wrong_kind_is_named(command, arguments, message):
     with pytest.raises(tilewright.UserError, match=message):
         getattr(tilewright, command)(**{"workload": "resnet18", "arch": "tpu-v1"} | arguments)
+
+
+def test_an_alias_stands_for_its_type():
+    item = TypeVar("item")
+    several = TypeAliasType("several", np.ndarray | tuple[item, ...], type_params=(item,))
+
+    @checked
+    def count(values: several[Any] | None):
+        return len(values)
+
+    assert count(np.zeros(3)) == 3
+    with pytest.raises(tilewright.UserError, match=r"Give an array, a list or None\."):
+        count("abc")
 
 
 def test_numpy_numbers_are_numbers():

@@ -49,7 +49,11 @@ def _fitted(name: str, value: Any, annotation: object) -> object:
 
 
 def _alternatives(annotation: object) -> tuple[object, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    if meaning := getattr(annotation, "__value__", None):  # a `type` alias, as NDArray is from NumPy 2.5 on
+        return _alternatives(meaning)
+    if get_origin(annotation) in (Union, UnionType):
+        return tuple(each for member in get_args(annotation) for each in _alternatives(member))
+    return (annotation,)
 
 
 def _allows(annotation: object, value: object) -> bool:
