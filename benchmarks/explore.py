@@ -2,7 +2,7 @@
 
 python benchmarks/explore.py  # on Linux, with two idle cores
 
-The first two are medians of three, run in turns.
+The first two are run in turns, and give their medians.
 """
 
 import json
@@ -17,6 +17,7 @@ from validation import markdown
 from tilewright.formats.documents import dump_yaml, load_yaml
 from tilewright.formats.presets import find
 
+TURNS = 7
 HEADER = ("Space", "Workers", "Designs", "Mapped", "Layers mapped", "Front", "Seconds", "CPU seconds", "Memory, MB")
 
 
@@ -57,12 +58,14 @@ def write_wider_space(folder: Path) -> str:
 
 def main() -> None:
     run("edge", 2, "0.3 mm2")  # compiles, if nothing has yet
-    turns = [(run("edge", 2), run("edge", 1)) for _ in range(3)]
-    two, one = (sorted(runs, key=lambda x: x.seconds)[1] for runs in zip(*turns, strict=True))
+    turns = [(run("edge", 2), run("edge", 1)) for _ in range(TURNS)]
+    two, one = (sorted(runs, key=lambda x: x.seconds)[TURNS // 2] for runs in zip(*turns, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         wider = run(write_wider_space(Path(folder)), 2)
     print(markdown(HEADER, (x.row() for x in (two, one, wider))))
-    print(f"\nTwo workers are {one.seconds / two.seconds:.2f} times as fast as one.")
+    ratios = [alone.seconds / paired.seconds for paired, alone in turns]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f} in single turns"
+    print(f"\nTwo workers are {one.seconds / two.seconds:.2f} times as fast as one ({spread}).")
     print(f"{wider.designs / two.designs:.1f} times the designs take {wider.seconds / two.seconds:.1f} times as long.")
 
 

@@ -51,8 +51,8 @@ start = time.perf_counter()
 found = spec.map_workload_to_arch(print_progress=False)
 seconds = time.perf_counter() - start
 energy = found.data["Total<SEP>energy"]
-best = energy.idxmin() if sys.argv[2] == "energy" else (energy * found.data["Total<SEP>latency"]).idxmin()
-print("\\n", seconds, energy[best])
+figure = energy if sys.argv[2] == "energy" else energy * found.data["Total<SEP>latency"]
+print("\\n", seconds, energy.iloc[figure.argmin()])
 """
 
 
