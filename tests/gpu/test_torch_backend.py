@@ -52,6 +52,22 @@ def test_tensors_on_the_cpu_stay_with_pytorch(models):
     assert error < 2e-3
 
 
+@pytest.mark.parametrize("as_option", [False, True])
+def test_the_users_own_pass_runs_too(models, as_option):
+    pytest.importorskip("triton")
+    import torch
+
+    def add_instead(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor):
+            node.target = torch.ops.aten.add.Tensor
+
+    torch.compiler.reset()
+    hook = {"post_grad_custom_pre_pass": add_instead}
+    with torch._inductor.config.patch({} if as_option else hook):
+        compiled = torch.compile(lambda x: x * 3, backend="tilewright", options=hook if as_option else None)
+        assert compiled(torch.tensor([5.0])).item() == 8
+
+
 def test_the_back_end_has_a_name(models):
     pytest.importorskip("triton")
     from tilewright.gpu.torch_backend import backend
