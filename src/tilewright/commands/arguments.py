@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import located, suggestion
+from tilewright.errors import UserError, located, suggestion
 from tilewright.precision import MAX_BITS, Precision
 from tilewright.units import parse_count
 

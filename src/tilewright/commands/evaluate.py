@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from tilewright import cost
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
 from tilewright.commands.signatures import checked
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located
 from tilewright.formats import saved
 from tilewright.formats.constraints import rules_from, rules_of_result
-from tilewright.formats.documents import Source, load_data, located
+from tilewright.formats.documents import Source, load_data
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Result, Settings, case_of, find_layer
 from tilewright.formats.workloads import Workload, load_network

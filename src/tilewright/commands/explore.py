@@ -11,7 +11,7 @@ from typing import cast
 from tilewright import search
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
 from tilewright.commands.signatures import checked
-from tilewright.errors import DoesNotFit, UserError
+from tilewright.errors import DoesNotFit, UserError, located
 from tilewright.explore.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.designs import AREA_DECIMALS, Designs, generate
 from tilewright.explore.goals import Nobody, Point, best_of
@@ -23,7 +23,7 @@ from tilewright.explore.settling import Progress, Tally
 from tilewright.explore.store import open_store
 from tilewright.explore.survey import Surveyor
 from tilewright.explore.workers import cluster_workers, local_workers
-from tilewright.formats.documents import Source, dump_yaml, located
+from tilewright.formats.documents import Source, dump_yaml
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
 from tilewright.formats.output import check_writable, write_whole
 from tilewright.formats.space import Space, check_unrollings, load_space

@@ -6,9 +6,8 @@ from typing import Any, overload
 
 from tilewright.commands.arguments import Bits, Sizes, check_threads, parse_bits, parse_choice, parse_sizes
 from tilewright.commands.signatures import checked
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located
 from tilewright.formats.constraints import Pins, load_rules
-from tilewright.formats.documents import located
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Comparison, Result, Settings, find_layer
 from tilewright.formats.workloads import Workload, load_network

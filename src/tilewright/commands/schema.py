@@ -11,9 +11,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from tilewright.commands.signatures import checked
-from tilewright.errors import UserError
+from tilewright.errors import UserError, suggestion
 from tilewright.formats.constraints import ConstraintsFile
-from tilewright.formats.documents import parse_yaml, suggestion
+from tilewright.formats.documents import parse_yaml
 from tilewright.formats.hardware_schema import HardwareFile
 from tilewright.formats.space import SpaceFile
 from tilewright.formats.workload_file import WorkloadFile

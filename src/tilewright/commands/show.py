@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 
 from tilewright.commands.signatures import checked
-from tilewright.errors import UserError
-from tilewright.formats.documents import parse_yaml, suggestion
+from tilewright.errors import UserError, suggestion
+from tilewright.formats.documents import parse_yaml
 from tilewright.formats.networks import builtin_name
 from tilewright.formats.presets import presets
 from tilewright.viewable import Viewable

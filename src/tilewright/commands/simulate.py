@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from tilewright.commands.arguments import Sizes, check_threads, parse_sizes
 from tilewright.commands.signatures import checked
-from tilewright.errors import UserError
-from tilewright.formats.documents import Source, located, read_text
+from tilewright.errors import UserError, located
+from tilewright.formats.documents import Source, read_text
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.output import check_writable, replacing
 from tilewright.formats.workloads import Workload, is_onnx, load_network

@@ -7,7 +7,7 @@ from tilewright.errors import UserError
 from tilewright.explore.goals import Point
 from tilewright.explore.limits import Doubling, Limits
 from tilewright.explore.robustness import Outcome
-from tilewright.formats.documents import FORMAT
+from tilewright.formats.fields import FORMAT
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.search import Objective
 from tilewright.viewable import Viewable

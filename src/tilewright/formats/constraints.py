@@ -5,12 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located, suggestion
 from tilewright.formats import saved, zigzag_mapping
-from tilewright.formats.documents import Document, Format, Listed, Source, load_data, located, suggestion, validate
+from tilewright.formats.documents import Source, load_data
+from tilewright.formats.fields import Format, Listed
 from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.results import Result
+from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Ordered, Rules, check_structure
 from tilewright.workload import Layer, LoopKind, Network

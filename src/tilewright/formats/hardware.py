@@ -1,12 +1,14 @@
 """Hardware files: ours, read and written, and the way in for other tools'."""
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located
 from tilewright.formats import presets, scalesim_config, zigzag_hardware
-from tilewright.formats.documents import FORMAT, Source, located, parse_yaml, read_text, validate
+from tilewright.formats.documents import Source, parse_yaml, read_text
+from tilewright.formats.fields import FORMAT
 from tilewright.formats.hardware_schema import HardwareFile, MemoryEntry, PortEntry
 from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
 from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
+from tilewright.formats.validation import validate
 from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port
 from tilewright.hardware.validity import check_hardware
 from tilewright.precision import Precision

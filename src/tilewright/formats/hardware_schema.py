@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tilewright.formats.documents import Area, Bandwidth, Count, Document, Energy, Format, Frequency, Listed, Node, Size
+from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format, Frequency, Listed, Node, Size
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
+from tilewright.formats.validation import Document
 from tilewright.precision import MAX_BITS
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]

@@ -5,8 +5,9 @@ from typing import Annotated, TypeVar
 from pydantic import Field, PlainValidator
 
 from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Whole, parsed_by
+from tilewright.formats.fields import Count, Whole
 from tilewright.formats.notation import LOOP_SCHEMA, parse_loop
+from tilewright.formats.validation import Document, parsed_by
 from tilewright.hardware import Hardware
 from tilewright.mapping import Cut, Loop, Mapping, Residence
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import PlainValidator, WithJsonSchema
 
 from tilewright.errors import UserError
-from tilewright.formats.documents import parsed_by
+from tilewright.formats.validation import parsed_by
 from tilewright.hardware import Unroll
 from tilewright.units import parse_count
 from tilewright.workload import LoopKind

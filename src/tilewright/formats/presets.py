@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Source, suggestion
+from tilewright.errors import UserError, suggestion
+from tilewright.formats.documents import Source
 from tilewright.formats.networks import NETWORKS, builtin_network
 
 Kind = Literal["networks", "accelerators", "spaces", "gpus"]

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
 
 from tilewright.cost.loop_info import LoopInfo, loop_info
-from tilewright.errors import UserError
-from tilewright.formats.documents import FORMAT, suggestion
+from tilewright.errors import UserError, suggestion
+from tilewright.formats.fields import FORMAT
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import mapping_to_dict
 from tilewright.hardware import Hardware

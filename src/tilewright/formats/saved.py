@@ -2,10 +2,12 @@
 
 from pydantic import ConfigDict, Field
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Format, Source, located, suggestion, validate
+from tilewright.errors import UserError, located, suggestion
+from tilewright.formats.documents import Source
+from tilewright.formats.fields import Count, Format
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import MappingEntry, mapping_from
+from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware
 from tilewright.mapping import Mapping, check_structure
 from tilewright.workload import Layer, Network

@@ -4,8 +4,7 @@ import configparser
 import difflib
 from dataclasses import replace
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import located
+from tilewright.errors import UserError, located
 from tilewright.formats.memory_costs import MOST_SRAM_BITS, mac_costs, memory_costs
 from tilewright.hardware import Axis, Hardware, Memory, Port, Unroll
 from tilewright.hardware.validity import flows_of

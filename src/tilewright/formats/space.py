@@ -9,29 +9,15 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located, suggestion
 from tilewright.formats import presets
-from tilewright.formats.documents import (
-    Area,
-    Bandwidth,
-    Count,
-    Document,
-    Energy,
-    Format,
-    Frequency,
-    Node,
-    Size,
-    Source,
-    Whole,
-    load_yaml,
-    located,
-    suggestion,
-    validate,
-)
+from tilewright.formats.documents import Source, load_yaml
+from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format, Frequency, Node, Size, Whole
 from tilewright.formats.hardware_schema import BitsEntry, Name, Widths
 from tilewright.formats.memory_costs import mac_costs, memory_costs
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
+from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Axis, Unroll
 from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision

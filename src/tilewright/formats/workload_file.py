@@ -6,21 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import (
-    FORMAT,
-    Count,
-    Document,
-    Format,
-    Source,
-    Whole,
-    dump_yaml,
-    located,
-    parsed_by,
-    validate,
-)
+from tilewright.errors import UserError, located
+from tilewright.formats.documents import Source, dump_yaml
+from tilewright.formats.fields import FORMAT, Count, Format, Whole
 from tilewright.formats.listed import in_layer, network_of_layers
 from tilewright.formats.sizes import check_sizes
+from tilewright.formats.validation import Document, parsed_by, validate
 from tilewright.precision import Precision
 from tilewright.units import parse_count
 from tilewright.workload import Fused, Layer, Network, Operand, Quantization, Skipped, Tensor, parse_einsum

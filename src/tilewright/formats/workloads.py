@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import located, parse_yaml, read_text, suggestion
+from tilewright.errors import UserError, located, suggestion
+from tilewright.formats.documents import parse_yaml, read_text
 from tilewright.formats.networks import NETWORKS, builtin_name, builtin_network
 from tilewright.formats.sizes import check_sizes
 from tilewright.workload import Layer, Network, parse_einsum

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Source, Whole, located, suggestion, validate
+from tilewright.errors import UserError, located, suggestion
+from tilewright.formats.documents import Source
+from tilewright.formats.fields import Count, Whole
 from tilewright.formats.memory_costs import ZIGZAG_NODE_NM, memory_costs
 from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.validation import Document, validate
 from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port, Unroll
 
 OPERANDS = {"I2": "W", "I1": "I", "O": "O"}

@@ -5,9 +5,11 @@ from typing import Literal
 
 from pydantic import Field, RootModel
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Source, located, validate
+from tilewright.errors import UserError, located
+from tilewright.formats.documents import Source
+from tilewright.formats.fields import Count
 from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.validation import Document, validate
 from tilewright.formats.zigzag_hardware import OPERANDS
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Ordered, Rules

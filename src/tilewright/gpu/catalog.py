@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat, create_model
 
 from tilewright.errors import UserError
-from tilewright.formats.documents import Bandwidth, Count, Document, Format, Seconds, Size, Source, load_yaml, validate
+from tilewright.formats.documents import Source, load_yaml
+from tilewright.formats.fields import Bandwidth, Count, Format, Seconds, Size
 from tilewright.formats.presets import find
+from tilewright.formats.validation import Document, validate
 from tilewright.gpu.device import NUMBER_TYPES, Gpu, Intrinsic, Timing
 
 _RATE, _TIME = "_bytes_per_us", "_us"

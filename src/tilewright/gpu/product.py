@@ -10,8 +10,7 @@ from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import suggestion
+from tilewright.errors import UserError, suggestion
 from tilewright.gpu.device import NumberType
 from tilewright.workload import Index, Layer, LoopKind, Operand
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.formats.documents import FORMAT
+from tilewright.formats.fields import FORMAT
 from tilewright.formats.mappings import mapping_to_dict
 from tilewright.gpu.emit.addressing import ARGUMENTS
 from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Source, located
+from tilewright.errors import UserError, located
+from tilewright.formats.documents import Source
 from tilewright.formats.listed import network_of_layers, on_its_own
 from tilewright.units import parse_count
 from tilewright.workload import Layer, Network, builders

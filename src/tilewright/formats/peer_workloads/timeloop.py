@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field, RootModel
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Source, located, suggestion, validate
+from tilewright.errors import UserError, located, suggestion
+from tilewright.formats.documents import Source
+from tilewright.formats.fields import Count
 from tilewright.formats.listed import network_of_layers, on_its_own
+from tilewright.formats.validation import Document, validate
 from tilewright.workload import Network, parse_einsum
 
 

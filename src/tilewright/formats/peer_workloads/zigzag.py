@@ -6,9 +6,11 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, RootModel
 
-from tilewright.errors import UserError
-from tilewright.formats.documents import Count, Document, Source, Whole, located, validate
+from tilewright.errors import UserError, located
+from tilewright.formats.documents import Source
+from tilewright.formats.fields import Count, Whole
 from tilewright.formats.listed import in_layer, network_of_layers
+from tilewright.formats.validation import Document, validate
 from tilewright.precision import Precision
 from tilewright.workload import Index, Layer, Network, Operand, parse_einsum
 from tilewright.workload.einsum import default_index, index_terms
