@@ -21,6 +21,7 @@ def path(tmp_path):
     with open_store(path) as store:
         for number in range(200):
             store.put((digest(number), layer, priced) for layer, priced in PRICES.items())
+        store.put([(digest("one of its kind"), b"a", Priced(1.0, 1, 0.125))])
     return path
 
 
@@ -48,8 +49,9 @@ def test_results_come_back_exactly(path):
     [
         lambda content: content[: len(content) // 2],
         lambda content: content[:4096] + b"\xff" * 4096 + content[8192:],
-        lambda content: content.replace(b"0.25", b"0.75", 1),
-        lambda content: content.replace(b"0.25", b"\xff\xfe\xfd\xfc", 1),
+        # One row, with any stale copies of it that SQLite has left in free space.
+        lambda content: content.replace(b"0.125", b"0.725"),
+        lambda content: content.replace(b"0.125", b"\xff\xfe\xfd\xfc\xfb"),
         lambda content: b"my notes\n" * 100,
         lambda content: b"x",
     ],
