@@ -8,7 +8,7 @@ from enum import StrEnum
 from io import BytesIO
 from typing import Any, NamedTuple, get_args
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located
 from tilewright.tpu.isa import FORMATS, Instruction
 
 VERSION = 1
@@ -133,13 +133,11 @@ def assemble(text: str) -> tuple[Instruction, ...]:
     """One instruction a line: its name, then `field=value` for whatever differs from the default."""
     program = []
     for number, (mnemonic, *words) in _statements(text):
-        try:
+        with located(f"Line {number}"):
             if mnemonic != "format":
                 program.append(_instruction(mnemonic, words))
             elif words != [str(VERSION)]:
                 raise UserError(f"the program has format {' '.join(words)[:20]}. This version reads format {VERSION}.")
-        except UserError as error:
-            raise UserError(f"Line {number}: {error}") from None
     return tuple(program)
 
 

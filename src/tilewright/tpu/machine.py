@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, located
 from tilewright.formats.scalesim_config import UNLIMITED_RATE
 from tilewright.hardware import Axis, Flow, Hardware, Memory, Port
 from tilewright.tpu.numbers import Type, ceil_div
@@ -65,10 +65,8 @@ class Machine:
 
     @staticmethod
     def of(hardware: Hardware) -> "Machine":
-        try:
+        with located(f"{hardware.name} cannot be simulated"):
             return _read(hardware)
-        except UserError as error:
-            raise UserError(f"{hardware.name} cannot be simulated: {error}") from None
 
     @cached_property
     def rows(self) -> int:
