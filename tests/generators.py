@@ -8,7 +8,7 @@ from random import Random
 from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port
 from tilewright.mapping import Cut, Level, Loop, Mapping, Residence, route
 from tilewright.precision import Precision
-from tilewright.workload import Index, Layer, Operand, Relevance
+from tilewright.workload import COPY, Expr, Index, Layer, Operand, Relevance
 
 
 def random_case(seed: int, max_points: int = 4000) -> tuple[Layer, Hardware, Mapping]:
@@ -27,9 +27,9 @@ def features(layer: Layer, hardware: Hardware, mapping: Mapping) -> dict[str, bo
         "strides": any(stride > 1 for (_, stride), _ in pairs),
         "dilation": any(spacing > 1 for _, (_, spacing) in pairs),
         "padding": any(index.offset < 0 for index in layer.windows(layer.windowed)),
-        "groups": layer.combine == "mac" and layer.sizes.get("G", 1) > 1,
+        "groups": layer.is_product and layer.sizes.get("G", 1) > 1,
         "transposed convolution": layer.windowed == "O",
-        "pooling or element-wise": layer.combine != "mac",
+        "pooling or element-wise": not layer.is_product,
         "repeats": layer.repeats > 1,
         "short tiles": any(mapping.unrolled(name) * mapping.steps(name) > size for name, size in layer.loops),
         "bypass": any(len(mapping.cuts[x]) < len(levels) for x, levels in routes.items()),
@@ -92,14 +92,16 @@ def _pooling(rng: Random) -> Layer:
     sizes = _sizes(rng, G=6, OY=6, FY=3, OX=9, FX=3)
     image = _operand("I", sizes, "G", _window(rng, sizes, "OY", "FY"), _window(rng, sizes, "OX", "FX"))
     output, reduce = _operand("O", sizes, "G", "OY", "OX"), rng.choice(["max", "sum"])
-    return Layer("pool", tuple(sizes.items()), (image,), output, "Pool", combine="copy", reduce=reduce)
+    return Layer("pool", tuple(sizes.items()), (image,), output, "Pool", body=COPY, reduce=reduce)
 
 
 def _elementwise(rng: Random) -> Layer:
     sizes = _sizes(rng, B=3, G=10, OX=12)
     second = _operand("W", sizes, *rng.choice([("B", "G", "OX"), ("G",)]))
     inputs, output = (second, _operand("I", sizes, "B", "G", "OX")), _operand("O", sizes, "B", "G", "OX")
-    return Layer("elementwise", tuple(sizes.items()), inputs, output, "Add", combine=rng.choice(["add", "mul"]))
+    return Layer(
+        "elementwise", tuple(sizes.items()), inputs, output, "Add", body=Expr(rng.choice(["add", "mul"]), ("W", "I"))
+    )
 
 
 def random_hardware(rng: Random, max_tiers: int = 2) -> Hardware:

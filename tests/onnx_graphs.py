@@ -41,4 +41,4 @@ def macs(network) -> int:
 
 def rows(network) -> list[str]:
     """Each layer's operator, with those that are fused into it."""
-    return ["+".join([layer.op, *(fused.op for fused in layer.fused)]) for layer in network.layers]
+    return ["+".join([layer.op, *(fused.op for fused in layer.epilogue)]) for layer in network.layers]

@@ -56,7 +56,7 @@ def by_definition(layer, inputs):
         places = {name: place(operand, point) for name, operand in layer.operands.items()}
         if None not in places.values():
             terms = [inputs[name][places[name]] for name in inputs]
-            term = sum(terms) if layer.combine == "add" else math.prod(terms)
+            term = sum(terms) if layer.body.function == "add" else math.prod(terms)
             outputs[places["O"]] = (max if layer.reduce == "max" else np.add)(outputs[places["O"]], term)
     return outputs
 

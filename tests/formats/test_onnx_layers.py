@@ -134,7 +134,7 @@ def test_gemm_transposes_and_fuses_its_bias():
     sample = model([node("Gemm", "a w b", "y", transA=1, transB=1)], {"a": (3, 2)}, {"w": (4, 3), "b": (4,)})
     (layer,) = load_network(sample).layers
     assert layer.sizes == {"B": 1, "M": 2, "K": 4, "C": 3}
-    assert [fused.parameters for fused in layer.fused] == [4]
+    assert [fused.parameters for fused in layer.epilogue] == [4]
 
 
 def test_the_constant_of_a_product_is_its_weights():

@@ -14,8 +14,9 @@ from tilewright.cost import evaluate
 from tilewright.formats.builtin.sketch import Sketch
 from tilewright.formats.hardware import load_hardware
 from tilewright.mapping import Constraints, Residence, Rules
+from tilewright.plan import Leaf
 from tilewright.report.plans import report
-from tilewright.search import LayerPlan, Objective, Request, map_network, resident, solve_all
+from tilewright.search import Objective, Request, map_network, resident, solve_all
 from tilewright.search.resident import map_resident
 
 
@@ -71,7 +72,7 @@ def every_plan(network, hardware, objective):
     answers = iter(solve_all(requests, threads=1))
     for _ in subsets:
         layers = [next(answers) for _ in network.layers]
-        if all(isinstance(layer, LayerPlan) for layer in layers):
+        if all(isinstance(layer, Leaf) for layer in layers):
             yield sum(layer.cost.energy_pj for layer in layers), sum(layer.cost.cycles for layer in layers)
 
 

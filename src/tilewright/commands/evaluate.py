@@ -19,7 +19,7 @@ from tilewright.formats.results import Result, Settings, case_of, find_layer
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Mapping, Rules
-from tilewright.search import LayerPlan
+from tilewright.plan import Leaf
 from tilewright.workload import Layer, Network
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _content(mapping: Source | Result | Mapping | dict[str, object]) -> tuple[So
     return mapping, load_data(mapping)
 
 
-def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) -> Iterator[LayerPlan]:
+def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) -> Iterator[Leaf]:
     """Layers that are alike and mapped alike are priced once."""
     costs: dict[Hashable, cost.Cost] = {}
     for layer in network.layers:
@@ -104,10 +104,10 @@ def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) 
             )
         if (case := case_of(layer, mapping)) not in costs:
             costs[case] = cost.evaluate(layer, hardware, mapping)
-        yield LayerPlan(layer, mapping, costs[case])
+        yield Leaf(layer, mapping, costs[case])
 
 
-def _run(plans: list[LayerPlan], hardware: Hardware, progress: Callable[[int, int], None]) -> tuple[Check, ...]:
+def _run(plans: list[Leaf], hardware: Hardware, progress: Callable[[int, int], None]) -> tuple[Check, ...]:
     """Layers that are alike and mapped alike run once."""
     from tilewright.commands.check import check
 

@@ -104,8 +104,8 @@ def _notes(network: Network, problem: product.Product, gpu: Gpu, unnamed: bool, 
         yield "Tensors have their channels last in memory. --as-written keeps the order of the indices."
     elif layer.windows(layer.windowed) and product.channels_last(layer)["I"] != problem.views["I"].strides:
         yield "Convolutions are much faster with the channels innermost. Try --channels-last."
-    if layer.fused and not problem.epilogue:
-        yield f"The kernel leaves out the {', '.join(x.op for x in layer.fused)} after the layer. See --epilogue."
+    if layer.epilogue and not problem.epilogue:
+        yield f"The kernel leaves out the {', '.join(x.op for x in layer.epilogue)} after the layer. See --epilogue."
     if layer.repeats > 1:
         yield f"The kernel is one of the layer's {layer.repeats} steps in sequence."
     inputs = (network.tensors.get(operand.tensor) for operand in layer.inputs)

@@ -11,7 +11,8 @@ from tilewright.formats.constraints import Pins, load_rules
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.results import Comparison, Result, Settings, find_layer
 from tilewright.formats.workloads import Workload, load_network
-from tilewright.search import Objective, Plan, map_network, prepare
+from tilewright.plan import Plan
+from tilewright.search import Objective, map_network, prepare
 
 STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
 Progress = Callable[[int, int], None]

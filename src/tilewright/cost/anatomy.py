@@ -43,7 +43,7 @@ class Anatomy:
     @property
     def fused_energy_pj(self) -> float:
         """Fused operators read their parameters once, from the weights' home."""
-        parameters = sum(fused.parameters for fused in self.layer.fused)
+        parameters = sum(view.elements for view in self.layer.parameters)
         if not parameters:
             return 0.0
         link = self.link(route(self.layer, self.hardware, "W")[-1], Flow.READ_DOWN)

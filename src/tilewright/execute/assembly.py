@@ -70,7 +70,7 @@ class _Builder:
         layer = self.nest.layer
         units = {operand: numbers[0] for operand, numbers in links.items()}
         array = {"weights": units.get("W", units["I"]), "inputs": units["I"], "outputs": units["O"], "end": self.end}
-        array |= {"combine": _COMBINE[layer.combine], "takes_max": layer.reduce == "max"}
+        array |= {"combine": _COMBINE[layer.body.function], "takes_max": layer.reduce == "max"}
         array["period"] = min(link["span"] for link in self.links if link["child"] >= 0)
         slots = np.zeros(self.slots, state.SLOT)
         slots["end"] = self.end

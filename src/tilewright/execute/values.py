@@ -23,7 +23,7 @@ def identity_of(layer: Layer) -> float:
 
 def padding_of(layer: Layer) -> float:
     """Padding reads as zero, except that it never wins a max pooling."""
-    return identity_of(layer) if layer.combine == "copy" else 0.0
+    return identity_of(layer) if layer.body.function == "copy" else 0.0
 
 
 def random_inputs(layer: Layer, seed: int) -> dict[str, Values]:
@@ -35,7 +35,7 @@ def random_inputs(layer: Layer, seed: int) -> dict[str, Values]:
 
 def reference(layer: Layer, inputs: dict[str, Values]) -> Values:
     """The layer's outputs. Python runs the kernels' taps, and NumPy all the other loops at once."""
-    contracts = layer.combine in ("mac", "mul") and layer.reduce == "sum"
+    contracts = layer.body.function in ("mac", "mul") and layer.reduce == "sum"
     stepped = _stepped_loops(layer, contracts)
     free = [loop for loop in layer.sizes if loop not in stepped]
     summed = tuple(axis for axis, loop in enumerate(free) if loop not in layer.output.loops)
@@ -50,7 +50,7 @@ def reference(layer: Layer, inputs: dict[str, Values]) -> Values:
         if contracts:
             result = _contract(terms, summed)
         else:
-            combined = sum(terms) if layer.combine == "add" else math.prod(terms)
+            combined = sum(terms) if layer.body.function == "add" else math.prod(terms)
             result = reduce.reduce(combined, axis=summed, keepdims=True)
         places = _places(layer.output, point)
         outputs[places] = reduce(outputs[places], result if result.size > 1 else result.item())

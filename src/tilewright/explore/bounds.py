@@ -243,7 +243,7 @@ def _best(buffers: Sequence[_Traits]) -> _Traits:
 
 
 def _streams(layer: Layer) -> bool:
-    return layer.combine != "mac" and "W" in layer.operands
+    return not layer.is_product and "W" in layer.operands
 
 
 def _columns(record: Any, rows: Any) -> Any:

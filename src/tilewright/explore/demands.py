@@ -54,7 +54,7 @@ def demands(layer: Layer, hardware: Hardware) -> tuple[list[Demand], Floats, Flo
     found = []
     for number, operand in enumerate(OPERANDS):
         # The second input of an element-wise layer takes a route that depends on the design.
-        if operand not in layer.operands or (operand == "W" and layer.combine != "mac"):
+        if operand not in layer.operands or (operand == "W" and not layer.is_product):
             found.append(Demand())
             continue
         squeeze = 1.0
@@ -94,7 +94,7 @@ def spreads(layer: Layer, array: Array) -> list[Spread]:
 def least_steps(layer: Layer, array: Array) -> int:
     """The steps of one repeat at the fullest unrolling: for a product, the mapper's bound with a free memory."""
     steps = -(-layer.iterations // most_unrolled(layer, array, layer.sizes))
-    if layer.combine != "mac":
+    if not layer.is_product:
         return steps
     port = Port("port", _ENDLESS_BITS, 1, parse_carried("all", OPERANDS), rate=4)
     free = Memory("free", None, OPERANDS, tuple(axis.name for axis in array), (port,), 0, 0)
@@ -106,7 +106,7 @@ def least_steps(layer: Layer, array: Array) -> int:
 def most_unrolled(layer: Layer, array: Array, loops: Collection[str]) -> int:
     units = 1
     for axis in array:
-        free = axis.dataflow is None or layer.combine != "mac"
+        free = axis.dataflow is None or not layer.is_product
         most = 1
         for loop in loops:
             names = loop, layer.kind(loop)

@@ -16,7 +16,7 @@ from tilewright.hardware import Hardware
 from tilewright.search import Objective, Request, exact
 from tilewright.workload import Layer
 
-_MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "search")
+_MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "plan", "search")
 _MODEL_SOURCES = ("precision.py", "explore/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
 _MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
 _EXACT_SUMS = 2.0**53

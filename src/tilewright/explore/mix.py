@@ -25,7 +25,7 @@ class Mix:
                 total[layer] += weight  # type: ignore[assignment]
         self.layers, self.weights = tuple(total), np.array(list(total.values()), float)
         self.packed = packed(self.layers)
-        self.is_product = np.array([layer.combine == "mac" for layer in self.layers])
+        self.is_product = np.array([layer.is_product for layer in self.layers])
         self.whole_weights = all(float(weight).is_integer() for weight in weights)
         self.keys = [digest(repr(layer)) for layer in self.layers]
         key_of = dict(zip(self.layers, self.keys, strict=True))

@@ -46,7 +46,7 @@ def design_key(hardware: Hardware, objective: Objective, seconds: float) -> byte
 
 def needs_weights(layer: Layer, hardware: Hardware) -> bool:
     """Whether a layer meets the memories for weights. The second input of an addition mostly goes the first's way."""
-    if layer.combine == "mac" or any(fused.parameters for fused in layer.fused):
+    if layer.is_product or layer.parameters:
         return True
     return "W" in layer.operands and route(layer, hardware, "W")[0].travels_as == "W"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tilewright.errors import UserError
-from tilewright.workload import Layer, Network, Skipped, Tensor
+from tilewright.workload import Layer, Network, Role, Skipped, Tensor
 from tilewright.workload.graph import MAX_LAYERS
 
 
@@ -34,8 +34,11 @@ def network_of_layers(
     varying = {*written, *(inputs or ())}
     for layer in layers:
         for part, operand in layer.operands.items():
-            constant = part == "W" and layer.combine == "mac" and operand.tensor not in varying
-            known.setdefault(operand.tensor, Tensor(tuple(index.extent for index in operand.indices), constant))
+            constant = part == "W" and layer.is_product and operand.tensor not in varying
+            known.setdefault(
+                operand.tensor,
+                Tensor(tuple(index.extent for index in operand.indices), Role.WEIGHT if constant else Role.ACTIVATION),
+            )
     read = dict.fromkeys(tensor for step in (*steps, *skipped) for tensor in step.inputs)
     if unknown := [x for x in (*(inputs or ()), *(outputs or ())) if not (x in known or x in written or x in read)]:
         raise UserError(f"{unknown[0]} is listed as an input or output, and no layer has it. Check its spelling.")

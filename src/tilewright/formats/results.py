@@ -12,8 +12,8 @@ from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import mapping_to_dict
 from tilewright.hardware import Hardware
 from tilewright.mapping import Mapping, precision_of
+from tilewright.plan import Leaf, Plan
 from tilewright.precision import Precision
-from tilewright.search import LayerPlan, Plan
 from tilewright.viewable import Viewable
 from tilewright.workload import Layer, Network
 
@@ -60,7 +60,7 @@ class Result(Plan, Viewable):
             counts[level.memory] += sum(level.accesses)
         return dict(counts)
 
-    def layer(self, name: str | int) -> LayerPlan:
+    def layer(self, name: str | int) -> Leaf:
         """A layer by its name, or by its number from 1."""
         return self.layers[self.network.places[find_layer(self.network, name)]]
 
@@ -123,7 +123,7 @@ def find_layer(network: Network, name: str | int) -> str:
     )
 
 
-def _layer_to_dict(plan: LayerPlan, hardware: Hardware) -> dict[str, object]:
+def _layer_to_dict(plan: Leaf, hardware: Hardware) -> dict[str, object]:
     layer, cost = plan.layer, plan.cost
     return {
         "name": layer.name,
@@ -137,7 +137,7 @@ def _layer_to_dict(plan: LayerPlan, hardware: Hardware) -> dict[str, object]:
         "einsum": str(layer),
         "loops": layer.sizes,
         "repeats": layer.repeats,
-        "fused": [{"name": x.name, "op": x.op} for x in layer.fused],
+        "fused": [{"name": x.name, "op": x.op} for x in layer.epilogue],
         "bits": precision_of(layer, hardware)._asdict(),
         "mappings_priced": plan.priced,
         "utilisation": cost.utilisation,

@@ -169,7 +169,7 @@ def check_unrollings(space: Space, layers: Sequence[Layer]) -> None:
             f"The space {space.name} unrolls {unknown[0]}, which is no loop of the workloads and no kind of loop. "
             f"{suggestion(unknown[0], known)}"
         )
-    products = [layer for layer in layers if layer.combine == "mac"]
+    products = [layer for layer in layers if layer.is_product]
     present = dict.fromkeys(name for x in products for loop in x.sizes for name in (loop, str(x.kind(loop))))
     if listed and present and listed.isdisjoint(present) and all(axis.dataflow is not None for axis in axes):
         raise UserError(

@@ -14,7 +14,18 @@ from tilewright.formats.sizes import check_sizes
 from tilewright.formats.validation import Document, parsed_by, validate
 from tilewright.precision import Precision
 from tilewright.units import parse_count
-from tilewright.workload import Fused, Layer, Network, Operand, Quantization, Skipped, Tensor, parse_einsum
+from tilewright.workload import (
+    Expr,
+    Layer,
+    Network,
+    Operand,
+    Quantization,
+    Role,
+    Skipped,
+    Statement,
+    Tensor,
+    parse_einsum,
+)
 from tilewright.workload.einsum import default_index
 
 
@@ -89,7 +100,11 @@ def read_workload(data: object, source: Source, name: str, sizes: Mapping[str, i
                 layers.append(_layer(entry, label, {**file.sizes, **sizes}))
         skipped = [Skipped(x.name, x.op, tuple(x.inputs), tuple(x.outputs)) for x in file.not_modelled]
         tensors = {
-            name: Tensor(tuple(x.shape), x.constant, Quantization(x.bits, x.signed) if x.bits else None)
+            name: Tensor(
+                tuple(x.shape),
+                Role.WEIGHT if x.constant else Role.ACTIVATION,
+                Quantization(x.bits, x.signed) if x.bits else None,
+            )
             for name, x in file.tensors.items()
         }
         return network_of_layers(file.name or name, layers, tensors, skipped, file.inputs, file.outputs)
@@ -123,7 +138,7 @@ def _layer(entry: _Layer, name: str, sizes: Mapping[str, int]) -> Layer:
     layer = parse_einsum(entry.einsum, loops, name, entry.extents, sizes_key="loops")
     if unknown := [part for part in entry.tensors if part not in layer.operands]:
         raise UserError(f"its einsum has no operand {unknown[0]}. Remove it from `tensors`.")
-    if entry.combine and layer.combine != "mac":
+    if entry.combine and not layer.is_product:
         raise UserError("`combine: mul` takes an einsum that multiplies. Remove it.")
 
     def named(operand: Operand) -> Operand:
@@ -136,10 +151,10 @@ def _layer(entry: _Layer, name: str, sizes: Mapping[str, int]) -> Layer:
         inputs=tuple(map(named, layer.inputs)),
         output=named(layer.output),
         op=entry.op,
-        combine=entry.combine or layer.combine,
+        body=Expr("mul", ("W", "I")) if entry.combine else layer.body,
         bits=Precision(**entry.bits),
         repeats=number(entry.repeats),
-        fused=tuple(Fused(x.name or name, x.op, x.parameters) for x in entry.fused),
+        epilogue=tuple(Statement.standing_in(x.name or name, x.op, x.parameters) for x in entry.fused),
     )
 
 
@@ -155,10 +170,10 @@ def _layer_entry(layer: Layer) -> dict[str, object]:
             if any(index != default_index(dict(index.terms), index.offset, layer.sizes) for index in operand.indices)
         },
         tensors={part: operand.tensor for part, operand in layer.operands.items() if operand.tensor},
-        combine="mul" if layer.combine == "mul" else None,
+        combine="mul" if layer.body.function == "mul" else None,
         bits=_given(**layer.bits._asdict()),
         repeats=layer.repeats if layer.repeats > 1 else None,
-        fused=[_given(op=x.op, name=x.name != layer.name and x.name, parameters=x.parameters) for x in layer.fused],
+        fused=[_given(op=x.op, name=x.name != layer.name and x.name, parameters=x.parameters) for x in layer.epilogue],
     )
 
 

@@ -126,7 +126,7 @@ def as_product(
 
 def why_no_product(layer: Layer) -> str | None:
     """The reason, with its fix, why no matrix intrinsic can compute a layer."""
-    if layer.combine != "mac" or layer.reduce != "sum":
+    if not layer.is_product or layer.reduce != "sum":
         return f"{layer} is no sum of products. Choose a matrix product or a convolution."
     for index in layer.output.indices:
         moving = index._replace(terms=tuple(term for term in index.terms if layer.sizes[term[0]] > 1))

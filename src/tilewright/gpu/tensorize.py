@@ -188,7 +188,7 @@ def _bits_held(nest: Nest, memory: str) -> int:
 
 def _check_operands(nest: Nest, intrinsic: Intrinsic) -> None:
     layer = nest.layer
-    if layer.combine != "mac" or layer.reduce != "sum":
+    if not layer.is_product or layer.reduce != "sum":
         raise UserError(f"{intrinsic.name} sums products and the nest computes {layer}. Leave it untensorized.")
     bits = precision_of(layer, nest.hardware)
     if not bits.W == bits.I == intrinsic.bits:

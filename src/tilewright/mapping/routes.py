@@ -23,7 +23,7 @@ class Level(NamedTuple):
 
 def precision_of(layer: Layer, hardware: Hardware) -> Precision:
     """The layer's own widths, or else the accelerator's. Only sums grow wider than their results."""
-    product = layer.combine == "mac"
+    product = layer.is_product
     bits = layer.bits.over(hardware.bits if product else hardware.bits._replace(W=layer.bits.I or hardware.bits.I))
     return bits._replace(partial=max(bits.partial, bits.O) if layer.reduce == "sum" else bits.O)
 
@@ -46,7 +46,7 @@ def route(layer: Layer, hardware: Hardware, operand: str, residence: Residence =
 
 def _shares_input_route(layer: Layer, hardware: Hardware) -> bool:
     """The second input of an element-wise layer is an activation too, so it goes I's way where both fit."""
-    if layer.combine == "mac":
+    if layer.is_product:
         return False
     bits = precision_of(layer, hardware)
     return all(

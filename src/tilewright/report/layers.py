@@ -6,13 +6,13 @@ from tilewright.cost import Cost, LevelCost
 from tilewright.cost.loop_info import LoopInfo
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping.nest import loop_nest
+from tilewright.plan import Leaf
 from tilewright.report import loop_info
 from tilewright.report.tables import plain, table
-from tilewright.search import LayerPlan
 from tilewright.units import format_count, format_energy, format_share, format_size
 
 
-def report(plan: LayerPlan, hardware: Hardware, info: LoopInfo | None) -> Iterator[str]:
+def report(plan: Leaf, hardware: Hardware, info: LoopInfo | None) -> Iterator[str]:
     layer, cost = plan.layer, plan.cost
     yield plain(f"{layer.name} {description(plan)}")
     yield nest(plan, hardware)
@@ -24,14 +24,14 @@ def report(plan: LayerPlan, hardware: Hardware, info: LoopInfo | None) -> Iterat
     yield verdict(cost)
 
 
-def description(plan: LayerPlan) -> str:
+def description(plan: Leaf) -> str:
     layer = plan.layer
     sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
-    fused = f", then {', '.join(x.op for x in layer.fused)}" if layer.fused else ""
+    fused = f", then {', '.join(x.op for x in layer.epilogue)}" if layer.epilogue else ""
     return plain(f"({layer.op}{fused}): {sizes}; {format_count(plan.cost.macs, 'MAC')}")
 
 
-def nest(plan: LayerPlan, hardware: Hardware) -> str:
+def nest(plan: Leaf, hardware: Hardware) -> str:
     return "\n".join(map(plain, loop_nest(plan.layer, hardware, plan.mapping)))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilewright.formats.results import Result
 from tilewright.hardware import Hardware
-from tilewright.search import LayerPlan
+from tilewright.plan import Leaf
 from tilewright.units import format_share
 
 _LEAST_SHARE = 0.01
@@ -22,7 +22,7 @@ class Roof(NamedTuple):
     moved: dict[int, float]
 
 
-def roofs(plans: Sequence[LayerPlan], hardware: Hardware) -> list[Roof]:
+def roofs(plans: Sequence[Leaf], hardware: Hardware) -> list[Roof]:
     """From the busiest. A partly used access counts in full."""
     found: dict[tuple[str, str], Roof] = {}
     for memory in (memory for memory in hardware.memories if hardware.instances(memory) == 1):

@@ -8,9 +8,9 @@ from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
+from tilewright.plan import Leaf
 from tilewright.report import layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
-from tilewright.search import LayerPlan
 from tilewright.units import (
     format_area,
     format_count,
@@ -102,7 +102,7 @@ def cost_table(result: Result) -> Table:
     def figures(macs: int, energy_pj: float, cycles: int, utilisation: float) -> tuple[str, ...]:
         return format_count(macs), format_energy(energy_pj), f"{cycles:,}", format_share(utilisation)
 
-    def row(number: int, plan: LayerPlan) -> tuple[object, ...]:
+    def row(number: int, plan: Leaf) -> tuple[object, ...]:
         cost = plan.cost
         gap = [format_share(plan.gap or 0)] if has_gaps else []
         return (

@@ -14,7 +14,8 @@ from tilewright.cost import evaluate
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
 from tilewright.mapping import Rules
-from tilewright.search.request import Found, LayerPlan, Objective, Plan, Request
+from tilewright.plan import Leaf, Plan
+from tilewright.search.request import Found, Objective, Request
 from tilewright.workload import Network
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def solve_all(
     time_limit: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> list[LayerPlan | UserError]:
+) -> list[Leaf | UserError]:
     """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests)."""
     numbers: dict[Request, int] = {}
     distinct: list[Request] = []
@@ -119,7 +120,7 @@ class _Batch:
 
     def __init__(self, requests: list[Request], strategy: str, progress: Progress | None) -> None:
         self.requests, self.strategy, self.progress = requests, strategy, progress
-        self.answers: dict[int, LayerPlan | UserError] = {}
+        self.answers: dict[int, Leaf | UserError] = {}
         self.solvers: dict[int, Solver] = {}
         self.waiting = [(-math.inf, number) for number in range(len(requests))]
         self.lock = threading.Lock()
@@ -165,7 +166,7 @@ class _Batch:
                 if found is None:
                     continue
                 cost = evaluate(request.layer, request.hardware, found.mapping)
-                answer: LayerPlan | UserError = LayerPlan(request.layer, found.mapping, cost, found.gap, found.priced)
+                answer: Leaf | UserError = Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
             except UserError as error:
                 answer = error
             with self.lock:

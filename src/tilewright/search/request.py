@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from tilewright.cost import Cost
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Mapping, Residence
-from tilewright.workload import Layer, Network
+from tilewright.workload import Layer
 
 
 class Objective(StrEnum):
@@ -45,33 +44,3 @@ class Found(NamedTuple):
 
 # A strategy answers a request within a number of seconds, or raises a UserError.
 Strategy = Callable[[Request, float], Found]
-
-
-class LayerPlan(NamedTuple):
-    layer: Layer
-    mapping: Mapping
-    cost: Cost
-    gap: float | None = None
-    priced: int = 0
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A network mapped onto an accelerator, one layer after another."""
-
-    network: Network
-    hardware: Hardware
-    layers: tuple[LayerPlan, ...]
-    search_seconds: float = 0.0
-
-    @property
-    def macs(self) -> int:
-        return sum(layer.cost.macs for layer in self.layers)
-
-    @property
-    def energy_pj(self) -> float:
-        return sum(layer.cost.energy_pj for layer in self.layers)
-
-    @property
-    def cycles(self) -> int:
-        return sum(layer.cost.cycles for layer in self.layers)

@@ -15,9 +15,10 @@ from tilewright.cost.capacity import overflows
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
 from tilewright.mapping import Residence, Rules
+from tilewright.plan import Leaf, Plan
 from tilewright.search.lifetimes import Kept, Lifetime, lifetimes, residence_of
 from tilewright.search.network import DEFAULT_TIME_LIMIT, Progress, map_network, solve_all
-from tilewright.search.request import LayerPlan, Objective, Plan, Request
+from tilewright.search.request import Objective, Request
 from tilewright.workload import Network
 
 MAX_STATES = 64  # between two layers; only a graph with more than six activations alive at once has more
@@ -31,7 +32,7 @@ class _Edge(NamedTuple):
 
     place: int
     residence: Residence
-    plan: LayerPlan
+    plan: Leaf
     settled: bool
 
 
@@ -82,7 +83,7 @@ def map_resident(
     def seconds_left() -> float:
         return max(0.0, start + limit - time.perf_counter())
 
-    def solve(requests: list[Request], progress: Progress | None) -> list[LayerPlan | UserError]:
+    def solve(requests: list[Request], progress: Progress | None) -> list[Leaf | UserError]:
         """Another round may follow, so none takes all the time."""
         return solve_all(requests, strategy=strategy, time_limit=seconds_left() / 2, threads=threads, progress=progress)
 
@@ -112,8 +113,8 @@ class _Prices:
     def __init__(
         self,
         requests: Sequence[Request],
-        apart: Sequence[LayerPlan],
-        solve: Callable[[list[Request], Progress | None], list[LayerPlan | UserError]],
+        apart: Sequence[Leaf],
+        solve: Callable[[list[Request], Progress | None], list[Leaf | UserError]],
     ) -> None:
         self.requests, self._solve = requests, solve
         firsts: dict[Request, int] = {}
@@ -121,7 +122,7 @@ class _Prices:
             firsts.setdefault(replace(request, layer=request.layer.anonymous()), place)
             for place, request in enumerate(requests)
         ]
-        self._found: dict[tuple[int, Residence], dict[Residence, LayerPlan | None]] = {
+        self._found: dict[tuple[int, Residence], dict[Residence, Leaf | None]] = {
             (place, Residence()): {Residence(): apart[place]} for place in firsts.values()
         }
 
@@ -145,7 +146,7 @@ class _Prices:
             return _Edge(place, residence, fitting, settled=True)
         return _Edge(place, residence, plans[-1], settled=False) if len(plans) == len(roomier) else None
 
-    def _placed(self, plan: LayerPlan, residence: Residence) -> LayerPlan | None:
+    def _placed(self, plan: Leaf, residence: Residence) -> Leaf | None:
         """Reserved room changes what fits, and no cost."""
         mapping = replace(plan.mapping, residence=residence)
         fits = not any(overflows(self.requests[0].hardware, mapping, plan.cost.levels))

@@ -188,7 +188,7 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
     for name, _ in constraints.spatial:
         if name not in known:
             raise UserError(f"The constraints name axis {name}; {request.hardware.name} has {', '.join(known)}.")
-    dataflow = axis.dataflow if layer.combine == "mac" else None
+    dataflow = axis.dataflow if layer.is_product else None
     asked = dict(constraints.spatial).get(axis.name)
     if asked is None:
         return dataflow and tuple(rule._replace(exact=False) for rule in dataflow)

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.tpu.graph import Matrix, View, Weights
 from tilewright.tpu.numbers import Values
 from tilewright.tpu.patterns import Digit, Pattern, Window, merged
-from tilewright.workload import Index, Layer, LoopKind, Operand
+from tilewright.workload import Expr, Index, Layer, LoopKind, Operand
 
 
 class Quantized(NamedTuple):
@@ -41,7 +41,7 @@ def labelled(
 
     operands = tuple(operand(part, *tensor) for part, tensor in zip("IW", inputs, strict=False))
     output = operand("O", result, [sizes.get(str(label), 1) for label in result])
-    return Layer(name, tuple(sizes.items()), operands, output, combine=combine)
+    return Layer(name, tuple(sizes.items()), operands, output, body=Expr(combine, tuple(x.name for x in operands)))
 
 
 def extents(operand: Operand) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.errors import UserError
-from tilewright.search import LayerPlan
+from tilewright.plan import Leaf
 from tilewright.tpu import isa
 from tilewright.tpu.accesses import Space
 from tilewright.tpu.cells import CellState, RegisterUnit
@@ -42,7 +42,7 @@ class LayerRun(NamedTuple):
     weight_bytes: int
     host_bytes: int
     error: float | None = None
-    plans: tuple[LayerPlan, ...] = ()
+    plans: tuple[Leaf, ...] = ()
 
     @property
     def energy_pj(self) -> float:

@@ -8,14 +8,15 @@ from typing import NamedTuple, TypeAlias
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Mapping, Ordered, Residence
+from tilewright.plan import Leaf
 from tilewright.precision import Precision
-from tilewright.search import LayerPlan, Objective, Request
+from tilewright.search import Objective, Request
 from tilewright.tpu.isa import Split
 from tilewright.tpu.machine import Dataflow, Machine
 from tilewright.tpu.numbers import ceil_div
 from tilewright.workload import Layer, builders
 
-Solve: TypeAlias = Callable[[Sequence[Request]], Sequence[LayerPlan | UserError]]
+Solve: TypeAlias = Callable[[Sequence[Request]], Sequence[Leaf | UserError]]
 Sizes: TypeAlias = dict[str, int]
 Ranges: TypeAlias = dict[str, range]
 
@@ -54,7 +55,7 @@ class Step(NamedTuple):
 class Tiling:
     """`tiles[n]` covers the `n` innermost `loops`. Each of the four `levels`, in the order of `Step`, is such an n."""
 
-    plan: LayerPlan
+    plan: Leaf
     split: Split
     loops: tuple[str, ...]
     tiles: tuple[Sizes, ...]
@@ -176,7 +177,7 @@ def _as_the_mapper_sees_it(machine: Machine, layer: Layer, room: int, resident: 
     return replace(machine.hardware, axes=axes, memories=tuple(memories))
 
 
-def tiling_of(machine: Machine, problem: Problem, plan: LayerPlan, split: Split) -> Tiling | None:
+def tiling_of(machine: Machine, problem: Problem, plan: Leaf, split: Split) -> Tiling | None:
     """The mapping keeps its loop order and its reuse. None if its partial sums overflow the accumulators."""
     loops, tiles, level_of = _nest(plan.mapping, problem.sizes)
     cuts = {x: {name: level_of[cut.loops] for name, cut in plan.mapping.cuts[x].items()} for x in "WIO"}

@@ -1,19 +1,29 @@
 """What to compute: einsum layers in a graph of named tensors."""
 
+from tilewright.workload.body import COPY, PRODUCT, Expr, Operation, Statement
 from tilewright.workload.einsum import parse_einsum
-from tilewright.workload.layer import Fused, Index, Layer, LoopKind, Operand, Relevance
-from tilewright.workload.network import Network, Quantization, Skipped, Tensor
+from tilewright.workload.layer import Index, Layer, LoopKind, Opaque, Operand, Relevance
+from tilewright.workload.network import Network, Quantization, Role, Skipped, Tensor
+from tilewright.workload.view import Digit, View
 
 __all__ = [
-    "Fused",
+    "COPY",
+    "PRODUCT",
+    "Digit",
+    "Expr",
     "Index",
     "Layer",
     "LoopKind",
     "Network",
+    "Opaque",
     "Operand",
+    "Operation",
     "Quantization",
     "Relevance",
+    "Role",
     "Skipped",
+    "Statement",
     "Tensor",
+    "View",
     "parse_einsum",
 ]

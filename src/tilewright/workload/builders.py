@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tilewright.errors import UserError
+from tilewright.workload.body import COPY, Expr
 from tilewright.workload.layer import Index, Layer, Operand
 
 Shape = tuple[int, ...]
@@ -75,7 +76,7 @@ def pooling(
         (Operand("I", _plain("BG", sizes) + sliding.covered),),
         Operand("O", _plain("BG", sizes) + sliding.positions),
         op="MaxPool" if reduce == "max" else "AveragePool",
-        combine="copy",
+        body=COPY,
         reduce=reduce,
     )
 
@@ -84,7 +85,7 @@ def reduction(name: str, *, results: int, terms: int, reduce: Literal["sum", "ma
     """Pooling over whole dimensions: each result comes from `terms` elements of its own."""
     sizes = {"G": results, "C": terms}
     operand, output = Operand("I", _plain("GC", sizes)), Operand("O", _plain("G", sizes))
-    return Layer(name, tuple(sizes.items()), (operand,), output, op="Reduce", combine="copy", reduce=reduce)
+    return Layer(name, tuple(sizes.items()), (operand,), output, op="Reduce", body=COPY, reduce=reduce)
 
 
 def matrix_product(name: str, *, rows: int, columns: int, depth: int, batch: int = 1) -> Layer:
@@ -121,12 +122,19 @@ def elementwise(name: str, first: Shape, second: Shape | None = None, combine: L
     if second is None:
         sizes = {"G": math.prod(first)}
         indices = _plain("G", sizes)
-        return Layer(name, tuple(sizes.items()), (Operand("I", indices),), Operand("O", indices), "Copy", "copy")
+        return Layer(name, tuple(sizes.items()), (Operand("I", indices),), Operand("O", indices), "Copy", COPY)
     shared = math.prod(min(pair) for pair in zip(reversed(first), reversed(second), strict=False))
     own = {"M": math.prod(first) // shared, "K": math.prod(second) // shared}
     sizes = {"G": shared} | {loop: size for loop, size in own.items() if size > 1}
     inputs = Operand("W", _plain("GK", sizes)), Operand("I", _plain("GM", sizes))
-    return Layer(name, tuple(sizes.items()), inputs, Operand("O", _plain("GMK", sizes)), combine.title(), combine)
+    return Layer(
+        name,
+        tuple(sizes.items()),
+        inputs,
+        Operand("O", _plain("GMK", sizes)),
+        combine.title(),
+        Expr(combine, ("W", "I")),
+    )
 
 
 def _plain(loops: str, sizes: Mapping[str, int]) -> tuple[Index, ...]:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 from tilewright.errors import UserError
+from tilewright.workload.body import COPY, PRODUCT, Expr
 from tilewright.workload.layer import Index, Layer, Operand
 
 _TENSOR = r"(\w+)((?:\[[^\[\]]*\])+)"
@@ -12,7 +12,7 @@ _EINSUM = re.compile(rf"{_TENSOR}(\+=|max=|=){_TENSOR}(?:([*+]){_TENSOR})?")
 _TERM = re.compile(
     r"(?P<sign>[+-]?)(?:(?:(?P<before>\d+)\*?)?(?P<loop>[^\W\d]\w*)(?:\*(?P<after>\d+))?|(?P<shift>\d+))"
 )
-_COMBINE: dict[str | None, Literal["mac", "add", "copy"]] = {"*": "mac", "+": "add", None: "copy"}
+_BODIES = {"*": PRODUCT, "+": Expr("add", ("W", "I")), None: COPY}
 
 
 def parse_einsum(
@@ -52,7 +52,7 @@ def parse_einsum(
         tuple((loop, bound[loop]) for loop in loops),
         tuple(operands[1:]),
         operands[0],
-        combine=_COMBINE[operator],
+        body=_BODIES[operator],
         reduce="max" if assign == "max=" else "sum",
     )
 

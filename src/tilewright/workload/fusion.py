@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.workload.layer import Fused, Layer
+from tilewright.workload.body import Statement
+from tilewright.workload.layer import Layer
 
 
 class Step(NamedTuple):
     """A layer, and what it adds to the producer of its inputs if it can run there instead."""
 
     layer: Layer
-    as_fused: Fused | None = None
+    as_fused: Statement | None = None
 
 
 def fuse(steps: Sequence[Step], needed: set[str]) -> Iterator[Layer]:
@@ -34,7 +35,7 @@ def fuse(steps: Sequence[Step], needed: set[str]) -> Iterator[Layer]:
             absorbed.update(run)
             fused = tuple(fused for later in run if (fused := steps[later].as_fused))
             output = layer.output._replace(tensor=steps[run[-1]].layer.output.tensor)
-            layer = replace(layer, output=output, fused=layer.fused + fused)
+            layer = replace(layer, output=output, epilogue=layer.epilogue + fused)
         yield layer
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from tilewright.errors import UserError
 from tilewright.precision import Precision
+from tilewright.workload.body import Statement
 from tilewright.workload.builders import Shape
 from tilewright.workload.fusion import Step, fuse
-from tilewright.workload.layer import Fused, Layer, Operand
-from tilewright.workload.network import Network, Quantization, Skipped, Tensor
+from tilewright.workload.layer import Layer, Operand
+from tilewright.workload.network import Network, Quantization, Role, Skipped, Tensor
 
 MAX_LAYERS = 100_000
 FOLDED = "Layers that read only constants are taken to be worked out before the network runs, and cost nothing."
@@ -43,7 +44,7 @@ class Graph:
         self._names = Names()
 
     def declare(self, name: str, shape: Shape, constant: bool = False, quantization: Quantization | None = None) -> str:
-        self.tensors[name] = Tensor(shape, constant, quantization)
+        self.tensors[name] = Tensor(shape, Role.WEIGHT if constant else Role.ACTIVATION, quantization)
         return name
 
     def shape(self, tensor: str) -> Shape:
@@ -65,7 +66,7 @@ class Graph:
 
     def mark(self, tensors: Iterable[str], *, constant: bool) -> None:
         for tensor in filter(None, tensors):
-            self.tensors[tensor] = self.tensors[tensor]._replace(constant=constant)
+            self.tensors[tensor] = replace(self.tensors[tensor], role=Role.WEIGHT if constant else Role.ACTIVATION)
 
     def view(self, source: str, view: str, *, rearranged: bool = True) -> str:
         """Let `view` stand for elements of `source`, at no cost. Unless `rearranged`, each keeps its place."""
@@ -93,12 +94,12 @@ class Graph:
         """Add an element-wise layer, which joins the producer of its inputs if nothing else needs them."""
         self.add(layer, inputs, output, op)
         added = self._steps.pop().layer
-        fused = Fused(added.name, op, parameters)
+        fused = Statement.standing_in(added.name, op, parameters)
         layouts = {self._layout(tensor) for tensor in inputs}
         aligned = len(layouts) == 1 and all(self.size(self.stored(x)) == self.size(output) for x in inputs)
         if aligned:
             self._layouts[output] = layouts.pop()
-        self._steps.append(Step(replace(added, fused=(fused,) if parameters else ()), fused if aligned else None))
+        self._steps.append(Step(replace(added, epilogue=(fused,) if parameters else ()), fused if aligned else None))
         return output
 
     def skip(self, name: str, op: str, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.precision import Precision
+from tilewright.workload.body import PRODUCT, Expr, Statement, renamed, views_in
+from tilewright.workload.view import Dimension, View
 from tilewright.workload.windows import Block, Window, real
 
 MAX_LOOPS = 16
@@ -66,11 +69,28 @@ class Index(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """A tensor as one layer sees it. `name` is W, I or O; `tensor` is its edge in the network."""
+    """A tensor as one layer sees it. `name` is W, I or O; `tensor` is its edge in the network.
+
+    `dims` and `offset` are those of its view, with a dimension for each index. Without them it is the whole tensor.
+    """
 
     name: str
     indices: tuple[Index, ...]
     tensor: str = ""
+    dims: tuple[Dimension, ...] = ()
+    offset: int = 0
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(index.extent for index in self.indices)
+
+    @property
+    def view(self) -> View:
+        return View(self.tensor, self.dims or View.whole("", self.extents).dims, self.offset)
+
+    def through(self, view: View) -> Operand:
+        dims = () if view.dims == View.whole("", self.extents).dims else view.dims
+        return Operand(self.name, self.indices, view.tensor, dims, view.offset)
 
     @property
     def loops(self) -> tuple[str, ...]:
@@ -80,20 +100,24 @@ class Operand(NamedTuple):
         return f"{self.name}[{', '.join(map(str, self.indices))}]"
 
 
-class Fused(NamedTuple):
-    """An operator applied to finished outputs on their way out. It adds only the reading of its parameters."""
+class Opaque(NamedTuple):
+    """What an operator without a scalar form really reads and writes. Its layer's operands only count the elements.
 
-    name: str
-    op: str
-    parameters: int = 0
+    `run` maps the values of `reads` to those of `writes`.
+    """
+
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+    run: Callable[..., Sequence[Any]] | None = None
 
 
 @dataclass(frozen=True)
 class Layer:
-    """`output = reduce(combine(inputs))` over all loops, run `repeats` times in sequence.
+    """`output = epilogue(reduce(body(inputs)))` over all loops, run `repeats` times in sequence.
 
     The inputs are I, or W and I. An index has at most two loops, a loop appears at most once in
     an operand, and only one operand has windows: indices with two loops, or with padding.
+    A body such as a softmax's also reduces along `row`, a loop that the output keeps.
     """
 
     name: str
@@ -101,11 +125,13 @@ class Layer:
     inputs: tuple[Operand, ...]
     output: Operand
     op: str = "Einsum"
-    combine: Literal["mac", "add", "mul", "copy"] = "mac"
+    body: Expr = PRODUCT
     reduce: Literal["sum", "max"] = "sum"
     bits: Precision = Precision()
     repeats: int = 1
-    fused: tuple[Fused, ...] = ()
+    epilogue: tuple[Statement, ...] = ()
+    row: str = ""
+    opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
         if problem := self._size_problem() or self._index_problem():
@@ -126,8 +152,25 @@ class Layer:
         return math.prod(self.sizes.values())
 
     @property
+    def is_product(self) -> bool:
+        return self.body.function == "mac"
+
+    @cached_property
+    def parameters(self) -> tuple[View, ...]:
+        """What the body and the epilogue read beside the operands, such as biases."""
+        return tuple(views_in([self.body, *(statement.value for statement in self.epilogue)]))
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return self.opaque.reads if self.opaque else (*(x.view for x in self.inputs), *self.parameters)
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return self.opaque.writes if self.opaque else (self.output.view,)
+
+    @property
     def macs(self) -> int:
-        return self.iterations * self.repeats if self.combine == "mac" else 0
+        return self.iterations * self.repeats if self.is_product else 0
 
     def elements(self, operand: str) -> int:
         """The distinct real elements of an operand that one repeat touches."""
@@ -162,17 +205,21 @@ class Layer:
 
     def __str__(self) -> str:
         assign = "max=" if self.reduce == "max" else "+="
-        return f"{self.output} {assign} {(' + ' if self.combine == 'add' else ' * ').join(map(str, self.inputs))}"
+        sign = " + " if self.body.function in ("add", "sub") else " * "
+        return f"{self.output} {assign} {sign.join(map(str, self.inputs))}"
 
     @cached_property
     def _anonymous(self) -> Layer:
+        parameters = sum(view.elements for view in views_in(statement.value for statement in self.epilogue))
         return replace(
             self,
             name="",
             op="",
-            inputs=tuple(operand._replace(tensor="") for operand in self.inputs),
-            output=self.output._replace(tensor=""),
-            fused=(Fused("", "", sum(fused.parameters for fused in self.fused)),),
+            inputs=tuple(Operand(operand.name, operand.indices) for operand in self.inputs),
+            output=Operand("O", self.output.indices),
+            body=renamed(self.body, {}),
+            epilogue=(Statement.standing_in("", "", parameters),),
+            opaque=None,
         )
 
     @cached_property

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.precision import Precision
 from tilewright.workload.layer import Layer
@@ -17,16 +19,29 @@ class Quantization(NamedTuple):
     signed: bool
 
 
-class Tensor(NamedTuple):
-    """An edge of the graph. A reshaped or transposed view has the name of the tensor that it views."""
+class Role(StrEnum):
+    WEIGHT = "weight"  # any constant
+    ACTIVATION = "activation"
+    CACHE = "cache"  # outlives the pass, and grows in place
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An edge of the graph. Without a `dtype` it holds real numbers. `values` reads a constant when it is called."""
 
     shape: tuple[int, ...]
-    constant: bool = False
+    role: Role = Role.ACTIVATION
     quantization: Quantization | None = None
+    dtype: str = ""
+    values: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def constant(self) -> bool:
+        return self.role is Role.WEIGHT
 
 
 class Skipped(NamedTuple):
-    """An operator without multiply-accumulates that no layer prices."""
+    """An operator that we do not know, and so cannot price."""
 
     name: str
     op: str

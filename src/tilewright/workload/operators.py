@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.workload import builders
+from tilewright.workload.body import Statement
 from tilewright.workload.builders import Shape, Window
 from tilewright.workload.equations import labels_of, matmul_equation
 from tilewright.workload.graph import Graph
-from tilewright.workload.layer import Fused, Layer
+from tilewright.workload.layer import Layer
 
 
 class Call(NamedTuple):
@@ -180,8 +181,8 @@ def recurrence(graph: Graph, call: Call, sizes: Recurrence) -> None:
     depth = sizes.features + sizes.state
     graph.declare(call.output, (sizes.steps, sizes.batch, sizes.gates))
     layer = builders.matrix_product(call.name, rows=sizes.batch, columns=sizes.gates, depth=depth)
-    fused = (Fused(call.name, "Bias", sizes.biases),) if sizes.biases else ()
-    graph.add(replace(layer, repeats=sizes.steps, fused=fused), call.inputs[:2], call.output, call.op)
+    fused = (Statement.standing_in(call.name, "Bias", sizes.biases),) if sizes.biases else ()
+    graph.add(replace(layer, repeats=sizes.steps, epilogue=fused), call.inputs[:2], call.output, call.op)
 
 
 def _add_with_bias(graph: Graph, call: Call, layer: Layer) -> None:
@@ -193,7 +194,7 @@ def _add_with_bias(graph: Graph, call: Call, layer: Layer) -> None:
         elementwise(graph, Call(f"{call.name}/Add", "Add", (product, bias), call.output), "add")
         return
     if bias:
-        layer = replace(layer, fused=(Fused(call.name, "Bias", graph.size(bias)),))
+        layer = replace(layer, epilogue=(Statement.standing_in(call.name, "Bias", graph.size(bias)),))
     graph.add(layer, call.inputs[:2], call.output, call.op)
 
 

@@ -1,6 +1,7 @@
 """An ONNX model as a network: every node becomes a layer, joins one, is a view, or is listed as not modelled."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto, defs
@@ -78,7 +79,7 @@ def _add_constant(graph: Graph, node: Node, outputs: tuple[str, ...]) -> None:
         return
     source = graph.tensors[graph.stored(max(node.reads, key=graph.size))]
     for output in outputs if source.quantization else ():
-        graph.tensors[output] = graph.tensors[output]._replace(quantization=source.quantization)
+        graph.tensors[output] = replace(graph.tensors[output], quantization=source.quantization)
 
 
 def _add_data_movement(graph: Graph, node: Node) -> bool:

@@ -12,7 +12,7 @@ from tilewright.formats.fields import Count, Whole
 from tilewright.formats.listed import in_layer, network_of_layers
 from tilewright.formats.validation import Document, validate
 from tilewright.precision import Precision
-from tilewright.workload import Index, Layer, Network, Operand, parse_einsum
+from tilewright.workload import COPY, Index, Layer, Network, Operand, parse_einsum
 from tilewright.workload.einsum import default_index, index_terms
 from tilewright.workload.graph import Names
 
@@ -73,14 +73,14 @@ def _layer(entry: _Layer, names: dict[int, str]) -> Layer:
 
     # ZigZag has no layer of one input, so its files give pooling weights of no width.
     bits = entry.operand_precision
-    pools = plain.combine == "mac" and (bits.W == 0 or bool(re.search("pool|^max$", entry.operator_type, re.I)))
+    pools = plain.is_product and (bits.W == 0 or bool(re.search("pool|^max$", entry.operator_type, re.I)))
     return replace(
         plain,
         loops=tuple(sizes.items()),
         inputs=tuple(resolved(operand) for operand in plain.inputs if not (pools and operand.name == "W")),
         output=resolved(plain.output),
         op=entry.operator_type,
-        combine="copy" if pools else plain.combine,
+        body=COPY if pools else plain.body,
         reduce="max" if pools and entry.operator_type.startswith("Max") else "sum",
         bits=Precision(0 if pools else bits.W or 0, bits.I or 0, bits.O_final, bits.O),
     )

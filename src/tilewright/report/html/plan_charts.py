@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from tilewright.cost import Cost, LevelCost
 from tilewright.formats.results import Result
 from tilewright.hardware import Hardware
+from tilewright.plan import Leaf
 from tilewright.report.html import charts
 from tilewright.report.html.blocks import Block, Chart, Tabs
 from tilewright.report.html.charts import CYCLES, ENERGY, GREY, OPERAND_COLOURS, Unit, series_of
 from tilewright.report.limits import Roof, roofs
 from tilewright.report.tables import plain
-from tilewright.search import LayerPlan
 from tilewright.units import format_share
 
 _MACS, _OTHERS = "MACs", "Other layers' tensors"
@@ -68,7 +68,7 @@ def rooflines(result: Result) -> Block:
     return Tabs(pages) if pages else "No layer that multiplies uses a memory that the whole array shares."
 
 
-def memory_fill(plan: LayerPlan, hardware: Hardware) -> Block:
+def memory_fill(plan: Leaf, hardware: Hardware) -> Block:
     """The share of one instance of each memory that each operand's tiles take."""
     sizes = {memory.name: memory.size_bits for memory in reversed(hardware.memories) if memory.size_bits}
     reserved = dict(plan.mapping.residence.reserved_bits)

@@ -7,6 +7,7 @@ from tilewright.commands.evaluate import Evaluation
 from tilewright.cost.loop_info import loop_info
 from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
+from tilewright.plan import Leaf
 from tilewright.report import checks, layers, plans
 from tilewright.report import loop_info as loop_views
 from tilewright.report.html import plan_charts
@@ -14,7 +15,6 @@ from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Pic
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
 from tilewright.report.tables import plain
-from tilewright.search import LayerPlan
 from tilewright.units import format_count, format_energy, format_share, format_time
 
 _CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
@@ -98,7 +98,7 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
     return panels
 
 
-def _details(plan: LayerPlan, hardware: Hardware) -> list[Block]:
+def _details(plan: Leaf, hardware: Hardware) -> list[Block]:
     cost = plan.cost
     info = loop_info(plan.layer, hardware, plan.mapping)
     return [

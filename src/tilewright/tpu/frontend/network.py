@@ -13,7 +13,7 @@ from tilewright.tpu.isa import Function, Operator, Reduction
 from tilewright.tpu.lowering import Quantized, count, extents
 from tilewright.tpu.machine import Machine
 from tilewright.tpu.numbers import FLOAT32, Type, Values, ceil_div
-from tilewright.workload import Fused, Layer, Network, Operand, Skipped
+from tilewright.workload import Layer, Network, Operand, Skipped, Statement
 
 _FUNCTIONS = {"Relu": Function.RELU, "Sigmoid": Function.SIGMOID, "Tanh": Function.TANH}
 _OPERATORS = {"add": Operator.ADD, "mul": Operator.MULTIPLY, "copy": Operator.COPY}
@@ -43,7 +43,7 @@ def sources_of(network: Network) -> tuple[dict[str, tuple[int, ...]], dict[str, 
     for layer in network.layers:
         for operand in (x for x in layer.inputs if x.tensor not in made):
             tensor = network.tensors.get(operand.tensor)
-            is_weights = (operand.name == "W" and layer.combine == "mac") or (tensor and tensor.constant)
+            is_weights = (operand.name == "W" and layer.is_product) or (tensor and tensor.constant)
             (weights if is_weights else inputs)[operand.tensor] = tensor.shape if tensor else extents(operand)
     others = {x: network.tensors[x].shape for x in network.inputs if x in network.tensors and x not in weights}
     return others | inputs, {name: shape for name, shape in weights.items() if name not in inputs}
@@ -73,7 +73,7 @@ class _Lowering:
         network, builder = self._network, self._builder
         for layer in network.layers:
             view = self._layer(layer)
-            for fused in layer.fused:
+            for fused in layer.epilogue:
                 view = self._fused(fused, view)
             builder.shared.add(view.storage)
             self._views[layer.output.tensor] = view
@@ -94,11 +94,11 @@ class _Lowering:
     def _layer(self, layer: Layer) -> View:
         builder = self._builder
         operands = [x for x in (layer.operands["I"], layer.operands.get("W")) if x]
-        if layer.combine == "mac" and operands[1].tensor in self._constants:
+        if layer.is_product and operands[1].tensor in self._constants:
             operands.pop()
         views = [self._operand(operand) for operand in operands]
         builder.name, builder.op = layer.name, layer.op
-        if layer.combine == "mac":
+        if layer.is_product:
             return self._product(layer, views[0], views[1] if views[1:] else self._constant_weights(layer))
         for _ in range(layer.repeats):
             result = self._vector(layer, views)
@@ -109,9 +109,9 @@ class _Lowering:
         if all(x.indices == layer.output.indices for x in layer.inputs) and not layer.windows("I"):
             # The layer sees its tensors as flat. Their own shapes spare a copy where channels lie last.
             others = (builder.reshape(view, views[0].shape) for view in views[1:])
-            return builder.elementwise(_OPERATORS[layer.combine], views[0], *others)
-        if layer.combine != "copy":
-            return builder.vector(layer, views, _OPERATORS[layer.combine])
+            return builder.elementwise(_OPERATORS[layer.body.function], views[0], *others)
+        if layer.body.function != "copy":
+            return builder.vector(layer, views, _OPERATORS[layer.body.function])
         averages = "Average" in layer.op or "Mean" in layer.op
         return builder.vector(layer, views, Reduction.MEAN if averages else Reduction(layer.reduce))
 
@@ -121,7 +121,7 @@ class _Lowering:
         if layer.repeats == 1:
             result = builder.product(layer, source, weights)
             exact = isinstance(weights, Quantized) and source.storage.dtype in BYTES and len(self._network.layers) == 1
-            if exact and result.storage in builder.producers and not layer.fused:
+            if exact and result.storage in builder.producers and not layer.epilogue:
                 result.storage.dtype = Type.INT32.dtype
             return result
         results = View.dense((layer.repeats, count(layer, layer.output.loops)))
@@ -156,7 +156,7 @@ class _Lowering:
             self._drawn[size] = self._random.bit_generator.random_raw(ceil_div(size, 8)).view(np.int8)
         return self._drawn[size]
 
-    def _fused(self, fused: Fused, view: View) -> View:
+    def _fused(self, fused: Statement, view: View) -> View:
         builder = self._builder
         if fused.op in _FUNCTIONS:
             return builder.activate(view, _FUNCTIONS[fused.op])

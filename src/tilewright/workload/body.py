@@ -1,0 +1,95 @@
+"""What a layer computes at one point, as a small expression.
+
+    softmax = Expr("div", (power, Expr("row_sum", (power,))))    where power is exp(I - row_max(I))
+
+An argument is another expression, a number, a view of parameters that is shaped like the layer's output, or a name:
+W or I in a body, and in an epilogue O or an earlier statement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from tilewright.workload.view import Digit, View
+
+
+class Operation(StrEnum):
+    """The classes of work that a vector unit may do, each at its own rate and energy."""
+
+    ARITHMETIC = "arithmetic"
+    SIGMOID = "sigmoid"  # and tanh: the activations that a small table gives
+    SPECIAL = "special"
+    OPAQUE = "opaque"  # work on whole tensors that has no scalar form, such as a sort
+
+
+ROW_REDUCTIONS = ("row_max", "row_sum")  # over the layer's `row` loop; every point of the row gets the result
+FUNCTIONS: dict[str, Operation | None] = {
+    "copy": None,
+    **dict.fromkeys(("mac", "add", "sub", "mul", "max", "min", "neg", "abs", *ROW_REDUCTIONS), Operation.ARITHMETIC),
+    **dict.fromkeys(("sigmoid", "tanh"), Operation.SIGMOID),
+    **dict.fromkeys(("div", "exp", "log", "sqrt", "erf", "pow", "unknown"), Operation.SPECIAL),
+    "opaque": Operation.OPAQUE,
+}
+
+
+class Expr(NamedTuple):
+    function: str
+    arguments: tuple[Argument, ...]
+
+
+Argument: TypeAlias = Expr | View | str | float
+
+PRODUCT = Expr("mac", ("W", "I"))  # the one body that runs on the MAC array as such
+COPY = Expr("copy", ("I",))
+
+
+class Statement(NamedTuple):
+    """One operator of an epilogue, with its name and kind in the model. The last statement's value is stored."""
+
+    name: str
+    op: str
+    value: Expr
+
+    @staticmethod
+    def standing_in(name: str, op: str, parameters: int = 0) -> Statement:
+        """An operator of which only the number of parameters is known."""
+        read = (View(f"{name}/{op}", ((Digit(parameters, 1),),)),) if parameters else ()
+        return Statement(name, op, Expr("unknown", ("O", *read)))
+
+    @property
+    def parameters(self) -> int:
+        return sum(view.elements for view in views_in([self.value]))
+
+
+def steps_of(values: Iterable[Expr]) -> list[Expr]:
+    """The distinct expressions within these, each after its arguments."""
+    found: dict[Expr, None] = {}
+
+    def visit(value: Argument) -> None:
+        if isinstance(value, Expr) and value not in found:
+            for argument in value.arguments:
+                visit(argument)
+            found[value] = None
+
+    for value in values:
+        visit(value)
+    return list(found)
+
+
+def views_in(values: Iterable[Expr]) -> Iterator[View]:
+    return iter(dict.fromkeys(x for step in steps_of(values) for x in step.arguments if isinstance(x, View)))
+
+
+def renamed(value: Expr, names: dict[str, str]) -> Expr:
+    """The expression with other names, and with parameters of which only the number is left."""
+
+    def changed(argument: Argument) -> Argument:
+        if isinstance(argument, View):
+            return View(names.setdefault(argument.tensor, f"#{len(names)}"), ((Digit(argument.elements, 1),),))
+        if isinstance(argument, str):
+            return names.get(argument, argument)
+        return renamed(argument, names) if isinstance(argument, Expr) else argument
+
+    return Expr(value.function, tuple(map(changed, value.arguments)))

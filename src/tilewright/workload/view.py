@@ -1,0 +1,118 @@
+"""Views: index maps onto a tensor. They move nothing.
+
+A dimension's index is a mixed-radix number, and each digit steps through the tensor's row-major order by a stride of
+its own. Two stored heads of 64 keys, each repeated four times, are the dimension `(2, 64), (4, 0)`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Digit(NamedTuple):
+    size: int
+    stride: int
+
+
+Dimension = tuple[Digit, ...]  # from the most significant digit; empty for a size of 1
+
+
+class View(NamedTuple):
+    """Elements of `tensor`. A transformation returns None where digits cannot express it, and it takes a copy."""
+
+    tensor: str
+    dims: tuple[Dimension, ...]
+    offset: int = 0
+
+    @staticmethod
+    def whole(tensor: str, shape: Sequence[int]) -> View:
+        dims, stride = [], 1
+        for size in reversed(shape):
+            dims.append(merged([Digit(size, stride)]))
+            stride *= size
+        return View(tensor, tuple(reversed(dims)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(size_of, self.dims))
+
+    @property
+    def digits(self) -> Dimension:
+        return merged(digit for dim in self.dims for digit in dim)
+
+    @property
+    def elements(self) -> int:
+        """The distinct elements: a digit that repeats them counts once."""
+        return math.prod(size for dim in self.dims for size, stride in dim if stride)
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        return self._replace(dims=tuple(self.dims[axis] for axis in axes))
+
+    def broadcast(self, shape: Sequence[int]) -> View:
+        """As NumPy broadcasts."""
+        own = ((),) * (len(shape) - len(self.dims)) + self.dims
+        return self._replace(dims=tuple(dim or merged([Digit(size, 0)]) for dim, size in zip(own, shape, strict=True)))
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        dims = split(self.digits, shape)
+        return None if dims is None else self._replace(dims=dims)
+
+    def sliced(self, axis: int, chosen: range) -> View | None:
+        """`chosen` has at least one index."""
+        dim, start, count = self.dims[axis], chosen.start, len(chosen)
+        if len(dim) > 1 and count > 1:
+            block = math.gcd(start, count, size_of(dim))
+            parts = split(dim, (size_of(dim) // block, block)) if chosen.step == 1 else None
+            if parts is None or (len(parts[0]) > 1 and count > block):
+                return None
+            kept = (*(Digit(count // block, stride) for _, stride in parts[0][:1]), *parts[1])
+        else:
+            kept = tuple(Digit(count, stride * chosen.step) for _, stride in dim[:1])
+        dims = (*self.dims[:axis], merged(kept), *self.dims[axis + 1 :])
+        return View(self.tensor, dims, self.offset + address(dim, start))
+
+
+def size_of(dim: Dimension) -> int:
+    return math.prod([size for size, _ in dim])
+
+
+def address(dim: Dimension, index: int) -> int:
+    """What an index adds to the place in the tensor."""
+    total = 0
+    for size, stride in reversed(dim):
+        index, value = divmod(index, size)
+        total += value * stride
+    return total
+
+
+def merged(digits: Iterable[Digit]) -> Dimension:
+    """The fewest digits that give the same places."""
+    kept: list[Digit] = []
+    for size, stride in digits:
+        if kept and kept[-1].stride == size * stride:
+            kept[-1] = Digit(kept[-1].size * size, stride)
+        elif size != 1:
+            kept.append(Digit(size, stride))
+    return tuple(kept)
+
+
+def split(dim: Dimension, sizes: Sequence[int]) -> tuple[Dimension, ...] | None:
+    """One dimension as several, if their sizes go with its digits."""
+    left, dims = list(dim), []
+    for size in reversed(sizes):
+        taken: list[Digit] = []
+        while size > 1 and left:
+            whole, stride = left.pop()
+            part = min(size, whole)
+            if max(size, whole) % part:
+                return None
+            if whole > part:
+                left.append(Digit(whole // part, stride * part))
+            taken.insert(0, Digit(part, stride))
+            size //= part
+        if size != 1:
+            return None
+        dims.append(tuple(taken))
+    return None if left else tuple(reversed(dims))
