@@ -44,6 +44,7 @@ class Plan:
     hardware: Hardware
     layers: tuple[Leaf, ...]
     search_seconds: float = 0.0
+    overlaps: bool = False  # weights are fetched ahead; layer by layer, each waits for the last to end
 
     @property
     def macs(self) -> int:
