@@ -19,7 +19,7 @@ def best_rank(request, limit):
     for mapping in mappings:
         cost = estimate(request.layer, request.hardware, mapping)
         if not any(overflows(request.hardware, mapping, cost.levels)):
-            ranks.append(request.objective.rank(cost.energy_pj, cost.cycles))
+            ranks.append(request.rank(cost.energy_pj, cost.cycles))
     least = min(ranks)[0]
     return least, min(second for first, second in ranks if first <= least * (1 + 1e-12))
 

@@ -18,7 +18,7 @@ from tilewright.formats.workloads import load_network
 from tilewright.hardware import Axis, Unroll
 from tilewright.mapping import Constraints, Loop, Mapping, Ordered
 from tilewright.precision import Precision
-from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all
+from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all, solve_leaves
 from tilewright.search.mapper import settle, solver, strands
 from tilewright.search.space import candidates, smooth
 from tilewright.workload import parse_einsum
@@ -46,7 +46,7 @@ def optimum(request):
         return NOTHING
     assert found.gap == 0
     cost = evaluate(request.layer, request.hardware, found.mapping)
-    return request.objective.rank(cost.energy_pj, cost.cycles)
+    return request.rank(cost.energy_pj, cost.cycles)
 
 
 def product(m, k, c):
@@ -83,7 +83,7 @@ def test_no_random_mapping_of_the_space_beats_the_optimum_or_the_bound():
                 *steps,
             ) in space and not mapping.residence.homes:
                 cost = evaluate(layer, hardware, mapping)
-                assert best <= request.objective.rank(cost.energy_pj, cost.cycles)[0] * (1 + 1e-9), seed
+                assert best <= request.rank(cost.energy_pj, cost.cycles)[0] * (1 + 1e-9), seed
                 assert least_energy <= cost.energy_pj and least_cycles <= cost.cycles, seed
                 compared += 1
     assert compared > 300
@@ -122,7 +122,7 @@ def test_the_survey_skips_only_rearrangements_of_what_it_keeps(axes):
     for sizes in [(3, 10, 7), (10, 14, 20), (21, 16, 9)]:
         request = Request(product(*sizes), with_axes(*axes))
         search = solver.Solver(request)
-        choices = search.strands.survey(settle.SURVEY, search.rewind(), math.inf)["choice"][:, : len(axes)]
+        choices = search.strands.survey(settle.SURVEY, search.rewind(), 1e15)["choice"][:, : len(axes)]
         kept = {units({str(x): search.problem.options[x] for x in choice}) for choice in choices}
         assert kept == {units(candidate.spatial) for candidate in candidates(request)}, sizes
 
@@ -359,3 +359,24 @@ def test_smooth_sizes():
     assert [smooth(size) for size in range(1, 2000)] == [
         next(n for n in regular if n >= size) for size in range(1, 2000)
     ]
+
+
+def test_a_weighted_sum_equals_brute_force():
+    compared = 0
+    for seed in range(100):
+        request = replace(random_request(seed), exchange=Random(seed).choice([0, 1, 30, 1000]))
+        if expected := best_rank(request, 300):
+            assert optimum(request)[0] == pytest.approx(expected[0], rel=1e-9), seed
+            compared += 1
+    assert compared >= 30
+
+
+@pytest.mark.parametrize("limits", [{"tolerance": 0.03}, {"work": 0}])
+def test_a_limited_search_brackets_the_optimum(limits):
+    layers = load_network("alexnet").layers[:4]
+    requests = [Request(layer, load_hardware("eyeriss"), exchange=300.0) for layer in layers]
+    answers = solve_leaves(requests, **limits)
+    assert answers == solve_leaves(requests, threads=1, **limits)
+    for best, limited in zip(solve_leaves(requests), answers, strict=True):
+        assert limited.lower_bound <= best.value * (1 + 1e-12) and best.value <= limited.value * (1 + 1e-12)
+        assert limited.leaf.gap <= limits.get("tolerance", math.inf) + 1e-12

@@ -1,6 +1,15 @@
 """Finding mappings: the exact mapper, the classic strategies, and planning across layers."""
 
-from tilewright.search.network import DEFAULT_TIME_LIMIT, exact, lower_bound, map_network, prepare, solve_all
+from tilewright.search.network import (
+    DEFAULT_TIME_LIMIT,
+    Solved,
+    exact,
+    lower_bound,
+    map_network,
+    prepare,
+    solve_all,
+    solve_leaves,
+)
 from tilewright.search.request import Found, Objective, Request, Strategy
 
 __all__ = [
@@ -8,10 +17,12 @@ __all__ = [
     "Found",
     "Objective",
     "Request",
+    "Solved",
     "Strategy",
     "exact",
     "lower_bound",
     "map_network",
     "prepare",
     "solve_all",
+    "solve_leaves",
 ]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilewright.cost import evaluate
 from tilewright.errors import UserError
@@ -75,6 +75,44 @@ def solve_all(
         answer if isinstance(answer, UserError) else answer._replace(layer=request.layer)
         for request, answer in zip(requests, answers, strict=True)
     ]
+
+
+class Solved(NamedTuple):
+    """A leaf, its `value` by the request's measure, and a value that no mapping goes below."""
+
+    leaf: Leaf
+    value: float
+    lower_bound: float
+
+
+def solve_leaves(
+    requests: Sequence[Request], *, tolerance: float = 0.0, work: float = math.inf, threads: int | None = None
+) -> list[Solved | UserError]:
+    """Search each request until its gap is within `tolerance` or it has had `work`, in roughly nanoseconds.
+
+    An answer depends on nothing but its request and these two limits.
+    """
+    from tilewright.search.mapper.solver import Solver
+
+    def solve(request: Request) -> Solved | UserError:
+        try:
+            if request.constraints.mapping:
+                found = Found(request.constraints.mapping, 0.0, 1)
+            else:
+                solver = Solver(request, tolerance=tolerance)
+                while solver.advance() and solver.strands.spent < work:
+                    pass
+                found = solver.found()
+            cost = evaluate(request.layer, request.hardware, found.mapping)
+        except UserError as error:
+            return error
+        value = request.rank(cost.energy_pj, cost.cycles)[0]
+        leaf = Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
+        return Solved(leaf, value, value / (1 + (found.gap or 0.0)))
+
+    prepare()
+    with ThreadPoolExecutor(threads or cores()) as pool:
+        return list(pool.map(solve, requests))
 
 
 def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exact") -> None:

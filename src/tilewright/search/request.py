@@ -24,7 +24,7 @@ class Objective(StrEnum):
 
 @dataclass(frozen=True)
 class Request:
-    """One layer to map."""
+    """One layer to map. An `exchange`, in pJ a cycle, replaces the objective by energy + exchange * cycles."""
 
     layer: Layer
     hardware: Hardware
@@ -32,6 +32,13 @@ class Request:
     constraints: Constraints = Constraints()
     even: bool = False
     residence: Residence = Residence()
+    exchange: float | None = None
+
+    def rank(self, energy_pj: float, cycles: float) -> tuple[float, float]:
+        """The figure to minimise, and the one that breaks its ties."""
+        if self.exchange is None:
+            return self.objective.rank(energy_pj, cycles)
+        return energy_pj + self.exchange * cycles, cycles
 
 
 class Found(NamedTuple):

@@ -230,12 +230,9 @@ def _record(search: Search, pools: Pools, count: int) -> None:
         return
     if search.even:
         _is_even(search, pools, count - 1)
-    search.found, search.bar_primary, search.bar_secondary, search.best_count = (
-        True,
-        cost.primary,
-        cost.secondary,
-        count,
-    )
+    search.found, search.best_value, search.best_count = True, cost.primary, count
+    search.bar_primary = cost.primary / (1 + search.tolerance)
+    search.bar_secondary = 0.0 if search.tolerance else cost.secondary
     for axis in range(search.axis_count):
         search.best_choice[axis] = search.choice[axis]
     for k in range(count):

@@ -15,6 +15,7 @@ from tilewright.errors import UserError
 from tilewright.hardware import Flow
 from tilewright.search.mapper import records
 from tilewright.search.mapper.layout import columns, fill, zeros
+from tilewright.search.mapper.ranking import ENERGY, WEIGHTED
 from tilewright.search.mapper.states import hierarchy, stuck
 from tilewright.search.mapper.symmetry import grouped, mirror
 from tilewright.search.request import Objective, Request
@@ -56,7 +57,10 @@ class Problem:
         self._write_edges(self._write_operands())
         self._write_states()
         self.least_cost = self._write_least_cost()
-        self.aim_at(request.objective if _costs_energy(self.nest) else Objective.LATENCY)
+        if _costs_energy(self.nest):
+            self.aim_at(request.objective, request.exchange)
+        else:
+            self.aim_at(Objective.LATENCY)
         self.set(
             even=request.even,
             fills_once=self.nest.fills_once,
@@ -69,9 +73,10 @@ class Problem:
         for name, value in values.items():
             self.search[name] = value
 
-    def aim_at(self, objective: Objective) -> None:
-        self.objective = objective
-        self.set(objective=list(Objective).index(objective))
+    def aim_at(self, objective: Objective, exchange: float | None = None) -> None:
+        self.rank = replace(self.request, objective=objective, exchange=exchange).rank
+        plain = list(Objective).index(objective) if exchange is None else ENERGY
+        self.set(objective=WEIGHTED if exchange else plain, cycle_pj=exchange or 0.0)
 
     def _check_limits(self) -> None:
         hardware = self.request.hardware

@@ -5,7 +5,7 @@ import math
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.records import Excess, Lanes, Rank, Search, StoredLanes
 
-EDP, ENERGY, LATENCY = range(3)
+EDP, ENERGY, LATENCY, WEIGHTED = range(4)
 
 # Values closer than these shares are ties: the first absorbs the order of floating-point sums.
 PRIMARY_TIE = 1e-11
@@ -18,6 +18,8 @@ def plain_rank(search: Search, energy: float, cycles: float) -> Rank:
     cycles += search.fill
     if search.objective == ENERGY:
         return Rank(energy, cycles)
+    if search.objective == WEIGHTED:
+        return Rank(energy + search.cycle_pj * cycles, cycles)
     return Rank(cycles if search.objective == LATENCY else energy * cycles, energy)
 
 
@@ -55,6 +57,8 @@ def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
         return Rank(energy, max(cycles, base + (mixed - search.bar_primary * (1 + PRIMARY_TIE)) / exchange))
     if search.objective == LATENCY:
         return Rank(cycles, max(energy, mixed - exchange * (search.bar_primary - base)))
+    if search.objective == WEIGHTED:
+        return Rank(max(energy + exchange * cycles, mixed + exchange * base), cycles)
     # A product is least at a corner of the region that the lanes leave.
     fastest = max(energy, mixed - exchange * (cycles - base)) * cycles
     leanest = energy * max(cycles, base + (mixed - energy) / exchange)
@@ -69,6 +73,8 @@ def allowance(search: Search, bar: Rank, energy: float, cycles: float, felt: flo
         return Excess(most - energy, math.inf)
     if search.objective == LATENCY:
         return Excess(math.inf, most - search.fill - felt)
+    if search.objective == WEIGHTED:
+        return Excess(most - energy - search.cycle_pj * cycles, (most - energy) / search.cycle_pj - search.fill - felt)
     return Excess(most / cycles - energy, most / max(energy, 1e-300) - search.fill - felt)
 
 
@@ -91,4 +97,4 @@ def clears_bar(search: Search, bound: Rank) -> bool:
 def set_exchange(search: Search, energy: float, cycles: float) -> None:
     """Price a cycle as the objective does near this cost."""
     weight = 1e-4 if search.objective == ENERGY else 1e4 if search.objective == LATENCY else 1.0
-    search.exchange = weight * max(energy, 1e-9) / cycles
+    search.exchange = search.cycle_pj if search.objective == WEIGHTED else weight * max(energy, 1e-9) / cycles

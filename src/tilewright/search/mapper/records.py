@@ -322,6 +322,8 @@ class Search(Nest):
     kind_starts: Annotated[list[int], MAX_AXES]  # the first of the adjacent axes that only the fill tells apart
     spare_units: Annotated[list[float], MAX_AXES + 1]  # on this axis and the later ones
     objective: int
+    cycle_pj: float  # of a weighted objective
+    tolerance: float  # a mapping is only wanted if it beats the best by more than this share
     even: bool
     fills_once: bool
     packs_sums: bool
@@ -374,6 +376,7 @@ class Search(Nest):
     bar_primary: float  # what a mapping must beat
     bar_secondary: float
     found: bool
+    best_value: float
     best_choice: Annotated[list[int], MAX_AXES]
     best_lengths: Annotated[list[int], MAX_LOOPS]
     best_cuts: Annotated[list[Placed], 3 * MAX_LEVELS]

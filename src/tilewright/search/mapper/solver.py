@@ -28,8 +28,12 @@ FIRST_BATCH, LARGEST_BATCH = 64, 2048
 class Solver:
     """Holds a mapping after the first `advance`. The deadline is on the clock of `time.monotonic`."""
 
-    def __init__(self, request: Request, deadline: float = math.inf, helpers: Executor | None = None) -> None:
+    def __init__(
+        self, request: Request, deadline: float = math.inf, helpers: Executor | None = None, tolerance: float = 0.0
+    ) -> None:
         self.problem = Problem(request)
+        self.problem.set(tolerance=tolerance)
+        self.root_bound = self.problem.rank(*self.problem.least_cost)[0]
         self.search, self.strands = self.problem.search, Strands(self.problem, deadline, helpers)
         self.candidates = self.deferred = self.too_large = zeros(pools.Candidate, 0)
         self._seen = zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
@@ -48,8 +52,9 @@ class Solver:
         """How far the best mapping can be from the optimum, as a share of the optimum."""
         bound = min(x["primary"].min(initial=math.inf) for x in (self.candidates, self.deferred, self.too_large))
         if not self.surveyed:
-            bound = min(bound, self.problem.objective.rank(*self.problem.least_cost)[0])
-        return max(0.0, float(self.search["bar_primary"] / max(bound, 1e-300)) - 1)
+            bound = self.root_bound
+        bound = max(min(bound, self.search["bar_primary"]), self.root_bound * (1 - 1e-10))
+        return max(0.0, float(self.search["best_value"] / max(bound, 1e-300)) - 1)
 
     @property
     def surveyed(self) -> bool:
@@ -72,6 +77,8 @@ class Solver:
 
     def _solve(self) -> Iterator[bool]:
         seeds = self.strands.survey(settle.GREEDY_SURVEY, self.rewind(), SEED_SLICE)
+        if self.surveyed and len(seeds):
+            self.root_bound = float(seeds["primary"][0])
         for seed in seeds.reshape(-1, 1):
             self.strands.settle_alone(seed, SLICE)
             if self.search["found"]:

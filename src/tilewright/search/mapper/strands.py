@@ -21,7 +21,7 @@ from tilewright.search.mapper.ranking import beats
 SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
 STRANDS = 4
 MOST_CANDIDATES = 1 << 16
-BEST = "found", "bar_primary", "bar_secondary", "best_choice", "best_lengths", "best_cuts", "best_count"
+BEST = "found", "best_value", "bar_primary", "bar_secondary", "best_choice", "best_lengths", "best_cuts", "best_count"
 
 
 class Workspace(threading.local):
@@ -62,6 +62,7 @@ class Strands:
         self.problem, self.deadline, self.helpers = problem, deadline, helpers
         self.running: dict[int, Any] = {}  # by thread
         self.lock = threading.Lock()
+        self.spent = 0
 
     def halt(self) -> None:
         self.deadline = -np.inf
@@ -73,8 +74,13 @@ class Strands:
         """The next candidates that clear the bar, best bound first."""
         self.problem.set(work=work)
         count = settle.run(task, self.problem.searches, self.problem.factors, workspace.kept, seen, workspace.pools)
+        self._charge(work - self.problem.search["work"])
         kept = workspace.kept[:count]
         return kept[np.lexsort((kept["secondary"], kept["primary"]))]
+
+    def _charge(self, work: float) -> None:
+        with self.lock:
+            self.spent += int(work)
 
     def settle_alone(self, candidates: Any, work: float) -> Unsettled:
         return self._settle(self.problem.searches, candidates, work)
@@ -114,6 +120,7 @@ class Strands:
 
     def _settle(self, strand: Any, candidates: Any, work: float) -> Unsettled:
         outcome = self._run(strand, candidates, work, 1)
+        self._charge(work - strand[0]["work"])
         done, none = int(strand[0]["next_candidate"]), candidates[:0]
         stopped, rest = candidates[done : done + 1], candidates[done + 1 :]
         if outcome == settle.OUT_OF_ROOM:

@@ -9,7 +9,7 @@ import math
 from tilewright.search.mapper.jit import kernel
 from tilewright.search.mapper.lattice import within
 from tilewright.search.mapper.pools import MAX_VISITS, VISIT_SUMS, Pools, Visit
-from tilewright.search.mapper.ranking import ENERGY, LATENCY
+from tilewright.search.mapper.ranking import ENERGY, LATENCY, WEIGHTED
 from tilewright.search.mapper.records import Frame, Search
 
 LOOK_BACK = 64
@@ -88,6 +88,8 @@ def _is_no_gain(search: Search, energy: float, cycles: float) -> bool:
         return True
     if search.objective == ENERGY or search.objective == LATENCY:
         return (energy if search.objective == ENERGY else cycles) > bar * CLEAR_MARGIN
+    if search.objective == WEIGHTED:
+        return energy + search.cycle_pj * cycles > bar * CLEAR_MARGIN
     # Under the bar, a mapping's cycles for each picojoule lie between these two cases.
     leanest, fastest = max(search.least_swept_energy, 1e-300), search.floor_cycles + search.fill
     if energy < 0:
