@@ -9,10 +9,9 @@ import pytest
 from typing_extensions import TypeAliasType
 
 import tilewright
-from tilewright.commands.arguments import parse_bits, parse_sizes
+from tilewright.commands.arguments import checked, parse_bits, parse_sizes
 from tilewright.commands.map import STRATEGIES
 from tilewright.commands.schema import _MODELS
-from tilewright.commands.signatures import checked
 from tilewright.formats.workloads import load_network
 from tilewright.precision import Precision
 from tilewright.search import Objective

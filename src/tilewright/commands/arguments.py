@@ -1,6 +1,14 @@
 """Arguments that the commands take either as values or as the command line's text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import inspect
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import wraps
+from types import NoneType, UnionType
+from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from pydantic import InstanceOf, TypeAdapter, ValidationError
 
 from tilewright.errors import UserError, located, suggestion
 from tilewright.precision import MAX_BITS, Precision
@@ -8,6 +16,70 @@ from tilewright.units import parse_count
 
 Sizes = Mapping[str, int] | str | Iterable[str] | None
 Bits = Precision | Mapping[str, int] | int | str | None
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_WORDS = {
+    "bool": "True or False",
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "PathLike": "a path",
+    "Callable": "a function",
+    "NoneType": "None",
+    **dict.fromkeys(("ndarray", "generic"), "an array"),
+    **dict.fromkeys(("tuple", "Iterable", "Sequence"), "a list"),
+}
+
+
+def checked(command: Callable[P, R]) -> Callable[P, R]:
+    """Raise a UserError, before any work starts, for an argument that its annotation does not allow."""
+
+    @wraps(command)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        annotations, bound = get_type_hints(command), inspect.signature(command).bind(*args, **kwargs)
+        bound.arguments.update({name: _valid(name, x, annotations[name]) for name, x in bound.arguments.items()})
+        return command(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def _valid(name: str, value: Any, annotation: object) -> object:
+    """NumPy's numbers become Python's, which timers and JSON need."""
+    kinds = _alternatives(annotation)
+    if type(value) in kinds or Any in kinds:  # so the command line waits for no validator to be built
+        return value
+    validator: TypeAdapter[object] = TypeAdapter(_shallow(annotation))
+    for form in (value.item(), value) if getattr(value, "shape", None) == () else (value,):
+        with suppress(ValidationError):
+            validator.validate_python(form, strict=True)
+            return form
+    *others, last = dict.fromkeys(_WORDS.get(x := (get_origin(kind) or kind).__name__, f"a {x}") for kind in kinds)
+    wanted = f"{', '.join(others)} or {last}" if others else last
+    raise UserError(f"{name} cannot be {reprlib.repr(value)} ({type(value).__name__}). Give {wanted}.")
+
+
+def _alternatives(annotation: Any) -> tuple[Any, ...]:
+    if meaning := getattr(annotation, "__value__", None):  # a `type` alias, as NDArray is from NumPy 2.5 on
+        return _alternatives(meaning)
+    if get_origin(annotation) in (Union, UnionType):
+        return tuple(each for member in get_args(annotation) for each in _alternatives(member))
+    return (annotation,)
+
+
+def _shallow(annotation: Any) -> Any:
+    """Records and files' contents have checks of their own, so pydantic is asked only for their class."""
+    kind, *others = _alternatives(annotation)
+    origin = get_origin(kind) or kind
+    if others:
+        return Union[tuple(map(_shallow, (kind, *others)))]  # noqa: UP007
+    if origin in (list, tuple, Sequence) and get_args(kind):
+        return origin[tuple(map(_shallow, get_args(kind)))]
+    if kind is bool:
+        return Literal[True, False, 0, 1]
+    if kind in (int, float, str, NoneType, Any) or not isinstance(origin, type):
+        return kind
+    return InstanceOf[origin]  # type: ignore[misc,valid-type]
 
 
 def parse_choice(given: str, choices: Sequence[str], option: str) -> str:

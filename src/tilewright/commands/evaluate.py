@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tilewright import cost
-from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import Bits, Sizes, checked, parse_bits, parse_sizes
 from tilewright.errors import UserError, located
 from tilewright.formats import saved
 from tilewright.formats.constraints import rules_from, rules_of_result

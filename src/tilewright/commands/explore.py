@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from tilewright import search
-from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_choice, parse_sizes
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import Bits, Sizes, checked, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import DoesNotFit, UserError, located
 from tilewright.explore.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.designs import AREA_DECIMALS, Designs, generate

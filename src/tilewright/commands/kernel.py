@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from tilewright.commands.arguments import Sizes, parse_choice, parse_sizes
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import Sizes, checked, parse_choice, parse_sizes
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source
 from tilewright.formats.output import check_writable, write_whole

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, overload
 
-from tilewright.commands.arguments import Bits, Sizes, check_threads, parse_bits, parse_choice, parse_sizes
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import Bits, Sizes, check_threads, checked, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import UserError, located
 from tilewright.formats.constraints import Pins, load_rules
 from tilewright.formats.hardware import Arch, load_hardware

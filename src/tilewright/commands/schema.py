@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import checked
 from tilewright.errors import UserError, suggestion
 from tilewright.formats.constraints import ConstraintsFile
 from tilewright.formats.documents import parse_yaml

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import checked
 from tilewright.errors import UserError, suggestion
 from tilewright.formats.documents import parse_yaml
 from tilewright.formats.networks import builtin_name

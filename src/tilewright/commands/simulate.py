@@ -8,8 +8,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from tilewright.commands.arguments import Sizes, check_threads, parse_sizes
-from tilewright.commands.signatures import checked
+from tilewright.commands.arguments import Sizes, check_threads, checked, parse_sizes
 from tilewright.errors import UserError, located
 from tilewright.formats.documents import Source, read_text
 from tilewright.formats.hardware import Arch, load_hardware
