@@ -78,7 +78,7 @@ def map(
                 threads=threads,
                 progress=progress and _part_of(progress, number, len(accelerators)),
             )
-        results.append(Result(plan.network, hardware, plan.layers, plan.search_seconds, settings, chosen))
+        results.append(Result(plan.network, hardware, plan.layers, plan.search_seconds, False, settings, chosen))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
 
 
