@@ -3,12 +3,13 @@
     softmax = Expr("div", (power, Expr("row_sum", (power,))))    where power is exp(I - row_max(I))
 
 An argument is another expression, a number, a view of parameters that is shaped like the layer's output, or a name:
-W or I in a body, and in an epilogue O or an earlier statement.
+W or I in a body, and in an epilogue O or the latest statement of that name. Parameters are mostly constants, but a
+mask or a scale may be made at run time. `values.FUNCTIONS` says what each function computes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
@@ -24,12 +25,19 @@ class Operation(StrEnum):
     OPAQUE = "opaque"  # work on whole tensors that has no scalar form, such as a sort
 
 
+POSITIONS = "#positions"  # a tensor that is stored nowhere: each element is its own address, which may be negative
+MASKED = -1e30  # what `band` gives outside its band: no power of it is left, and a difference of two is still finite
+
 ROW_REDUCTIONS = ("row_max", "row_sum")  # over the layer's `row` loop; every point of the row gets the result
+ROW_FUNCTIONS = (*ROW_REDUCTIONS, "row_flip")  # the last gives the row backwards
 FUNCTIONS: dict[str, Operation | None] = {
-    "copy": None,
+    **dict.fromkeys(("copy", "row_flip")),
     **dict.fromkeys(("mac", "add", "sub", "mul", "max", "min", "neg", "abs", *ROW_REDUCTIONS), Operation.ARITHMETIC),
+    **dict.fromkeys(("less", "equal", "where", "band", "quantize", "dequantize"), Operation.ARITHMETIC),
     **dict.fromkeys(("sigmoid", "tanh"), Operation.SIGMOID),
     **dict.fromkeys(("div", "exp", "log", "sqrt", "erf", "pow", "unknown"), Operation.SPECIAL),
+    **dict.fromkeys(("floor", "ceil", "round", "sign", "softplus", "sin", "cos", "tan"), Operation.SPECIAL),
+    **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"), Operation.SPECIAL),
     "opaque": Operation.OPAQUE,
 }
 
@@ -79,17 +87,35 @@ def steps_of(values: Iterable[Expr]) -> list[Expr]:
 
 
 def views_in(values: Iterable[Expr]) -> Iterator[View]:
-    return iter(dict.fromkeys(x for step in steps_of(values) for x in step.arguments if isinstance(x, View)))
+    """The distinct views of stored tensors."""
+    found = (x for step in steps_of(values) for x in step.arguments if isinstance(x, View) and x.tensor != POSITIONS)
+    return iter(dict.fromkeys(found))
+
+
+def substituted(value: Expr, change: Callable[[View | str], Argument]) -> Expr:
+    """The expression with something else for each of its views and names."""
+
+    def changed(argument: Argument) -> Argument:
+        if isinstance(argument, Expr):
+            return substituted(argument, change)
+        return change(argument) if isinstance(argument, View | str) else argument
+
+    return Expr(value.function, tuple(map(changed, value.arguments)))
 
 
 def renamed(value: Expr, names: dict[str, str]) -> Expr:
     """The expression with other names, and with parameters of which only the number is left."""
 
-    def changed(argument: Argument) -> Argument:
-        if isinstance(argument, View):
-            return View(names.setdefault(argument.tensor, f"#{len(names)}"), ((Digit(argument.elements, 1),),))
-        if isinstance(argument, str):
-            return names.get(argument, argument)
-        return renamed(argument, names) if isinstance(argument, Expr) else argument
+    def changed(leaf: View | str) -> Argument:
+        if isinstance(leaf, str):
+            return names.get(leaf, leaf)
+        if leaf.tensor == POSITIONS:
+            return View(POSITIONS, ())
+        return View(names.setdefault(leaf.tensor, f"#{len(names)}"), ((Digit(leaf.elements, 1),),))
 
-    return Expr(value.function, tuple(map(changed, value.arguments)))
+    return substituted(value, changed)
+
+
+def softmax(logits: Argument) -> Expr:
+    power = Expr("exp", (Expr("sub", (logits, Expr("row_max", (logits,)))),))
+    return Expr("div", (power, Expr("row_sum", (power,))))

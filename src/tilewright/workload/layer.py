@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.precision import Precision
-from tilewright.workload.body import PRODUCT, Expr, Statement, renamed, views_in
+from tilewright.workload.body import (
+    PRODUCT,
+    Argument,
+    Expr,
+    Statement,
+    renamed,
+    softmax,
+    steps_of,
+    substituted,
+    views_in,
+)
 from tilewright.workload.view import Dimension, View
 from tilewright.workload.windows import Block, Window, real
 
@@ -100,7 +110,8 @@ class Operand(NamedTuple):
         return f"{self.name}[{', '.join(map(str, self.indices))}]"
 
 
-class Opaque(NamedTuple):
+@dataclass(frozen=True)
+class Opaque:
     """What an operator without a scalar form really reads and writes. Its layer's operands only count the elements.
 
     `run` maps the values of `reads` to those of `writes`.
@@ -108,7 +119,18 @@ class Opaque(NamedTuple):
 
     reads: tuple[View, ...]
     writes: tuple[View, ...]
-    run: Callable[..., Sequence[Any]] | None = None
+    run: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, repr=False)
+
+
+class Mask(NamedTuple):
+    """A softmax keeps the points with `low <= distance <= high`. Causal attention has 0 and infinity.
+
+    `distance` is the query's position less the key's: a view of POSITIONS that is shaped like the output.
+    """
+
+    distance: View
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -159,6 +181,29 @@ class Layer:
     def parameters(self) -> tuple[View, ...]:
         """What the body and the epilogue read beside the operands, such as biases."""
         return tuple(views_in([self.body, *(statement.value for statement in self.epilogue)]))
+
+    @cached_property
+    def logits(self) -> Argument | None:
+        """What the body is the softmax of: I, perhaps with masks. None for any other body."""
+        largest = (step.arguments[0] for step in reversed(steps_of([self.body])) if step.function == "row_max")
+        return next((x for x in largest if softmax(x) == self.body), None)
+
+    @cached_property
+    def mask(self) -> Mask | None:
+        for step in steps_of([self.body]):
+            match step:
+                case Expr("band", (_, View() as distance, float(low) | int(low), float(high) | int(high))):
+                    return Mask(distance, low, high)
+        return None
+
+    def with_parameters(self, change: Callable[[View], View]) -> Layer:
+        """The layer with another view for each one in its body and epilogue, those of POSITIONS included."""
+
+        def changed(value: Expr) -> Expr:
+            return substituted(value, lambda leaf: change(leaf) if isinstance(leaf, View) else leaf)
+
+        epilogue = tuple(statement._replace(value=changed(statement.value)) for statement in self.epilogue)
+        return replace(self, body=changed(self.body), epilogue=epilogue)
 
     @property
     def reads(self) -> tuple[View, ...]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tilewright.precision import Precision
 from tilewright.workload.layer import Layer
+from tilewright.workload.view import View
 
 
 class Quantization(NamedTuple):
@@ -51,7 +52,11 @@ class Skipped(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    """Layers with distinct names, in an order in which they can run. `notes` say what the reader assumed."""
+    """Layers with distinct names, in an order in which they can run. `notes` say what the reader assumed.
+
+    Several layers may write parts of one tensor. `inputs` and `outputs` name stored tensors; where the model's own
+    are views of those, such as the past of a cache, `feeds` and `results` have them under the model's names.
+    """
 
     name: str
     layers: tuple[Layer, ...]
@@ -60,6 +65,8 @@ class Network:
     outputs: tuple[str, ...] = ()
     not_modelled: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    feeds: dict[str, View] = field(default_factory=dict)
+    results: dict[str, View] = field(default_factory=dict)
 
     @staticmethod
     def of(layer: Layer) -> Network:
@@ -71,6 +78,17 @@ class Network:
     def places(self) -> dict[str, int]:
         """Each layer's place in `layers`, by its name."""
         return {layer.name: place for place, layer in enumerate(self.layers)}
+
+    def whole(self, tensor: str) -> View:
+        return View.whole(tensor, self.tensors[tensor].shape)
+
+    @property
+    def input_views(self) -> dict[str, View]:
+        return self.feeds or {name: self.whole(name) for name in self.inputs}
+
+    @property
+    def output_views(self) -> dict[str, View]:
+        return self.results or {name: self.whole(name) for name in self.outputs}
 
     def with_bits(self, bits: Precision) -> Network:
         """The network with the given widths in place of its own."""
