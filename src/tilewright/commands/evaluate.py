@@ -14,11 +14,11 @@ from tilewright.formats import saved
 from tilewright.formats.constraints import rules_from, rules_of_result
 from tilewright.formats.documents import Source, load_data
 from tilewright.formats.hardware import Arch, load_hardware
-from tilewright.formats.results import Result, Settings, case_of, find_layer
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Mapping, Rules
-from tilewright.plan import Leaf
+from tilewright.plan import Leaf, Plan
+from tilewright.plan.result import Result, Settings, case_of, find_layer
 from tilewright.workload import Layer, Network
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def evaluate(
     plans = tuple(_priced(network, hardware, rules, source))
     to_run = [plan for plan in plans if execute and chosen in (None, plan.layer.name)]
     checks = _run(to_run, hardware, progress or (lambda done, total: None)) if to_run else ()
-    return Evaluation(network, hardware, plans, settings=settings, chosen=chosen, checks=checks)
+    return Evaluation.of(Plan.layerwise(network, hardware, plans), settings=settings, chosen=chosen, checks=checks)
 
 
 def _content(mapping: Source | Result | Mapping | dict[str, object]) -> tuple[Source, object]:

@@ -89,7 +89,7 @@ def _chosen_layer(network: Network, name: str | int | None) -> Layer:
     """The layer that was named, or else the product with the most work."""
     if name is None:
         return max(network.layers, key=lambda layer: (product.why_no_product(layer) is None, layer.macs))
-    from tilewright.formats.results import find_layer
+    from tilewright.plan.result import find_layer
 
     found = find_layer(network, name)
     return next(layer for layer in network.layers if layer.name == found)

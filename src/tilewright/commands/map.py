@@ -8,9 +8,9 @@ from tilewright.commands.arguments import Bits, Sizes, check_threads, checked, p
 from tilewright.errors import UserError, located
 from tilewright.formats.constraints import Pins, load_rules
 from tilewright.formats.hardware import Arch, load_hardware
-from tilewright.formats.results import Comparison, Result, Settings, find_layer
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.plan import Plan
+from tilewright.plan.result import Comparison, Result, Settings, find_layer
 from tilewright.search import Objective, map_network, prepare
 
 STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
@@ -78,7 +78,7 @@ def map(
                 threads=threads,
                 progress=progress and _part_of(progress, number, len(accelerators)),
             )
-        results.append(Result(plan.network, hardware, plan.layers, plan.search_seconds, False, settings, chosen))
+        results.append(Result.of(plan, settings=settings, chosen=chosen))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
 
 

@@ -11,10 +11,10 @@ from tilewright.formats.documents import Source, load_data
 from tilewright.formats.fields import Format, Listed
 from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.notation import WrittenLoop
-from tilewright.formats.results import Result
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Ordered, Rules, check_structure
+from tilewright.plan.result import Result
 from tilewright.workload import Layer, LoopKind, Network
 
 

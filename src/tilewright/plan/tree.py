@@ -1,7 +1,13 @@
-"""The plan, a tree: groups of layers that keep tensors on the chip, and at each leaf a layer's mapping."""
+"""The plan, a tree: groups of layers that keep tensors on the chip, and at each leaf a layer's mapping.
+
+Layer by layer is groups of one. Residency is a group without a shared loop, whose tensors stay whole. Under a shared
+loop the members run tile by tile, and only a few tiles of the tensors between them exist at a time.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,13 +18,36 @@ from tilewright.workload import Layer, Network
 
 
 class Leaf(NamedTuple):
-    """A layer's mapping, and its share of the plan's cost."""
+    """A layer's mapping, and its share of the plan's cost. Under a shared loop it is the mapping of one tile.
+
+    `parts` has the mappings of the steps that a tile takes beside its own work, such as adding to the sums so far.
+    """
 
     layer: Layer
     mapping: Mapping
     cost: Cost
     gap: float | None = None
     priced: int = 0
+    parts: tuple[tuple[str, Mapping], ...] = ()
+
+
+class Split(NamedTuple):
+    """A digit of a loop: it has `extent` values, each of which covers `inner` adjacent iterations."""
+
+    loop: str
+    extent: int
+    inner: int = 1
+
+
+class SharedLoop(NamedTuple):
+    """A step takes `tile` values of a digit of the last member. The other members make what that needs.
+
+    Where windows overlap, the overlap waits in a line buffer unless it is `recomputed`.
+    """
+
+    split: Split
+    tile: int
+    recomputed: bool = False
 
 
 class Kept(NamedTuple):
@@ -26,7 +55,7 @@ class Kept(NamedTuple):
 
     tensor: str
     memory: str
-    bits: int
+    bits: int = 0
 
 
 class Group(NamedTuple):
@@ -34,17 +63,52 @@ class Group(NamedTuple):
 
     members: tuple[int | Group, ...]
     kept: tuple[Kept, ...] = ()
+    loop: SharedLoop | None = None
+
+    @property
+    def places(self) -> range:
+        first, last = self.members[0], self.members[-1]
+        return range(
+            first if isinstance(first, int) else first.places.start,
+            last + 1 if isinstance(last, int) else last.places.stop,
+        )
+
+    def nested(self) -> Iterator[Group]:
+        """This group and all within it, each before its members."""
+        yield self
+        for member in self.members:
+            if isinstance(member, Group):
+                yield from member.nested()
+
+    def fused(self) -> Iterator[Group]:
+        """The outermost groups that have a shared loop."""
+        if self.loop:
+            yield self
+        else:
+            yield from (inner for member in self.members if isinstance(member, Group) for inner in member.fused())
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`layers` has a leaf for each layer of the network, and their costs add up to the plan's."""
+    """`layers` has a leaf for each layer of the network, and their costs add up to the plan's.
+
+    `groups` are in order, and a layer in none runs alone. `gap` is the proven distance from the optimum, if any.
+    """
 
     network: Network
     hardware: Hardware
     layers: tuple[Leaf, ...]
-    search_seconds: float = 0.0
+    groups: tuple[Group, ...] = ()
     overlaps: bool = False  # weights are fetched ahead; layer by layer, each waits for the last to end
+    gap: float | None = None
+    search_seconds: float = 0.0
+
+    @staticmethod
+    def layerwise(network: Network, hardware: Hardware, layers: Sequence[Leaf], search_seconds: float = 0.0) -> Plan:
+        """Each layer has an objective of its own, so the gap is the widest of theirs."""
+        gaps = [layer.gap for layer in layers if layer.gap is not None]
+        gap = max(gaps, default=0.0) if len(gaps) == len(layers) else None
+        return Plan(network, hardware, tuple(layers), gap=gap, search_seconds=search_seconds)
 
     @property
     def macs(self) -> int:
@@ -57,3 +121,10 @@ class Plan:
     @property
     def cycles(self) -> int:
         return sum(layer.cost.cycles for layer in self.layers)
+
+    def accesses(self) -> dict[str, int]:
+        """The elements read and written in each memory."""
+        counts = Counter({memory.name: 0 for memory in self.hardware.memories})
+        for level in (level for layer in self.layers for level in layer.cost.levels):
+            counts[level.memory] += sum(level.accesses)
+        return dict(counts)

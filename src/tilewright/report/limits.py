@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tilewright.formats.results import Result
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
+from tilewright.plan.result import Result
 from tilewright.units import format_share
 
 _LEAST_SHARE = 0.01

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
 from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
+from tilewright.plan.result import Comparison, Result, case_of
 from tilewright.report import layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (

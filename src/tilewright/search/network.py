@@ -49,7 +49,7 @@ def map_network(
         if isinstance(answer, UserError):
             raise answer
         layers.append(answer)
-    return Plan(network, hardware, tuple(layers), time.perf_counter() - start)
+    return Plan.layerwise(network, hardware, layers, time.perf_counter() - start)
 
 
 def solve_all(

@@ -103,7 +103,7 @@ def map_resident(
             path = _best_path(prices, alive, scoring, settled_only=not seconds_left())
         plan = replace(best, layers=tuple(edge.plan._replace(layer=network.layers[edge.place]) for edge in path))
         if objective.rank(plan.energy_pj, plan.cycles) >= objective.rank(best.energy_pj, best.cycles):
-            return replace(best, search_seconds=time.perf_counter() - start)
+            return Plan.layerwise(network, hardware, best.layers, time.perf_counter() - start)
         best = plan
 
 

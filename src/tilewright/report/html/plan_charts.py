@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from tilewright.cost import Cost, LevelCost
-from tilewright.formats.results import Result
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
+from tilewright.plan.result import Result
 from tilewright.report.html import charts
 from tilewright.report.html.blocks import Block, Chart, Tabs
 from tilewright.report.html.charts import CYCLES, ENERGY, GREY, OPERAND_COLOURS, Unit, series_of

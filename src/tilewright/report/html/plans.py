@@ -5,9 +5,9 @@ from typing import Any
 
 from tilewright.commands.evaluate import Evaluation
 from tilewright.cost.loop_info import loop_info
-from tilewright.formats.results import Comparison, Result, case_of
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
+from tilewright.plan.result import Comparison, Result, case_of
 from tilewright.report import checks, layers, plans
 from tilewright.report import loop_info as loop_views
 from tilewright.report.html import plan_charts
