@@ -19,7 +19,7 @@ from tilewright.hardware import Axis, Unroll
 from tilewright.mapping import Constraints, Loop, Mapping, Ordered
 from tilewright.precision import Precision
 from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all, solve_leaves
-from tilewright.search.mapper import settle, solver, strands
+from tilewright.search.mapper import entry, solver, workers
 from tilewright.search.space import candidates, smooth
 from tilewright.workload import parse_einsum
 
@@ -122,7 +122,7 @@ def test_the_survey_skips_only_rearrangements_of_what_it_keeps(axes):
     for sizes in [(3, 10, 7), (10, 14, 20), (21, 16, 9)]:
         request = Request(product(*sizes), with_axes(*axes))
         search = solver.Solver(request)
-        choices = search.strands.survey(settle.SURVEY, search.rewind(), 1e15)["choice"][:, : len(axes)]
+        choices = search.workers.survey(entry.SURVEY, search.rewind(), 1e15)["choice"][:, : len(axes)]
         kept = {units({str(x): search.problem.options[x] for x in choice}) for choice in choices}
         assert kept == {units(candidate.spatial) for candidate in candidates(request)}, sizes
 
@@ -160,7 +160,7 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
             started.wait(60)
             raise KeyboardInterrupt
         started.set()
-        halted.append(any(self.search["halted"] or time.sleep(0.01) for _ in range(3000)))
+        halted.append(any(self.search["budget"]["halted"] or time.sleep(0.01) for _ in range(3000)))
         raise UserError("halted")
 
     monkeypatch.setattr(solver.Solver, "advance", advance)
@@ -215,8 +215,8 @@ def test_a_search_that_is_cut_short_proves_its_gap(monkeypatch):
 def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkeypatch):
     request = Request(product(720, 720, 720), load_hardware("cpu"))
     best = optimum(request)[0]
-    pools = strands.workspace.pools
-    monkeypatch.setattr(strands.workspace, "pools", pools._replace(points=pools.points[:5000]))
+    pools = workers.workspace.pools
+    monkeypatch.setattr(workers.workspace, "pools", pools._replace(points=pools.points[:5000]))
     found = exact(request, 60)
     cost = evaluate(request.layer, request.hardware, found.mapping)
     assert 0 < found.gap < 0.1

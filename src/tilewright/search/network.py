@@ -100,7 +100,7 @@ def solve_leaves(
                 found = Found(request.constraints.mapping, 0.0, 1)
             else:
                 solver = Solver(request, tolerance=tolerance)
-                while solver.advance() and solver.strands.spent < work:
+                while solver.advance() and solver.workers.spent < work:
                     pass
                 found = solver.found()
             cost = evaluate(request.layer, request.hardware, found.mapping)
@@ -117,7 +117,7 @@ def solve_leaves(
 
 def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exact") -> None:
     """Load a strategy's kernels. If they have to be compiled, `on_compile` is called first."""
-    from tilewright.search.mapper.pipeline import announcing
+    from tilewright.search.compiler.pipeline import announcing
 
     if strategy == "exact":
         from tilewright.search.mapper import solver
@@ -170,7 +170,7 @@ class _Batch:
         helpers = threads - 1 if self.strategy == "exact" else 0
         alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._halt)
         with ThreadPoolExecutor(max(helpers, 1)) as pool:
-            self.helpers = pool if helpers else None  # once no layer waits, they take strands of those that are left
+            self.helpers = pool if helpers else None  # once no layer waits, they take workers of those that are left
             try:
                 alarm.start()
                 futures = [pool.submit(self._work) for _ in range(min(helpers, len(self.requests) - 1))]
@@ -226,7 +226,7 @@ class _Batch:
 
         solver = self.solvers.get(number) or Solver(request, helpers=self.helpers)
         with self.lock:
-            self.solvers[number], solver.strands.deadline = solver, self.deadline
+            self.solvers[number], solver.workers.deadline = solver, self.deadline
         if not solver.advance():
             return solver.found()
         with self.lock:

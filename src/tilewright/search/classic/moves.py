@@ -3,10 +3,11 @@
 import math
 
 from tilewright.search.classic.records import NONE, Frame, Move, Route, Tables, Walk
-from tilewright.search.mapper.cuts import price_edge
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.lattice import follows_order, go_to, within
-from tilewright.search.mapper.records import MAX_TILES, Search
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.cuts import price_edge
+from tilewright.search.core.lattice import follows_order, go_to, within
+from tilewright.search.records.limits import MAX_TILES
+from tilewright.search.records.search import Search
 
 OUTPUT = 2
 
@@ -15,12 +16,12 @@ OUTPUT = 2
 def priced_cut(search: Search, tables: Tables, edge: int, point: int) -> int:
     """The edge's plain cut at a point, which the cuts of its windows follow. NONE if the pinned order rules it out."""
     if tables.spans[edge, point, 1] == 0:
-        if search.cut_count + MAX_TILES > len(tables.cuts):
+        if search.sweep.cut_count + MAX_TILES > len(tables.cuts):
             return NONE
         packed, _ = go_to(search, point)
-        tables.spans[edge, point, 0] = search.cut_count
+        tables.spans[edge, point, 0] = search.sweep.cut_count
         price_edge(search, tables.cuts, edge, point, packed, False)
-        tables.spans[edge, point, 1] = search.cut_count
+        tables.spans[edge, point, 1] = search.sweep.cut_count
     first: int = tables.spans[edge, point, 0]
     return first if first < tables.spans[edge, point, 1] else NONE
 
@@ -54,7 +55,7 @@ def next_move(search: Search, walk: Walk, tables: Tables, depth: int) -> bool:
         frame.tile += 1
         if frame.tile == search.dims[d].first_tile + search.dims[d].tile_count:
             frame.option, frame.tile = frame.option + 1, NONE
-        elif within(search, search.tiles[frame.at].packed, search.tiles[frame.tile].packed) and make(
+        elif within(search, search.lattice.tiles[frame.at].packed, search.lattice.tiles[frame.tile].packed) and make(
             search, walk, tables, depth, Move(walk.windowed if window else NONE, d, frame.tile)
         ):
             return True
@@ -93,7 +94,7 @@ def _open(search: Search, walk: Walk, tables: Tables, depth: int, d: int, window
 def _keeps_stationary(search: Search, walk: Walk, depth: int, d: int, last: bool) -> bool:
     """False if the same tiles can be had with as much stationary data in an order that is tried anyway."""
     frame = walk.frames[depth]
-    if not (search.even or walk.iterative):
+    if not (search.space.even or walk.iterative):
         for x in range(3):
             if (frame.sliding & walk.ignoring[d]) >> x & 1 and frame.placed[x] > 1:
                 return False  # the memory's cut could as well be written above this loop
@@ -125,7 +126,7 @@ def make(search: Search, walk: Walk, tables: Tables, depth: int, move: Move) -> 
     after.option, after.tile = 0, NONE
     for x in range(3):
         after.placed[x], after.priced[x] = frame.placed[x], frame.priced[x]
-    for memory in range(search.memory_count):
+    for memory in range(search.memories.count):
         after.used[memory] = frame.used[memory]
     walk.work -= 1
     if move.operand != NONE and not _cut(search, walk, tables, after, move.operand):
@@ -149,7 +150,7 @@ def _cut(search: Search, walk: Walk, tables: Tables, frame: Frame, x: int) -> bo
     frame.sliding |= 1 << x
     frame.tiers |= stage.tier
     frame.closed = walk.iterative
-    return frame.used[stage.memory] <= search.free[stage.memory]
+    return frame.used[stage.memory] <= search.memories.free[stage.memory]
 
 
 @kernel
@@ -158,14 +159,18 @@ def _run(search: Search, walk: Walk, tables: Tables, frame: Frame, move: Move) -
     point = frame.point + (move.tile - at) * dim.stride
     for x in range(3):
         route = tables.routes[walk.routes[x]]
-        if search.even and frame.placed[x] < route.length and route.stages[frame.placed[x]].tiers_left & frame.tiers:
+        if (
+            search.space.even
+            and frame.placed[x] < route.length
+            and route.stages[frame.placed[x]].tiers_left & frame.tiers
+        ):
             return False
         stopped = (frame.sliding & ~walk.ignoring[move.dim]) >> x & 1
         if stopped and not settle(search, walk, tables, frame, x, point if x == move.operand else frame.point):
             return False
-    frame.volume *= search.tiles[move.tile].size // search.tiles[at].size
-    frame.point, frame.packed = point, frame.packed & ~dim.fields | search.tiles[move.tile].packed
-    if search.order_count:
+    frame.volume *= search.lattice.tiles[move.tile].size // search.lattice.tiles[at].size
+    frame.point, frame.packed = point, frame.packed & ~dim.fields | search.lattice.tiles[move.tile].packed
+    if search.space.order_count:
         go_to(search, point)
         if not follows_order(search, -1, 1):
             return False
@@ -204,14 +209,14 @@ def _is_needless(walk: Walk, tables: Tables, frame: Frame, x: int, number: int) 
 @kernel
 def _under_roofs(search: Search, walk: Walk, tables: Tables, frame: Frame) -> bool:
     """Whether each operand's next memory still has room for the loops so far."""
-    for memory in range(search.memory_count):
+    for memory in range(search.memories.count):
         walk.used[memory] = frame.used[memory]
     for x in range(3):
         route = tables.routes[walk.routes[x]]
         if frame.placed[x] < route.length:
             memory = route.stages[frame.placed[x]].memory
             walk.used[memory] += _least_room(search, tables, frame, route, x)
-            if not walk.used[memory] <= search.free[memory]:
+            if not walk.used[memory] <= search.memories.free[memory]:
                 return False
     return True
 
@@ -224,5 +229,5 @@ def _least_room(search: Search, tables: Tables, frame: Frame, route: Route, x: i
     if cut == NONE:
         return math.nan
     wide = x == OUTPUT and frame.priced[x] == number and not tables.cuts[route.stages[number - 1].cut].finished
-    bits = operand.partial_bits if wide and not search.packs_sums else operand.bits
+    bits = operand.partial_bits if wide and not search.memories.packs_sums else operand.bits
     return tables.cuts[cut].held * bits * max(route.stages[number].buffers, 1)

@@ -5,10 +5,11 @@ import math
 from tilewright.cost.boundary import round_up
 from tilewright.search.classic.moves import OUTPUT, settle, tile_at
 from tilewright.search.classic.records import NONE, Path, Tables, Walk
-from tilewright.search.mapper.cuts import overlap_of
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.ranking import beats, plain_rank
-from tilewright.search.mapper.records import Rank, Search
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.cuts import overlap_of
+from tilewright.search.core.objective import beats, plain_rank
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.search import Search
 
 
 @kernel
@@ -21,8 +22,8 @@ def price_mapping(search: Search, walk: Walk, tables: Tables, depth: int) -> Non
     if not _fits(search, walk, tables):
         return
     walk.mappings += 1
-    rival, energy = walk.lead if walk.iterative else walk.best, search.fixed_energy + frame.energy
-    if not beats(plain_rank(search, energy, search.step_count), Rank(rival.primary, rival.secondary)):
+    rival, energy = walk.lead if walk.iterative else walk.best, search.floors.fixed_energy + frame.energy
+    if not beats(plain_rank(search, energy, search.candidate.steps), Rank(rival.primary, rival.secondary)):
         return  # it loses even without a stall
     cost = plain_rank(search, energy, _cycles(search, walk, tables))
     if walk.iterative and beats(cost, Rank(rival.primary, rival.secondary)):
@@ -35,31 +36,31 @@ def price_mapping(search: Search, walk: Walk, tables: Tables, depth: int) -> Non
 @kernel
 def _fits(search: Search, walk: Walk, tables: Tables) -> bool:
     """Whether the tiles fit with the fewest buffers. Leaves their room in `walk.used`."""
-    for memory in range(search.memory_count):
+    for memory in range(search.memories.count):
         walk.used[memory] = 0.0
     for x in range(3):
         route, operand = tables.routes[walk.routes[x]], search.operands[x]
         for number in range(1, route.length + 1):
             wide = x == OUTPUT and not tables.cuts[route.stages[number - 1].cut].finished
             if number == route.length:
-                walk.used[route.home] += operand.home_room * wide
+                walk.used[route.home] += operand.home_footprint * wide
                 break
             stage = route.stages[number]
             cut = tables.cuts[stage.cut]
-            wide = wide and not (search.packs_sums and cut.finished)
+            wide = wide and not (search.memories.packs_sums and cut.finished)
             stage.room, stage.double = cut.held * (operand.partial_bits if wide else operand.bits), stage.buffers > 1
             walk.used[stage.memory] += stage.room * max(stage.buffers, 1)
-    for memory in range(search.memory_count):  # noqa: SIM110, as Numba compiles no generators
-        if walk.used[memory] > search.free[memory]:
+    for memory in range(search.memories.count):  # noqa: SIM110, as Numba compiles no generators
+        if walk.used[memory] > search.memories.free[memory]:
             return False
     return True
 
 
 @kernel
 def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
-    for memory in range(search.memory_count):
-        _choose_buffers(walk, tables, memory, search.free[memory] - walk.used[memory])
-    for port in range(search.port_count):
+    for memory in range(search.memories.count):
+        _choose_buffers(walk, tables, memory, search.memories.free[memory] - walk.used[memory])
+    for port in range(search.ports.count):
         walk.busy[port] = 0.0
     cycles, peak = 0.0, 0.0
     for x in range(3):
@@ -73,7 +74,7 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
                 if cut.loads[k]:
                     walk.busy[ports[k]] += cut.loads[k]
                     peak = max(peak, walk.busy[ports[k]])
-    return max(search.step_count, round_up(peak)) + cycles
+    return max(search.candidate.steps, round_up(peak)) + cycles
 
 
 @kernel
@@ -116,9 +117,12 @@ def _keep(search: Search, walk: Walk, tables: Tables, depth: int, cost: Rank, pa
         step, frame = path.steps[k], walk.frames[k]
         step.operand, step.dim, step.tile = frame.operand, frame.dim, frame.reached
         if step.dim != NONE:
-            step.size = search.tiles[step.tile].size // search.tiles[tile_at(search, frame.point, step.dim)].size
+            step.size = (
+                search.lattice.tiles[step.tile].size
+                // search.lattice.tiles[tile_at(search, frame.point, step.dim)].size
+            )
         if step.operand != NONE:
             step.stage = frame.placed[step.operand]
             stage = tables.routes[walk.routes[step.operand]].stages[step.stage]
             step.edge, step.double = stage.edge, stage.double
-            step.roof = search.free[stage.memory] / walk.used[stage.memory]
+            step.roof = search.memories.free[stage.memory] / walk.used[stage.memory]

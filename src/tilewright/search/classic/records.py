@@ -6,8 +6,8 @@ both, for a sliding window. The loops between two cuts are a *virtual level*.
 
 from typing import Annotated, Any, NamedTuple
 
-from tilewright.search.mapper.pools import PricedCut
-from tilewright.search.mapper.records import MAX_LEVELS, Memory, PortCycles
+from tilewright.search.records.limits import MAX_LEVELS, MemoryBits, PortCycles
+from tilewright.search.records.pools import PricedCut
 from tilewright.workload.layer import MAX_LOOPS
 
 MAX_MOVES = 512  # a loop has at most 32 prime factors, a layer about 80, and there are at most 24 cuts
@@ -53,7 +53,7 @@ class Frame:
     placed: Annotated[list[int], 3]
     priced: Annotated[list[int], 3]
     sliding: int  # the operands with such cuts
-    used: Memory
+    used: MemoryBits
     level_dims: int  # the loops of the current virtual level
     level_start: int  # the first frame of those of them that may be reordered
     next_operand: int  # cuts at one place are made in the order of their operands
@@ -108,7 +108,7 @@ class Walk:
     floor: int  # the moves below are settled
     frames: Annotated[list[Frame], MAX_MOVES + 1]
     busy: PortCycles
-    used: Memory
+    used: MemoryBits
     work: int
     random: int
     version: int

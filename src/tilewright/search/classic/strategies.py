@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from tilewright.hardware import Unroll
 from tilewright.search.classic.walker import Method, Walker, prepare
-from tilewright.search.mapper.symmetry import kind
+from tilewright.search.core.symmetry import kind
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Request, Strategy
 from tilewright.search.space import Candidate, axis_options, candidates

@@ -6,15 +6,16 @@ from typing import Any
 
 import numba
 
+from tilewright.search.bounds.floors import set_floors
 from tilewright.search.classic.moves import all_cut, make, next_move, settle
 from tilewright.search.classic.pricing import price_mapping
 from tilewright.search.classic.records import NONE, Move, Tables, Walk
-from tilewright.search.mapper.floors import set_floors
-from tilewright.search.mapper.jit import MIXER, OPTIONS, checksum, kernel
-from tilewright.search.mapper.lattice import go_to, lay_out
-from tilewright.search.mapper.pipeline import ENTRY_POINT
-from tilewright.search.mapper.records import Rank, Search
-from tilewright.search.mapper.survey import set_steps
+from tilewright.search.compiler.jit import MIXER, OPTIONS, checksum, kernel
+from tilewright.search.compiler.pipeline import ENTRY_POINT
+from tilewright.search.core.lattice import go_to, lay_out
+from tilewright.search.mapper.unrollings import set_steps
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.search import Search
 
 LAY_OUT, WALK, PROBE = range(3)
 PROBES = 128
@@ -26,8 +27,8 @@ def _lay_out(search: Search, walk: Walk) -> int:
     set_steps(search, search.axis_count)
     if not set_floors(search, Rank(math.inf, math.inf)):
         return NONE
-    walk.points, walk.combination, walk.depth = lay_out(search, search.thinning), 0, NONE
-    search.cut_count = 1  # so that no span of cuts ends at zero
+    walk.points, walk.combination, walk.depth = lay_out(search, search.lattice.thinning), 0, NONE
+    search.sweep.cut_count = 1  # so that no span of cuts ends at zero
     if walk.points:
         walk.top, _ = go_to(search, walk.points - 1)
     for x in range(3):
@@ -45,7 +46,7 @@ def _begin(search: Search, walk: Walk, tables: Tables, combination: int) -> None
     frame = walk.frames[0]
     frame.point = frame.packed = frame.sliding = frame.tiers = frame.level_dims = frame.level_start = 0
     frame.volume, frame.energy = 1.0, 0.0
-    for memory in range(search.memory_count):
+    for memory in range(search.memories.count):
         frame.used[memory] = 0.0
     for x in range(3):
         count = walk.first_routes[x + 1] - walk.first_routes[x]
@@ -103,7 +104,9 @@ def _commit(search: Search, walk: Walk, tables: Tables) -> bool:
     depth = walk.floor
     for k in range(walk.floor, end):
         same_tier = (
-            search.even and k >= first and _urgency(search, walk, tables, k) == _urgency(search, walk, tables, tightest)
+            search.space.even
+            and k >= first
+            and _urgency(search, walk, tables, k) == _urgency(search, walk, tables, tightest)
         )
         if k < first or k == tightest or same_tier:
             if not make(search, walk, tables, depth, Move(steps[k].operand, steps[k].dim, steps[k].tile)):
@@ -119,7 +122,7 @@ def _urgency(search: Search, walk: Walk, tables: Tables, k: int) -> float:
     step = walk.lead.steps[k]
     if step.stage > walk.frames[walk.floor].placed[step.operand]:
         return math.inf
-    return tables.routes[walk.routes[step.operand]].stages[step.stage].tier if search.even else step.roof
+    return tables.routes[walk.routes[step.operand]].stages[step.stage].tier if search.space.even else step.roof
 
 
 @kernel

@@ -11,10 +11,11 @@ import numpy as np
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.search.classic import walk
 from tilewright.search.classic.records import NONE, Route, Tables, Walk
-from tilewright.search.mapper.layout import dtype
-from tilewright.search.mapper.pools import PricedCut
-from tilewright.search.mapper.problem import OPERANDS, Problem
-from tilewright.search.mapper.records import MAX_TILES, Search
+from tilewright.search.core.problem import OPERANDS, Problem
+from tilewright.search.records.layout import dtype
+from tilewright.search.records.limits import MAX_TILES
+from tilewright.search.records.pools import PricedCut
+from tilewright.search.records.search import Search
 from tilewright.search.request import Request
 from tilewright.search.space import Candidate
 
@@ -82,7 +83,7 @@ class Walker:
                 self.walk["improved"], self.best = False, self._mapping(candidate)
             if not done and time.monotonic() >= deadline:
                 return False
-        if self.problem.search["cut_count"] + MAX_TILES > POOL:
+        if self.problem.search["sweep"]["cut_count"] + MAX_TILES > POOL:
             self.complete = False
         return True
 
@@ -101,11 +102,11 @@ class Walker:
         for name, length in problem.order:
             pinned[name] = pinned.get(name, 1) * length if length else candidate.steps[name]
         self.walk["pinned_volume"] = math.prod(pinned.values())
-        problem.set(thinning=1)
+        problem.search["lattice"]["thinning"] = 1
         while not 0 < (points := int(self._run(walk.LAY_OUT))) <= MOST_POINTS:
             if points == NONE:
                 return False
-            problem.set(thinning=2 * problem.search["thinning"])
+            problem.search["lattice"]["thinning"] *= 2
             self.complete = False
         self.tables = self.tables._replace(spans=np.zeros((len(problem.ways), points, 2), np.int32))
         return True

@@ -4,23 +4,23 @@ import math
 from collections.abc import Iterator
 
 from tilewright.mapping import Cut, Loop, Mapping
-from tilewright.search.mapper.problem import OPERANDS, Problem
+from tilewright.search.core.problem import OPERANDS, Problem
 
 Tile = tuple[int, ...]
 
 
 def best_mapping(problem: Problem) -> Mapping:
     search, loops, hardware = problem.search, problem.nest.loops, problem.request.hardware
-    chosen = search["best_choice"][: len(hardware.axes)].tolist()
+    chosen = search["incumbent"]["choice"][: len(hardware.axes)].tolist()
     spatial = {axis.name: problem.options[chosen[problem.nest.axes.index(axis.name)]] for axis in hardware.axes}
-    chain = search["best_cuts"][: search["best_count"]]
+    chain = search["incumbent"]["cuts"][: search["incumbent"]["count"]]
     tiles: list[Tile] = [tuple(tile) for tile in chain["tile"][:, : len(loops)].tolist()]
     placed = chain[["edge", "double", "along", "run", "level_with"]].tolist()
     slid = [
         tuple(size * run if d == along else size for d, size in enumerate(tile))
         for tile, (_, _, along, run, _) in zip(tiles, placed, strict=True)
     ]
-    top = tuple(search["best_lengths"][: len(loops)].tolist())
+    top = tuple(search["incumbent"]["lengths"][: len(loops)].tolist())
     temporal, places = _temporal(problem, spatial, sorted({*tiles, *slid, top}, key=math.prod))
     cuts: dict[str, dict[str, Cut]] = {operand: {} for operand in problem.request.layer.operands}
     for edge, double, _, run, level_with in reversed(placed):

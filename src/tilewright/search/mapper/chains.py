@@ -7,14 +7,16 @@ far are counted in full, shared memories and ports included, and the sweep's lan
 import math
 
 from tilewright.cost.boundary import round_up
-from tilewright.search.mapper.cuts import overlap_of
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.lattice import go_to, within
-from tilewright.search.mapper.pools import Entry, Pools, PricedCut
-from tilewright.search.mapper.ranking import added, beats, clears_bar, plain_rank, rank
-from tilewright.search.mapper.records import Frame, Lanes, Rank, Search, State
-from tilewright.search.mapper.room import room_of
-from tilewright.search.mapper.visits import is_outdone, port_bit, remember
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.capacity import footprint
+from tilewright.search.core.cuts import overlap_of
+from tilewright.search.core.lattice import go_to, within
+from tilewright.search.core.objective import added, beats, beats_incumbent, plain_rank, rank
+from tilewright.search.mapper.nogoods import is_ruled_out, port_bit, remember
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.pools import Entry, Pools, PricedCut
+from tilewright.search.records.progress import Frame, Lanes, State
+from tilewright.search.records.search import Search
 
 FRESH = -1  # a frame's cursor before its favourite is known
 
@@ -26,7 +28,9 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         return True
     depth = 0
     while depth >= 0:
-        if (search.work < 0 and search.bar_primary < math.inf) or (search.halted and search.found):
+        if (search.budget.work < 0 and search.incumbent.primary < math.inf) or (
+            search.budget.halted and search.incumbent.found
+        ):
             return False
         frame = search.frames[depth]
         choice = _next_choice(search, pools, depth)
@@ -42,7 +46,7 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         search.frames[depth + 1].entry = arc.entry
         if entry.state == 0:
             _record(search, pools, depth + 1)
-        elif search.even or not is_outdone(search, pools, search.frames[depth + 1]):
+        elif search.space.even or not is_ruled_out(search, pools, search.frames[depth + 1]):
             depth += 1
         else:
             _pass_blame(search.frames[depth + 1], frame)
@@ -61,19 +65,19 @@ def _start(search: Search, points: int, wide: int) -> bool:
     frame.state, frame.point, frame.cursor = search.state_count - 2 + wide, points - 1, FRESH
     frame.packed, _ = go_to(search, points - 1)
     frame.energy = frame.exposed = frame.overlap = 0.0
-    frame.peak, frame.blamed_ports, frame.blamed_memories = search.step_count, 0, 0
-    for port in range(search.port_count):
+    frame.peak, frame.blamed_ports, frame.blamed_memories = search.candidate.steps, 0, 0
+    for port in range(search.ports.count):
         frame.busy[port] = 0.0
-    for memory in range(search.memory_count + 1):
+    for memory in range(search.memories.count + 1):
         frame.used[memory] = 0.0
     home = output.levels[output.home].memory
-    frame.used[home] = output.home_room * wide
-    return frame.used[home] <= search.free[home]
+    frame.used[home] = output.home_footprint * wide
+    return frame.used[home] <= search.memories.free[home]
 
 
 @kernel
 def _next_choice(search: Search, pools: Pools, depth: int) -> int:
-    """The frame's best-bounded choice first, for a low bar early; then the others that clear it. -1 at the end."""
+    """The frame's best-bounded choice first, for a low incumbent early; then others that beat it. -1 at the end."""
     frame = search.frames[depth]
     fresh = frame.cursor == FRESH
     if fresh:
@@ -83,13 +87,17 @@ def _next_choice(search: Search, pools: Pools, depth: int) -> int:
         arc = pools.arcs[choice >> 1]
         cut = pools.cuts[arc.cut]
         following = 2 * arc.next if choice & 1 else choice + 1
-        search.work -= 5
+        search.budget.work -= 5
         if not within(search, cut.packed_end, frame.packed):
             following = 2 * arc.next
         elif choice != frame.favourite:
             frame.cut, frame.double = arc.cut, choice & 1 == 0
             bound = _bound(search, pools, depth, pools.entries[arc.entry], cut)
-            if beats(bound, best) and clears_bar(search, bound) and (not search.even or _is_even(search, pools, depth)):
+            if (
+                beats(bound, best)
+                and beats_incumbent(search, bound)
+                and (not search.space.even or _is_even(search, pools, depth))
+            ):
                 if not fresh:
                     frame.cursor = following
                     return choice
@@ -112,20 +120,20 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
     allowed = exposed < cut.single if frame.double else exposed < math.inf
     if not frame.double and cut.double < exposed and not _open_memories(search, state) >> memory & 1:
         # No later cut wants this memory, so a second buffer that fits is free.
-        allowed = allowed and frame.used[memory] + room_of(search, cut, state, True) > search.free[memory]
-    if search.even and depth and cut.run == 1 and cut.start == frame.point:
+        allowed = allowed and frame.used[memory] + footprint(search, cut, state, True) > search.memories.free[memory]
+    if search.space.even and depth and cut.run == 1 and cut.start == frame.point:
         # Cuts at one point are the same in any order, so only the order of the operands is tried.
         outer = pools.cuts[search.frames[depth - 1].cut]
         allowed = allowed and (outer.run > 1 or edge.operand <= search.edges[outer.edge].operand)
     if not allowed:
         return Rank(math.inf, math.inf)
-    search.work -= 25
+    search.budget.work -= 25
     exposed += frame.exposed
     bound = rank(
         search, added(search, _load(search, frame, entry, cut), 0.0, exposed, exposed), frame.energy + cut.energy
     )
-    if frame.used[memory] + room_of(search, cut, state, frame.double) > state.left[edge.operand]:
-        frame.blamed_memories |= clears_bar(search, bound) << memory
+    if frame.used[memory] + footprint(search, cut, state, frame.double) > state.left[edge.operand]:
+        frame.blamed_memories |= beats_incumbent(search, bound) << memory
         return Rank(math.inf, math.inf)
     return bound
 
@@ -146,7 +154,7 @@ def _load(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
             for x in range(3):
                 load += search.operands[x].levels[state.levels[x]].port_floors[port]
             frame.blamed_ports |= port_bit(port) * (load > frame.peak)
-            inner, peak = max(inner, 0.0 if search.home_ports[port] else round_up(load)), max(peak, round_up(load))
+            inner, peak = max(inner, 0.0 if search.ports.at_home[port] else round_up(load)), max(peak, round_up(load))
     return Lanes(swept.energy, inner, swept.exposed, peak, swept.felt, swept.mixed)
 
 
@@ -156,11 +164,11 @@ def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: Priced
     inner.state, inner.point, inner.packed, inner.cursor = entry.state, cut.start, cut.packed_start, FRESH
     inner.energy, inner.blamed_ports, inner.blamed_memories = frame.energy + cut.energy, 0, 0
     inner.exposed = frame.exposed + (cut.double if double else cut.single)
-    for memory in range(search.memory_count + 1):
+    for memory in range(search.memories.count + 1):
         inner.used[memory] = frame.used[memory]
     memory = search.operands[edge.operand].levels[edge.source].memory
-    inner.used[memory] += room_of(search, cut, search.states[entry.state], double)
-    for port in range(search.port_count):
+    inner.used[memory] += footprint(search, cut, search.states[entry.state], double)
+    for port in range(search.ports.count):
         inner.busy[port] = frame.busy[port]
     inner.peak, ports, overlap = frame.peak, edge.ports, overlap_of(search, cut, double)
     inner.overlap = frame.overlap + overlap
@@ -225,21 +233,24 @@ def _cannot_be_above(search: Search, pools: Pools, k: int, other: int) -> bool:
 def _record(search: Search, pools: Pools, count: int) -> None:
     """Make the finished chain the best one, if it is."""
     last = search.frames[count]
-    cost = plain_rank(search, search.fixed_energy + last.energy, last.peak + last.exposed)
-    if not clears_bar(search, cost):
+    cost = plain_rank(search, search.floors.fixed_energy + last.energy, last.peak + last.exposed)
+    if not beats_incumbent(search, cost):
         return
-    if search.even:
+    if search.space.even:
         _is_even(search, pools, count - 1)
-    search.found, search.best_value, search.best_count = True, cost.primary, count
-    search.bar_primary = cost.primary / (1 + search.tolerance)
-    search.bar_secondary = 0.0 if search.tolerance else cost.secondary
+    search.incumbent.found, search.incumbent.value, search.incumbent.count = True, cost.primary, count
+    search.incumbent.primary = cost.primary / (1 + search.goal.tolerance)
+    search.incumbent.secondary = 0.0 if search.goal.tolerance else cost.secondary
     for axis in range(search.axis_count):
-        search.best_choice[axis] = search.choice[axis]
+        search.incumbent.choice[axis] = search.candidate.choice[axis]
     for k in range(count):
-        frame, placed = search.frames[k], search.best_cuts[k]
+        frame, placed = search.frames[k], search.incumbent.cuts[k]
         cut = pools.cuts[frame.cut]
         placed.edge, placed.double, placed.along, placed.run = cut.edge, frame.double, cut.along, cut.run
-        placed.level_with = frame.level_with if search.even else k
+        placed.level_with = frame.level_with if search.space.even else k
         go_to(search, cut.start)
         for d in range(search.dim_count):
-            placed.tile[d], search.best_lengths[d] = search.tiles[search.dims[d].at].size, search.dims[d].length
+            placed.tile[d], search.incumbent.lengths[d] = (
+                search.lattice.tiles[search.dims[d].at].size,
+                search.dims[d].length,
+            )

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.search.mapper import pools, records, settle
+from tilewright.search.core.objective import PRIMARY_TIE, beats
+from tilewright.search.core.problem import Problem
+from tilewright.search.mapper import entry
 from tilewright.search.mapper.answer import best_mapping
-from tilewright.search.mapper.layout import zeros
-from tilewright.search.mapper.problem import Problem
-from tilewright.search.mapper.ranking import PRIMARY_TIE, beats
-from tilewright.search.mapper.strands import SLICE, Strands, bar_of, joined, workspace
+from tilewright.search.mapper.workers import SLICE, Workers, joined, rank_of, workspace
 from tilewright.search.misfit import why_nothing_fits
+from tilewright.search.records import pools
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.layout import zeros
+from tilewright.search.records.search import Search
 from tilewright.search.request import Found, Objective, Request
 from tilewright.workload.layer import MAX_LOOPS
 
@@ -32,9 +35,9 @@ class Solver:
         self, request: Request, deadline: float = math.inf, helpers: Executor | None = None, tolerance: float = 0.0
     ) -> None:
         self.problem = Problem(request)
-        self.problem.set(tolerance=tolerance)
+        self.problem.search["goal"]["tolerance"] = tolerance
         self.root_bound = self.problem.rank(*self.problem.least_cost)[0]
-        self.search, self.strands = self.problem.search, Strands(self.problem, deadline, helpers)
+        self.search, self.workers = self.problem.search, Workers(self.problem, deadline, helpers)
         self.candidates = self.deferred = self.too_large = zeros(pools.Candidate, 0)
         self._seen = zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
         self._slices = self._solve()
@@ -45,7 +48,7 @@ class Solver:
 
     def halt(self) -> None:
         """End the search as soon as it has a mapping. Any thread may call this."""
-        self.strands.halt()
+        self.workers.halt()
 
     @property
     def gap(self) -> float:
@@ -53,35 +56,35 @@ class Solver:
         bound = min(x["primary"].min(initial=math.inf) for x in (self.candidates, self.deferred, self.too_large))
         if not self.surveyed:
             bound = self.root_bound
-        bound = max(min(bound, self.search["bar_primary"]), self.root_bound * (1 - 1e-10))
-        return max(0.0, float(self.search["best_value"] / max(bound, 1e-300)) - 1)
+        bound = max(min(bound, self.search["incumbent"]["primary"]), self.root_bound * (1 - 1e-10))
+        return max(0.0, float(self.search["incumbent"]["value"] / max(bound, 1e-300)) - 1)
 
     @property
     def surveyed(self) -> bool:
-        return bool(self.search["depth"] < 0)
+        return bool(self.search["survey"]["depth"] < 0)
 
     def found(self) -> Found:
-        return Found(best_mapping(self.problem), self.gap, int(self.search["priced"]))
+        return Found(best_mapping(self.problem), self.gap, int(self.search["budget"]["priced"]))
 
     def least_bound(self, objective: Objective) -> float:
         """The least of all candidates' bounds, for one repeat of the layer."""
         self.problem.aim_at(objective)
-        bounds = self.strands.survey(settle.GREEDY_SURVEY, self.rewind(), SURVEY_SLICE)["primary"]
+        bounds = self.workers.survey(entry.GREEDY_SURVEY, self.rewind(), SURVEY_SLICE)["primary"]
         return float(bounds.min(initial=math.inf) if self.surveyed else objective.rank(*self.problem.least_cost)[0])
 
     def rewind(self) -> Any:
         """Start a survey. Returns its table of the unrollings that it has seen."""
-        self.search["depth"], self.search["cursor"][0] = 0, -1
+        self.search["survey"]["depth"], self.search["survey"]["cursor"][0] = 0, -1
         self._seen.view(np.uint8).fill(0)
         return self._seen
 
     def _solve(self) -> Iterator[bool]:
-        seeds = self.strands.survey(settle.GREEDY_SURVEY, self.rewind(), SEED_SLICE)
+        seeds = self.workers.survey(entry.GREEDY_SURVEY, self.rewind(), SEED_SLICE)
         if self.surveyed and len(seeds):
             self.root_bound = float(seeds["primary"][0])
         for seed in seeds.reshape(-1, 1):
-            self.strands.settle_alone(seed, SLICE)
-            if self.search["found"]:
+            self.workers.solve_alone(seed, SLICE)
+            if self.search["incumbent"]["found"]:
                 break
         if len(seeds) and self._is_unbeatable(seeds):
             return
@@ -89,40 +92,40 @@ class Solver:
         while not self.surveyed:
             if self._is_due():
                 return
-            self.candidates = self.strands.survey(settle.SURVEY, seen, SURVEY_SLICE)
-            yield from self._settle(SLICE)
-            if self.search["found"] and not self.surveyed:
+            self.candidates = self.workers.survey(entry.SURVEY, seen, SURVEY_SLICE)
+            yield from self._solve_batches(SLICE)
+            if self.search["incumbent"]["found"] and not self.surveyed:
                 yield True
         work = SLICE
         while len(self.deferred):
             self.candidates, self.deferred, work = self.deferred, self.deferred[:0], work * 4
-            yield from self._settle(work)
-        if not self.search["found"]:
+            yield from self._solve_batches(work)
+        if not self.search["incumbent"]["found"]:
             raise why_nothing_fits(self.problem.request)
 
     def _is_unbeatable(self, seeds: Any) -> bool:
         """Whether a greedy survey that saw every unrolling leaves nothing for a full one."""
-        bounds, bar = seeds[["primary", "secondary"]].tolist(), bar_of(self.search)
-        return self.surveyed and not any(beats(records.Rank(*bound), bar) for bound in bounds)
+        bounds, incumbent = seeds[["primary", "secondary"]].tolist(), rank_of(self.search["incumbent"])
+        return self.surveyed and not any(beats(Rank(*bound), incumbent) for bound in bounds)
 
     def _is_due(self) -> bool:
-        return bool(self.search["found"]) and time.monotonic() >= self.strands.deadline
+        return bool(self.search["incumbent"]["found"]) and time.monotonic() >= self.workers.deadline
 
-    def _settle(self, work: float) -> Iterator[bool]:
+    def _solve_batches(self, work: float) -> Iterator[bool]:
         """Go through the candidates in batches. One that needs more than a slice waits for a round of longer ones.
 
-        The best mapping is most likely among the first few, so those are settled alone. So is a short rest.
+        The best mapping is most likely among the first few, so those are solved alone. So is a short rest.
         """
         size = FIRST_BATCH
         while len(self.candidates):
             alone = size == FIRST_BATCH or (size == 4 * FIRST_BATCH and len(self.candidates) < size)
-            settle_batch = self.strands.settle_alone if alone else self.strands.settle_together
-            left, deferred, too_large = settle_batch(self.candidates[:size], work)
+            solve_batch = self.workers.solve_alone if alone else self.workers.solve_together
+            left, deferred, too_large = solve_batch(self.candidates[:size], work)
             self.deferred, self.too_large = joined(self.deferred, deferred), joined(self.too_large, too_large)
             waiting = joined(left, self.candidates[size:])
-            self.candidates = waiting[waiting["primary"] <= self.search["bar_primary"] * (1 + PRIMARY_TIE)]
+            self.candidates = waiting[waiting["primary"] <= self.search["incumbent"]["primary"] * (1 + PRIMARY_TIE)]
             size = min(4 * size, LARGEST_BATCH)
-            if self.search["found"] and (len(self.candidates) or len(deferred)):
+            if self.search["incumbent"]["found"] and (len(self.candidates) or len(deferred)):
                 yield True
 
 
@@ -135,4 +138,4 @@ def lower_bound(request: Request) -> tuple[float, float]:
 @cache
 def prepare() -> None:
     factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(pools.Candidate, 0)
-    settle.run(settle.SETTLE, zeros(records.Search, 1), factors, candidates, zeros(pools.Seen, 0), workspace.pools)
+    entry.run(entry.SOLVE, zeros(Search, 1), factors, candidates, zeros(pools.Seen, 0), workspace.pools)

@@ -1,7 +1,7 @@
 """One sweep up the lattice, which finds the least cost of reaching each state at each point.
 
 A state says where each operand's next cut is. It climbs while those cuts still fit, and a cut takes it to a
-later state. Whatever cannot clear the bar, even with the floors of the cuts to come, is dropped, so most
+later state. Whatever cannot beat the incumbent, even with the floors of the cuts to come, is dropped, so most
 candidates die among the first few points. What is left is a graph of arcs for chains.py to search.
 """
 
@@ -9,14 +9,17 @@ import math
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tilewright.search.mapper.cuts import price_edge, price_shorter
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.lattice import go_to
-from tilewright.search.mapper.outlook import has_future, look_around, may_cut, start_outlook, with_waits
-from tilewright.search.mapper.pools import Entry, Pools, PricedCut
-from tilewright.search.mapper.ranking import added, clears_bar, loaded, rank
-from tilewright.search.mapper.records import MAX_TILES, Lanes, Operand, Search, State, StoredLanes
-from tilewright.search.mapper.room import has_room, room_of, set_least_rooms
+from tilewright.search.bounds.cost_to_go import has_future, look_around, may_cut, start_cost_to_go, with_waits
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.capacity import fits, footprint, set_least_footprints
+from tilewright.search.core.cuts import price_edge, price_shorter
+from tilewright.search.core.lattice import go_to
+from tilewright.search.core.objective import added, beats_incumbent, loaded, rank
+from tilewright.search.records.limits import MAX_TILES
+from tilewright.search.records.pools import Entry, Pools, PricedCut
+from tilewright.search.records.problem import OperandState
+from tilewright.search.records.progress import Lanes, State, StoredLanes
+from tilewright.search.records.search import Search
 
 
 @kernel
@@ -26,14 +29,18 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
         return False
     _reset(search, pools, points)
     _merge(
-        search, 0, Lanes(search.fixed_energy, search.inner_floor, 0.0, search.floor_cycles, 0.0, search.fixed_energy)
+        search,
+        0,
+        Lanes(
+            search.floors.fixed_energy, search.floors.inner, 0.0, search.floors.cycles, 0.0, search.floors.fixed_energy
+        ),
     )
     for word in range(points // 32 + 1):
         passed = 0
         while pools.wanted[word] & ~passed:
             bit = trailing_zeros(pools.wanted[word] & ~passed)
             passed |= 1 << bit
-            if (search.halted and search.found) or not _visit(search, pools, 32 * word + bit):
+            if (search.budget.halted and search.incumbent.found) or not _visit(search, pools, 32 * word + bit):
                 return False
     return True
 
@@ -44,13 +51,13 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
     packed, running = go_to(search, point)
     _gather(search, pools, point, packed)
     here, looked = pools.points[point], False
-    here.first_entry = search.entry_count
+    here.first_entry = search.sweep.entry_count
     for word in range(search.state_count // 32 + 1):
-        while search.live[word]:
-            s = 32 * word + trailing_zeros(search.live[word])
-            search.live[word] &= search.live[word] - 1
+        while search.sweep.live[word]:
+            s = 32 * word + trailing_zeros(search.sweep.live[word])
+            search.sweep.live[word] &= search.sweep.live[word] - 1
             state = search.states[s]
-            if state.done or running & state.frozen or not has_room(search, state, point):
+            if state.done or running & state.frozen or not fits(search, state, point):
                 continue
             if not looked:
                 look_around(search)
@@ -60,8 +67,8 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
                 if not _branch(search, pools, s, point, packed, lanes):
                     return False
                 _climb(search, pools, state, point, packed)
-    here.end_entry = search.entry_count
-    search.work -= 100 + 60 * (here.end_entry - here.first_entry)
+    here.end_entry = search.sweep.entry_count
+    search.budget.work -= 100 + 60 * (here.end_entry - here.first_entry)
     return True
 
 
@@ -72,8 +79,8 @@ def _climb(search: Search, pools: Pools, state: State, point: int, packed: int) 
     weights, inputs, outputs = search.operands[0], search.operands[1], search.operands[2]
     for_weights, for_inputs = _headroom(weights, state.levels[0]), _headroom(inputs, state.levels[1])
     for_outputs = _headroom(outputs, state.levels[2])
-    for a in range(search.lattice_count):
-        axis = search.lattice[a]
+    for a in range(search.lattice.axis_count):
+        axis = search.lattice.axes[a]
         full = weights.spanning * (axis.prime > for_weights) | inputs.spanning * (axis.prime > for_inputs)
         full |= outputs.spanning * (axis.prime > for_outputs)
         if not (closed | full) >> axis.dim & 1 and packed >> axis.shift & axis.mask < axis.top:
@@ -81,8 +88,10 @@ def _climb(search: Search, pools: Pools, state: State, point: int, packed: int) 
 
 
 @kernel
-def _headroom(operand: Operand, level: int) -> float:
-    return operand.spare / (operand.levels[level].rival.unit * operand.span) if 0 < level < operand.home else math.inf
+def _headroom(operand: OperandState, level: int) -> float:
+    return (
+        operand.spare / (operand.levels[level].contender.unit * operand.span) if 0 < level < operand.home else math.inf
+    )
 
 
 @kernel
@@ -99,21 +108,21 @@ def _is_wanted(pools: Pools, point: int) -> bool:
 
 @kernel
 def _reset(search: Search, pools: Pools, points: int) -> None:
-    search.entry_count = search.cut_count = search.arc_count = search.visit_count = 0
-    search.swept_bound = search.least_swept_energy = math.inf
-    search.work -= 3000 + points / 16
+    search.sweep.entry_count = search.sweep.cut_count = search.sweep.arc_count = search.sweep.nogood_count = 0
+    search.sweep.bound = search.sweep.least_energy = math.inf
+    search.budget.work -= 3000 + points / 16
     for word in range(points // 32 + 1):
         pools.wanted[word] = 0
     for e in range(search.edge_count):
         search.edges[e].priced_at = -1
     go_to(search, 0)
-    if set_least_rooms(search):
+    if set_least_footprints(search):
         _want(pools, 0)
     for s in range(search.state_count):
         state = search.states[s]
-        search.live[s >> 5], state.first_arc, state.last_visit = 0, -1, -1
+        search.sweep.live[s >> 5], state.first_arc, state.last_nogood = 0, -1, -1
         state.left[0] = -1.0  # not yet known
-    start_outlook(search)
+    start_cost_to_go(search)
 
 
 @kernel
@@ -124,20 +133,20 @@ def _store(record: StoredLanes, lanes: Lanes) -> None:
 @kernel
 def _merge(search: Search, s: int, lanes: Lanes) -> None:
     old = search.states[s].lanes
-    if search.live[s >> 5] >> (s & 31) & 1:
+    if search.sweep.live[s >> 5] >> (s & 31) & 1:
         old.energy, old.mixed = min(old.energy, lanes.energy), min(old.mixed, lanes.mixed)
         old.inner, old.exposed = min(old.inner, lanes.inner), min(old.exposed, lanes.exposed)
         old.peak, old.felt = min(old.peak, lanes.peak), min(old.felt, lanes.felt)
     else:
-        search.live[s >> 5] |= 1 << (s & 31)
+        search.sweep.live[s >> 5] |= 1 << (s & 31)
         _store(old, lanes)
 
 
 @kernel
 def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
     """Take over the states of the points just below, and those that sliding windows carry here."""
-    for a in range(search.lattice_count):
-        axis = search.lattice[a]
+    for a in range(search.lattice.axis_count):
+        axis = search.lattice.axes[a]
         if packed >> axis.shift & axis.mask and _is_wanted(pools, point - axis.stride):
             below = pools.points[point - axis.stride]
             for k in range(below.first_entry, below.end_entry):
@@ -162,8 +171,8 @@ def _after(search: Search, s: int, cut: PricedCut) -> int:
 @kernel
 def _least_exposed(search: Search, state: State, cut: PricedCut, spare: float) -> float:
     """The cut's exposed cycles with the better number of buffers that fits; infinite if none does."""
-    exposed = cut.single if room_of(search, cut, state, False) <= spare else math.inf
-    return cut.double if cut.double < exposed and room_of(search, cut, state, True) <= spare else exposed
+    exposed = cut.single if footprint(search, cut, state, False) <= spare else math.inf
+    return cut.double if cut.double < exposed and footprint(search, cut, state, True) <= spare else exposed
 
 
 @kernel
@@ -174,17 +183,19 @@ def _extend(search: Search, entry: Entry, cut: PricedCut, exposed: float) -> Lan
 
 @kernel
 def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes: Lanes) -> bool:
-    """Record the state at this point, and make every cut from it that may still clear the bar."""
+    """Record the state at this point, and make every cut from it that may still beat the incumbent."""
     state = search.states[s]
-    if search.entry_count == len(pools.entries):
+    if search.sweep.entry_count == len(pools.entries):
         return False
-    entry = pools.entries[search.entry_count]
-    entry.state, entry.last_visit = s, -1
+    entry = pools.entries[search.sweep.entry_count]
+    entry.state, entry.last_nogood = s, -1
     _store(entry.lanes, loaded(state.lanes, 0.0, 0.0))
     for x in range(3):
         level = search.operands[x].levels[state.levels[x]]
         for e in range(level.first_edge, level.end_edge):
-            if search.cut_count + MAX_TILES > len(pools.cuts) or search.arc_count + MAX_TILES > len(pools.arcs):
+            if search.sweep.cut_count + MAX_TILES > len(pools.cuts) or search.sweep.arc_count + MAX_TILES > len(
+                pools.arcs
+            ):
                 return False
             edge = search.edges[e]
             if edge.priced_at != point:
@@ -197,14 +208,14 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes
                     price_shorter(search, pools.cuts, pools.cuts[c])
                     for shorter in range(pools.cuts[c].first_shorter, pools.cuts[c].end_shorter):
                         _try_arc(search, pools, entry, shorter)
-    search.entry_count += 1
+    search.sweep.entry_count += 1
     return True
 
 
 @kernel
 def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
-    """False if the cut does not fit, or cannot clear the bar."""
-    number, cut = search.arc_count, pools.cuts[c]
+    """False if the cut does not fit, or cannot beat the incumbent."""
+    number, cut = search.sweep.arc_count, pools.cuts[c]
     exposed = _least_exposed(
         search, search.states[entry.state], cut, search.operands[search.edges[cut.edge].operand].spare
     )
@@ -213,14 +224,20 @@ def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
     lanes, target = _extend(search, entry, cut, exposed), _after(search, entry.state, cut)
     state = search.states[target]
     bound = rank(search, with_waits(search, state, lanes), state.remaining)
-    if not clears_bar(search, bound):
+    if not beats_incumbent(search, bound):
         return False
     if state.done:
-        search.swept_bound = min(search.swept_bound, bound.primary)
-        search.least_swept_energy = min(search.least_swept_energy, lanes.energy)
+        search.sweep.bound = min(search.sweep.bound, bound.primary)
+        search.sweep.least_energy = min(search.sweep.least_energy, lanes.energy)
     arc = pools.arcs[number]
-    arc.entry, arc.cut, arc.exposed, arc.next, state.first_arc = search.entry_count, c, exposed, state.first_arc, number
-    search.arc_count += 1
+    arc.entry, arc.cut, arc.exposed, arc.next, state.first_arc = (
+        search.sweep.entry_count,
+        c,
+        exposed,
+        state.first_arc,
+        number,
+    )
+    search.sweep.arc_count += 1
     if cut.run == 1:
         _merge(search, target, lanes)
     else:

@@ -13,11 +13,12 @@ from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Boundary, Link
 from tilewright.errors import UserError
 from tilewright.hardware import Flow
-from tilewright.search.mapper import records
-from tilewright.search.mapper.layout import columns, fill, zeros
-from tilewright.search.mapper.ranking import ENERGY, WEIGHTED
-from tilewright.search.mapper.states import hierarchy, stuck
-from tilewright.search.mapper.symmetry import grouped, mirror
+from tilewright.search.core.objective import ENERGY, WEIGHTED
+from tilewright.search.core.states import hierarchy, stuck
+from tilewright.search.core.symmetry import grouped, mirror
+from tilewright.search.records import limits
+from tilewright.search.records.layout import assign, columns, fill, zeros
+from tilewright.search.records.search import Search
 from tilewright.search.request import Objective, Request
 from tilewright.search.space import Freedom, Option, axis_options, freedoms, pinned_order
 from tilewright.workload import Relevance
@@ -28,7 +29,7 @@ OPERANDS = "WIO"
 
 
 class Way(NamedTuple):
-    """An edge: an operand's number, and the levels that it joins. Level 0 is the MAC units."""
+    """An edge: an operand's number, and the levels that it joins. RouteLevel 0 is the MAC units."""
 
     operand: int
     source: int
@@ -47,7 +48,7 @@ class Problem:
         self.order = pinned_order(request)
         self._check_limits()
         self.ways = list(self._ways())
-        self.searches = zeros(records.Search, 1)
+        self.searches = zeros(Search, 1)
         self.search: Any = self.searches[0]
         by_axis = [axis_options(request, axis) for axis in hardware.axes]
         self.options = [option for listed in by_axis for option in listed]
@@ -61,31 +62,23 @@ class Problem:
             self.aim_at(request.objective, request.exchange)
         else:
             self.aim_at(Objective.LATENCY)
-        self.set(
-            even=request.even,
-            fills_once=self.nest.fills_once,
-            packs_sums=request.hardware.counting.packs_sums,
-            bar_primary=math.inf,
-            bar_secondary=math.inf,
-        )
-
-    def set(self, **values: object) -> None:
-        for name, value in values.items():
-            self.search[name] = value
+        assign(self.search["space"], even=request.even)
+        assign(self.search["candidate"], fills_once=self.nest.fills_once)
+        assign(self.search["incumbent"], primary=math.inf, secondary=math.inf)
 
     def aim_at(self, objective: Objective, exchange: float | None = None) -> None:
         self.rank = replace(self.request, objective=objective, exchange=exchange).rank
         plain = list(Objective).index(objective) if exchange is None else ENERGY
-        self.set(objective=WEIGHTED if exchange else plain, cycle_pj=exchange or 0.0)
+        assign(self.search["goal"], objective=WEIGHTED if exchange else plain, cycle_pj=exchange or 0.0)
 
     def _check_limits(self) -> None:
         hardware = self.request.hardware
         for count, limit, what in (
-            (len(hardware.axes), records.MAX_AXES, "axes"),
-            (max(map(len, self.routes)), records.MAX_LEVELS, "memories for one operand"),
-            (len(self.nest.ports), records.MAX_PORTS, "ports"),
-            (len(hardware.memories), records.MAX_MEMORIES, "memories"),
-            (len(self.order), records.MAX_ORDER, "loops in a pinned order"),
+            (len(hardware.axes), limits.MAX_AXES, "axes"),
+            (max(map(len, self.routes)), limits.MAX_LEVELS, "memories for one operand"),
+            (len(self.nest.ports), limits.MAX_PORTS, "ports"),
+            (len(hardware.memories), limits.MAX_MEMORIES, "memories"),
+            (len(self.order), limits.MAX_ORDER, "loops in a pinned order"),
         ):
             if count > limit:
                 raise UserError(f"The exact mapper takes at most {limit} {what}, and got {count}. Merge some.")
@@ -102,15 +95,15 @@ class Problem:
         axes = self.nest.axes
         self.factors = np.concatenate([_factors((), ()), *(_factors(tuple(self.nest.loops), x) for x in by_axis)])
         fullest = [math.prod(size for _, size in listed[0]) for listed in by_axis]
-        fill(self.search["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
-        fill(self.search["kind_starts"], kind_starts)
-        fill(self.search["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
-        self.set(axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
+        fill(self.search["space"]["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
+        fill(self.search["space"]["kind_starts"], kind_starts)
+        fill(self.search["space"]["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
+        assign(self.search, axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
 
     def _write_loops(self, free: list[Freedom], by_axis: list[tuple[Option, ...]]) -> None:
         nest, layer = self.nest, self.request.layer
         images = list(range(len(free))) if self.order else mirror(nest, free, by_axis)
-        self.search["mirrored"][0] = images != sorted(images)
+        self.search["survey"]["mirrored"][0] = images != sorted(images)
         dims = self.search["dims"][: nest.dim_count + 1]
         unused = [
             [x for x, name in enumerate(OPERANDS) if not nest.relevant.get(name, -1) >> d & 1] for d in range(len(free))
@@ -124,12 +117,13 @@ class Problem:
             reuses=[operands[0] if len(operands) == 1 else -1 for operands in unused],
             is_taps=[any(window.taps == d for window in nest.windows) for d in range(len(free))],
             slides=[layer.relevance(layer.windowed, loop) is Relevance.PARTLY for loop in nest.loops],
-            room_extent=[min(loop.extent, extents.get(d, loop.extent)) for d, loop in enumerate(free)],
+            held_extent=[min(loop.extent, extents.get(d, loop.extent)) for d, loop in enumerate(free)],
         )
         fill(self.search["windows"][list(Window._fields)], nest.windows)
-        fill(self.search["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
+        fill(self.search["space"]["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
         awkward = sum(loop.awkward << d for d, loop in enumerate(free))
-        self.set(dim_count=len(free), window_count=nest.window_count, order_count=len(self.order), awkward=awkward)
+        assign(self.search, dim_count=len(free), window_count=nest.window_count)
+        assign(self.search["space"], order_count=len(self.order), awkward=awkward)
 
     def _write_operands(self) -> list[Boundary]:
         """Returns the edges' boundaries, which are made here so that each operand's sides are adjacent."""
@@ -140,7 +134,9 @@ class Problem:
         capacities = [
             math.inf if m.size_bits is None else m.size_bits - reserved.get(m.name, 0) for m in hardware.memories
         ]
-        fill(self.search["capacity"], [*capacities, math.inf])  # the last is the MAC units', which hold nothing
+        fill(
+            self.search["memories"]["capacity"], [*capacities, math.inf]
+        )  # the last is the MAC units', which hold nothing
         for x, (name, levels) in enumerate(zip(OPERANDS, self.routes, strict=True)):
             operand = self.search["operands"][x]
             operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
@@ -169,7 +165,8 @@ class Problem:
             least = [0 if level.optional else operand["bits"] * (level.memory.buffers or 1) for level in levels]
             fill(operand["levels"]["one_step"][1:, 0], least)
             operand["end_side"] = len(nest.sides)
-        self.set(memory_count=len(names), port_count=len(nest.ports))
+        assign(self.search["memories"], count=len(names), packs_sums=hardware.counting.packs_sums)
+        assign(self.search["ports"], count=len(nest.ports))
         return [edge if edge.hop_pj_per_bit else edge._replace(group=edge.child) for edge in boundaries]
 
     def _write_edges(self, boundaries: list[Boundary]) -> None:
@@ -194,28 +191,29 @@ class Problem:
         sides = self.search["sides"][: len(nest.sides)]
         fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
         sides["shares"] = (1, 1, 1)
-        self.search["home_ports"][[edge.parent_link.port for edge in boundaries if edge.tail_share]] = True
-        self.set(edge_count=len(self.ways), side_count=len(sides))
+        self.search["ports"]["at_home"][[edge.parent_link.port for edge in boundaries if edge.tail_share]] = True
+        assign(self.search, edge_count=len(self.ways))
 
     def _write_states(self) -> None:
         tiers = self.request.hardware.tiers()
         stops = tuple(tuple((tiers[level.memory.name], level.optional) for level in levels) for levels in self.routes)
         groups, partitions, states = hierarchy(stops)
-        columns(self.search["groups"], targets=groups)
+        columns(self.search["conflicts"]["groups"], targets=groups)
         written = self.search["states"][: len(states)]
         written[["levels", "wide", "done", "pending_groups", "later_groups"]] = states
         frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
         written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
-        homeward = np.zeros((3, records.MAX_LEVELS + 1), bool)
+        homeward = np.zeros((3, limits.MAX_LEVELS + 1), bool)
         for (x, source, _), port in zip(self.ways, self.search["edges"]["ports"][:, 2], strict=False):
-            homeward[x, source] |= bool(self.search["home_ports"][port])
+            homeward[x, source] |= bool(self.search["ports"]["at_home"][port])
         written["nears_home"] = homeward[range(3), states["levels"]].any(axis=1)
         if self.request.even:
             relevant = [self.nest.relevant.get(name, 0) for name in OPERANDS]
             written["stuck"] = [stuck(stops, levels, relevant) for levels in states["levels"].tolist()]
         sizes = [len(levels) + 1 for levels in self.routes]
         self.search["operands"]["state_stride"] = (2 * sizes[2] * sizes[1], 2 * sizes[2], 2)
-        self.set(group_count=len(groups), partitions=partitions, state_count=len(states))
+        assign(self.search["conflicts"], count=len(groups), partitions=partitions)
+        assign(self.search, state_count=len(states))
 
     def _write_least_cost(self) -> tuple[float, float]:
         """Whatever the unrolling, each element passes every level that it may not bypass."""
@@ -235,8 +233,8 @@ class Problem:
                     busy[link.port] += bits / link.width_bits * link.access_cycles / units
         energy, cycles = fixed + sum(energies.values()), max(busy.values())
         self.search["operands"]["least_energy"] = list(energies.values())
-        self.set(fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
-        return energy, max(cycles, layer.iterations / self.search["spare_units"][0])
+        assign(self.search["floors"], fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
+        return energy, max(cycles, layer.iterations / self.search["space"]["spare_units"][0])
 
 
 def _costs_energy(nest: Anatomy) -> bool:

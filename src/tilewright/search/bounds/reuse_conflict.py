@@ -1,4 +1,4 @@
-"""A bound from the rivalry between operands.
+"""The reuse-conflict bound.
 
 A loop that lets one operand stay put makes the tiles of the other two grow. Of three cuts, one for each
 operand, the outermost can have all its reuse, but only if its tile holds the loops that the inner two reuse.
@@ -8,14 +8,18 @@ current point or above, and rises with the point: each loop already placed has t
 
 import math
 
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import Curve, Excess, Operand, Orders, Rival, Search
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.records.bounds import Contender, Curve, Excess, Orders
+from tilewright.search.records.problem import OperandState
+from tilewright.search.records.search import Search
 
-Rivals = tuple[Rival, Rival, Rival]
+Contenders = tuple[Contender, Contender, Contender]
 
 
 @kernel
-def contest(search: Search, rivals: Rivals, allowed: Excess, orders: Orders, any_will_do: bool) -> Excess:
+def conflict_bound(
+    search: Search, contenders: Contenders, allowed: Excess, orders: Orders, any_will_do: bool
+) -> Excess:
     """The least excess of the ways that stay within the allowed one. Infinite if none does."""
     # A load without a limit could only break ties, which is not worth looking further for.
     least = Excess(math.inf, 0.0 if allowed.energy < allowed.load == math.inf else math.inf)
@@ -23,7 +27,7 @@ def contest(search: Search, rivals: Rivals, allowed: Excess, orders: Orders, any
     for k in range(6):
         order = likeliest + k - 6 * (likeliest + k > 5)
         if orders.open >> order & 1:
-            found = _in_order(search, rivals, order, allowed, least, any_will_do)
+            found = _in_order(search, contenders, order, allowed, least, any_will_do)
             least, orders.likeliest = found, order if found.energy < least.energy else orders.likeliest
             if least.energy + least.load == 0 or (any_will_do and least.energy < math.inf):
                 break
@@ -31,35 +35,37 @@ def contest(search: Search, rivals: Rivals, allowed: Excess, orders: Orders, any
 
 
 @kernel
-def close_orders(search: Search, rivals: Rivals, allowed: Excess, orders: Orders) -> None:
+def close_orders(search: Search, contenders: Contenders, allowed: Excess, orders: Orders) -> None:
     """Rule out the orders that cannot stay within the allowed excess, here and so at every point above."""
     for order in range(6):
-        if _in_order(search, rivals, order, allowed, Excess(math.inf, math.inf), True).energy == math.inf:
+        if _in_order(search, contenders, order, allowed, Excess(math.inf, math.inf), True).energy == math.inf:
             orders.open &= ~(1 << order)
 
 
 @kernel
-def extra(curve: Curve, rival: Rival, operand: Operand, growth: float) -> float:
+def extra(curve: Curve, contender: Contender, operand: OperandState, growth: float) -> float:
     """What a cut costs above its floor once the loops that reuse its tile have grown by a factor."""
     reused = operand.reused * growth
-    return curve.jump + curve.slope * max(0.0, rival.reuse / reused - 1) if reused < operand.reuse_steps else 0.0
+    return curve.jump + curve.slope * max(0.0, contender.reuse / reused - 1) if reused < operand.reuse_steps else 0.0
 
 
 @kernel
-def _in_order(search: Search, rivals: Rivals, order: int, allowed: Excess, least: Excess, any_will_do: bool) -> Excess:
-    """Lower `least` to what is possible in one order, trying the first cut's growths from the largest down."""
+def _in_order(
+    search: Search, contenders: Contenders, order: int, allowed: Excess, least: Excess, any_will_do: bool
+) -> Excess:
+    """Lower `least` to what is possible in one order, trying the first cut's factors from the largest down."""
     x = order >> 1
     y = x + 1 + (order & 1) - 3 * (x + (order & 1) > 1)
     first, second, third = search.operands[x], search.operands[y], search.operands[3 - x - y]
-    one, two, three = rivals[x], rivals[y], rivals[3 - x - y]
+    one, two, three = contenders[x], contenders[y], contenders[3 - x - y]
     # A window's tile grows with its longer loop at least in proportion, but hardly with its taps.
     free_two, free_three = first.taps_left if two.windowed else 1.0, first.taps_left if three.windowed else 1.0
     unit_three = three.unit * third.span
     most = min(free_two * two.capacity / (two.unit * second.span), free_three * three.capacity / unit_three)
     energy, load = least
-    search.work -= 15
-    for k in range(first.growths.count - 1, -1, -1):
-        growth = first.divisors[first.growths.first + k]
+    search.budget.work -= 15
+    for k in range(first.factors.count - 1, -1, -1):
+        growth = first.divisors[first.factors.first + k]
         if growth > most:
             continue
         own = _excess(one, first, growth)
@@ -87,29 +93,37 @@ def _in_order(search: Search, rivals: Rivals, order: int, allowed: Excess, least
 
 @kernel
 def _second_growth(
-    operand: Operand, rival: Rival, span: float, left: tuple[float, float], shared: bool, third: float, taps: float
+    operand: OperandState,
+    contender: Contender,
+    span: float,
+    left: tuple[float, float],
+    shared: bool,
+    third: float,
+    taps: float,
 ) -> float:
     """The most reuse for which the third cut has room, given what is left in both memories. 0 if they do not fit."""
     # Finished outputs are narrower, so a whole loop may fit where part of it does not.
-    headroom = (left[1] - span * rival.unit * shared) / third
-    if span * rival.unit <= left[0] and headroom >= 1 and operand.reused * headroom * taps >= operand.reuse_steps:
-        return operand.growths.number
-    headroom = (left[1] - span * rival.wide_unit * shared) / third
-    if span * rival.wide_unit > left[0] or headroom < 1:
+    headroom = (left[1] - span * contender.unit * shared) / third
+    if span * contender.unit <= left[0] and headroom >= 1 and operand.reused * headroom * taps >= operand.reuse_steps:
+        return operand.factors.number
+    headroom = (left[1] - span * contender.wide_unit * shared) / third
+    if span * contender.wide_unit > left[0] or headroom < 1:
         return 0.0
-    k, end = operand.growths.first, operand.growths.first + operand.growths.count
+    k, end = operand.factors.first, operand.factors.first + operand.factors.count
     while k + 1 < end and operand.divisors[k + 1] <= headroom * taps:
         k += 1
     return operand.divisors[k]
 
 
 @kernel
-def _excess(rival: Rival, operand: Operand, growth: float) -> Excess:
-    return Excess(extra(rival.energy, rival, operand, growth), extra(rival.cycles, rival, operand, growth))
+def _excess(contender: Contender, operand: OperandState, growth: float) -> Excess:
+    return Excess(
+        extra(contender.energy, contender, operand, growth), extra(contender.cycles, contender, operand, growth)
+    )
 
 
 @kernel
-def _busiest(one: Rival, first: float, two: Rival, second: float) -> float:
+def _busiest(one: Contender, first: float, two: Contender, second: float) -> float:
     """The greater load on the two cuts' ports, given what each adds to its floor. 0 if neither adds anything."""
     if one.port == two.port:
         first = second = first + second

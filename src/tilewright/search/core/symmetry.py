@@ -1,4 +1,4 @@
-"""Symmetries that spare the survey from visiting equal unrollings."""
+"""Symmetries that spare the survey from trying equal unrollings."""
 
 import itertools
 from collections.abc import Iterator

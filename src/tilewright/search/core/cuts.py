@@ -2,13 +2,26 @@
 
 import math
 
-from tilewright.cost.boundary import overlap, price, round_up
-from tilewright.search.mapper.floors import loads, port_floor
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.lattice import follows_order, within
-from tilewright.search.mapper.pools import PricedCut
-from tilewright.search.mapper.records import Search
-from tilewright.search.mapper.room import held_at
+from tilewright.cost.boundary import Boundary, Price, concurrent, overlap, price, round_up
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.capacity import held_at
+from tilewright.search.core.lattice import follows_order, within
+from tilewright.search.records.pools import PricedCut
+from tilewright.search.records.search import Search
+
+
+@kernel
+def loads(boundary: Boundary, cut: Price) -> tuple[float, float, float, float]:
+    """The busy cycles on each of an edge's `ports`."""
+    return cut.child.cycles, cut.child.back_cycles, concurrent(boundary, cut), cut.parent.back_cycles
+
+
+@kernel
+def port_floor(search: Search, port: int) -> float:
+    total = 0.0
+    for x in range(3):
+        total += search.operands[x].levels[search.operands[x].home].port_floors[port]
+    return total
 
 
 @kernel
@@ -18,49 +31,49 @@ def price_edge(search: Search, cuts: list[PricedCut], e: int, point: int, packed
     Lazily, a window only slides all the way. No shorter run costs less, so those can wait for `price_shorter`.
     """
     edge = search.edges[e]
-    edge.priced_at, edge.first_cut = point, search.cut_count
-    if search.order_count == 0 or follows_order(search, -1, 1):
+    edge.priced_at, edge.first_cut = point, search.sweep.cut_count
+    if search.space.order_count == 0 or follows_order(search, -1, 1):
         if edge.holds or point == 0:
             _add_cut(search, cuts, e, point, packed, -1, 0)
         for d in range(search.dim_count if search.operands[edge.operand].levels[edge.source].slides else 0):
             dim = search.dims[d]
             if dim.slides and dim.positions > 1 and dim.at + 1 < dim.first_tile + dim.tile_count:
-                waits = lazily and search.order_count == 0 and edge.boundary.group == edge.boundary.child
+                waits = lazily and search.space.order_count == 0 and edge.boundary.group == edge.boundary.child
                 if not waits:
                     _add_shorter(search, cuts, e, point, packed, d)
                 _add_cut(search, cuts, e, point, packed, d, dim.first_tile + dim.tile_count - 1)
                 if waits:
-                    cuts[search.cut_count - 1].first_shorter = -1
-    edge.end_cut = search.cut_count
+                    cuts[search.sweep.cut_count - 1].first_shorter = -1
+    edge.end_cut = search.sweep.cut_count
 
 
 @kernel
 def price_shorter(search: Search, cuts: list[PricedCut], longest: PricedCut) -> None:
     if longest.first_shorter < 0:
-        longest.first_shorter = search.cut_count
+        longest.first_shorter = search.sweep.cut_count
         _add_shorter(search, cuts, longest.edge, longest.start, longest.packed_start, longest.along)
-        longest.end_shorter = search.cut_count
+        longest.end_shorter = search.sweep.cut_count
 
 
 @kernel
 def _add_shorter(search: Search, cuts: list[PricedCut], e: int, point: int, packed: int, along: int) -> None:
     dim = search.dims[along]
     for end in range(dim.at + 1, dim.first_tile + dim.tile_count - 1):
-        if within(search, search.tiles[dim.at].packed, search.tiles[end].packed):
+        if within(search, search.lattice.tiles[dim.at].packed, search.lattice.tiles[end].packed):
             _add_cut(search, cuts, e, point, packed, along, end)
 
 
 @kernel
 def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: int, along: int, end: int) -> None:
-    edge, cut = search.edges[e], cuts[search.cut_count]
+    edge, cut = search.edges[e], cuts[search.sweep.cut_count]
     cut.edge, cut.along, cut.run, cut.first_shorter, cut.end_shorter = e, along, 1, 0, 0
     cut.start, cut.end, cut.packed_start, cut.packed_end = point, point, packed, packed
     if along >= 0:
         dim = search.dims[along]
-        cut.run = search.tiles[end].size // search.tiles[dim.at].size
+        cut.run = search.lattice.tiles[end].size // search.lattice.tiles[dim.at].size
         cut.end += (end - dim.at) * dim.stride
-        cut.packed_end = packed & ~dim.fields | search.tiles[end].packed
-        if search.order_count and not follows_order(search, along, cut.run):
+        cut.packed_end = packed & ~dim.fields | search.lattice.tiles[end].packed
+        if search.space.order_count and not follows_order(search, along, cut.run):
             return
     priced = price(search, edge.boundary, along, cut.run)
     operand = search.operands[edge.operand]
@@ -80,10 +93,10 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
             for other in range(4):
                 load += cycles[other] if ports[other] == port else 0.0
             load = round_up(load * (1 - 1e-12))
-            cut.inner, cut.peak = max(cut.inner, 0.0 if search.home_ports[port] else load), max(cut.peak, load)
-    search.cut_count += 1
-    search.priced += 1
-    search.work -= 150
+            cut.inner, cut.peak = max(cut.inner, 0.0 if search.ports.at_home[port] else load), max(cut.peak, load)
+    search.sweep.cut_count += 1
+    search.budget.priced += 1
+    search.budget.work -= 150
 
 
 @kernel

@@ -10,8 +10,9 @@ from numba.extending import overload, register_jitable
 from tilewright.cost import boundary, traffic, windows
 from tilewright.cost.windows import Slide
 from tilewright.search import space
-from tilewright.search.mapper.pipeline import KERNEL
-from tilewright.search.mapper.records import MEMO_SLOTS, MemoWindow
+from tilewright.search.compiler.pipeline import KERNEL
+from tilewright.search.records.limits import MEMO_SLOTS
+from tilewright.search.records.problem import MemoWindow
 from tilewright.workload.windows import Block, distinct, real
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,7 +33,8 @@ def checksum(*more: str) -> int:
 
     Numba notices edits only in an entry point's own file, but it does key its cache on what that closes over.
     """
-    patterns = "search/mapper/*.py", "search/space.py", "cost/boundary.py", "cost/traffic.py", "*/windows.py", *more
+    packages = (f"search/{name}/*.py" for name in ("records", "compiler", "core", "bounds", "mapper"))
+    patterns = *packages, "search/space.py", "cost/boundary.py", "cost/traffic.py", "*/windows.py", *more
     sources = sorted(path for pattern in patterns for path in Path(__file__).parents[2].glob(pattern))
     return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 

@@ -4,10 +4,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tilewright.search.mapper.records import MAX_AXES, StoredLanes
+from tilewright.search.records.limits import MAX_AXES
+from tilewright.search.records.progress import StoredLanes
 
-VISIT_SUMS = 10
-MAX_VISITS = 1 << 17
+NOGOOD_SUMS = 10
+MAX_NOGOODS = 1 << 17
 
 Index = Annotated[int, np.int32]
 
@@ -36,7 +37,7 @@ class Entry:
     """A state that can be reached at a point."""
 
     state: int
-    last_visit: int
+    last_nogood: int
     lanes: StoredLanes
 
 
@@ -73,10 +74,10 @@ class Arc:
     exposed: float
 
 
-class Visit:
+class Nogood:
     """A frame that has been searched: its point, and those of its sums that can still matter."""
 
-    earlier: int  # the visit before it to the same state
+    earlier: int  # the nogood before it of the same state
     earlier_here: int  # and at the same point
     packed: int
     energy: float
@@ -87,8 +88,8 @@ class Visit:
     memories: int
     memory_count: int  # the sums are of this many memories, and then of ports
     count: int
-    which: Annotated[list[Index], VISIT_SUMS]
-    sums: Annotated[list[float], VISIT_SUMS]
+    which: Annotated[list[Index], NOGOOD_SUMS]
+    sums: Annotated[list[float], NOGOOD_SUMS]
 
 
 class Pools(NamedTuple):
@@ -97,4 +98,4 @@ class Pools(NamedTuple):
     entries: list[Entry]
     cuts: list[PricedCut]
     arcs: list[Arc]
-    visits: list[Visit]  # the latest, as a ring
+    nogoods: list[Nogood]  # the latest, as a ring

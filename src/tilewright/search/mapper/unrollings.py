@@ -1,13 +1,14 @@
-"""Going through the unrollings, and keeping those whose bound clears the bar."""
+"""Going through the unrollings, and keeping those whose bound beats the incumbent."""
 
 from collections.abc import Sequence
 
-from tilewright.search.mapper.floors import set_floors
-from tilewright.search.mapper.jit import MIXER, kernel
-from tilewright.search.mapper.pools import Candidate, Seen
-from tilewright.search.mapper.ranking import beats, plain_rank
-from tilewright.search.mapper.records import Rank, Search
-from tilewright.search.mapper.rivals import set_surpluses, surplus
+from tilewright.search.bounds.contenders import set_surpluses, surplus
+from tilewright.search.bounds.floors import set_floors
+from tilewright.search.compiler.jit import MIXER, kernel
+from tilewright.search.core.objective import beats, plain_rank
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.pools import Candidate, Seen
+from tilewright.search.records.search import Search
 from tilewright.search.space import admissible, temporal_size
 
 # Each row is one way to fill an axis: a factor for every loop.
@@ -37,22 +38,24 @@ def set_steps(search: Search, axes: int) -> float:
             dim.systolic *= search.unrolled[d][axis] if search.systolic_axes >> axis & 1 else 1
         dim.steps = -(-dim.freedom.extent // dim.starters)
         steps *= dim.steps
-    search.step_count, search.fill = steps, 0.0
+    search.candidate.steps, search.candidate.fill = steps, 0.0
     for axis in range(axes):
-        if search.fills_once and search.systolic_axes >> axis & 1:
+        if search.candidate.fills_once and search.systolic_axes >> axis & 1:
             used = 1
             for d in range(search.dim_count):
                 used *= search.unrolled[d][axis]
-            search.fill += used - 1
+            search.candidate.fill += used - 1
     return steps
 
 
 @kernel
 def set_lengths(search: Search) -> bool:
-    """Pad the loops in `search.padding`. False if that is not one of the candidate's choices."""
+    """Pad the loops in `search.candidate.padding`. False if that is not one of the candidate's choices."""
     for d in range(search.dim_count):
         dim = search.dims[d]
-        dim.length = temporal_size(dim.freedom, search.unrolled[d], search.axis_count, search.padding >> d & 1 == 1)
+        dim.length = temporal_size(
+            dim.freedom, search.unrolled[d], search.axis_count, search.candidate.padding >> d & 1 == 1
+        )
         if dim.length == 0:
             return False
     return True
@@ -64,38 +67,40 @@ def survey(search: Search, options: Options, seen: list[Seen], kept: list[Candid
 
     A greedy survey keeps only candidates that beat the bounds of all before them.
     """
-    bar = Rank(search.bar_primary, search.bar_secondary)
-    count, axis = 0, search.depth
+    incumbent = Rank(search.incumbent.primary, search.incumbent.secondary)
+    count, axis = 0, search.survey.depth
     for earlier in range(axis):
-        unroll(search, options[search.cursor[earlier]], earlier)
+        unroll(search, options[search.survey.cursor[earlier]], earlier)
     set_steps(search, axis)
-    while axis >= 0 and count < len(kept) // 2 and (search.work > 0 or (greedy and count == 0)):
+    while axis >= 0 and count < len(kept) // 2 and (search.budget.work > 0 or (greedy and count == 0)):
         if axis == search.axis_count:
-            count, bar = _keep(search, kept, count, bar, greedy)
+            count, incumbent = _keep(search, kept, count, incumbent, greedy)
             axis -= 1
             continue
-        search.work -= 30
-        search.cursor[axis] += 1
-        if search.cursor[axis] == search.option_ends[axis + 1]:
+        search.budget.work -= 30
+        search.survey.cursor[axis] += 1
+        if search.survey.cursor[axis] == search.space.option_ends[axis + 1]:
             axis -= 1
-        elif _is_worth_a_look(search, options[search.cursor[axis]], axis, bar) and _is_new(search, seen, axis):
+        elif _is_worth_a_look(search, options[search.survey.cursor[axis]], axis, incumbent) and _is_new(
+            search, seen, axis
+        ):
             axis += 1
-            search.cursor[axis] = search.option_ends[axis] - 1
-    search.depth = axis
+            search.survey.cursor[axis] = search.space.option_ends[axis] - 1
+    search.survey.depth = axis
     return count
 
 
 @kernel
-def _is_worth_a_look(search: Search, option: Sequence[int], axis: int, bar: Rank) -> bool:
-    """Whether the option is the first of its mirror pair, fits, is admissible, and leaves units to clear the bar."""
+def _is_worth_a_look(search: Search, option: Sequence[int], axis: int, incumbent: Rank) -> bool:
+    """Whether the option is the first of its mirror pair, fits, is admissible, and leaves enough units."""
     difference = 0
-    for d in range(search.dim_count if search.mirrored[axis] else 0):
+    for d in range(search.dim_count if search.survey.mirrored[axis] else 0):
         difference = difference or option[d] - option[search.dims[d].mirror]
-    search.mirrored[axis + 1] = search.mirrored[axis] and difference == 0
+    search.survey.mirrored[axis + 1] = search.survey.mirrored[axis] and difference == 0
     if difference < 0 or not _may_fit(search, option, axis) or not unroll(search, option, axis):
         return False
-    cycles = set_steps(search, axis + 1) / search.spare_units[axis + 1]
-    return beats(plain_rank(search, search.least_energy, max(cycles, search.least_cycles)), bar)
+    cycles = set_steps(search, axis + 1) / search.space.spare_units[axis + 1]
+    return beats(plain_rank(search, search.floors.least_energy, max(cycles, search.floors.least_cycles)), incumbent)
 
 
 @kernel
@@ -105,13 +110,13 @@ def _may_fit(search: Search, option: Sequence[int], axis: int) -> bool:
         operand, grown = search.operands[x], 1
         for d in range(search.dim_count):
             dim = search.dims[d]
-            grown *= option[d] if operand.spanning >> d & 1 and dim.room_extent == dim.freedom.extent else 1
+            grown *= option[d] if operand.spanning >> d & 1 and dim.held_extent == dim.freedom.extent else 1
         for number in range(1, operand.home):
             level = operand.levels[number]
             level.one_step[axis + 1] = level.one_step[axis] * (
                 grown if search.sides[level.side].axes >> axis & 1 else 1
             )
-            if level.one_step[axis + 1] > search.capacity[level.memory]:
+            if level.one_step[axis + 1] > search.memories.capacity[level.memory]:
                 return False
     return True
 
@@ -119,21 +124,21 @@ def _may_fit(search: Search, option: Sequence[int], axis: int) -> bool:
 @kernel
 def _is_new(search: Search, seen: list[Seen], last: int) -> bool:
     """False if the same loops were spread otherwise over interchangeable axes before, with no longer a fill."""
-    if search.kind_starts[last] == last:
+    if search.space.kind_starts[last] == last:
         return True
     key = last * MIXER  # mixed on its own, or one more axis would look like one more unit
     for d in range(search.dim_count):
         unrolled = largest = 1
         for axis in range(last, -1, -1):
             unrolled, largest = unrolled * search.unrolled[d][axis], max(largest, search.unrolled[d][axis])
-            if search.kind_starts[axis] == axis:
+            if search.space.kind_starts[axis] == axis:
                 key, unrolled = _mix(key, unrolled), 1
         if last + 1 < search.axis_count and not search.dims[d].freedom.spreads_evenly:
             key = _mix(key, largest)  # it decides which factors on the later axes still save a step
     slot = seen[key >> 40 & len(seen) - 1]
-    if slot.key == key and slot.fill <= search.fill:
+    if slot.key == key and slot.fill <= search.candidate.fill:
         return False
-    slot.key, slot.fill = key, search.fill
+    slot.key, slot.fill = key, search.candidate.fill
     return True
 
 
@@ -143,22 +148,26 @@ def _mix(key: int, value: int) -> int:
 
 
 @kernel
-def _keep(search: Search, kept: list[Candidate], count: int, bar: Rank, greedy: bool) -> tuple[int, Rank]:
-    """Keep the current unrolling with each of its paddings whose bound beats `bar`."""
-    if not set_floors(search, bar):
-        return count, bar
-    floor_cycles = search.floor_cycles
-    search.padding = search.awkward
+def _keep(search: Search, kept: list[Candidate], count: int, incumbent: Rank, greedy: bool) -> tuple[int, Rank]:
+    """Keep the current unrolling with each of its paddings whose bound beats `incumbent`."""
+    if not set_floors(search, incumbent):
+        return count, incumbent
+    floor_cycles = search.floors.cycles
+    search.candidate.padding = search.space.awkward
     while count < len(kept):
-        search.floor_cycles = floor_cycles
-        if set_lengths(search) and set_surpluses(search, bar):
-            bound = plain_rank(search, search.floor_energy + surplus(search, -1), search.floor_cycles)
+        search.floors.cycles = floor_cycles
+        if set_lengths(search) and set_surpluses(search, incumbent):
+            bound = plain_rank(search, search.floors.energy + surplus(search, -1), search.floors.cycles)
             candidate = kept[count]
-            candidate.primary, candidate.secondary, candidate.padding = bound.primary, bound.secondary, search.padding
+            candidate.primary, candidate.secondary, candidate.padding = (
+                bound.primary,
+                bound.secondary,
+                search.candidate.padding,
+            )
             for axis in range(search.axis_count):
-                candidate.choice[axis] = search.cursor[axis]
-            count, bar = count + 1, bound if greedy else bar
-        if search.padding == 0:
+                candidate.choice[axis] = search.survey.cursor[axis]
+            count, incumbent = count + 1, bound if greedy else incumbent
+        if search.candidate.padding == 0:
             break
-        search.padding = search.padding - 1 & search.awkward
-    return count, bar
+        search.candidate.padding = search.candidate.padding - 1 & search.space.awkward
+    return count, incumbent

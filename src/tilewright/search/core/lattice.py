@@ -3,8 +3,10 @@
 A point has a number, which rises with every coordinate, and a packed form with a guard bit over each coordinate.
 """
 
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.records import MAX_TILES, Loop, Search
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.records.limits import MAX_TILES
+from tilewright.search.records.problem import LoopState
+from tilewright.search.records.search import Search
 
 MAX_POINTS = 1 << 22
 THINNEST = 32  # leaves a single point
@@ -27,22 +29,22 @@ def lay_out(search: Search, thinning: int) -> int:
     A thinned lattice has one axis for each loop: its primes in rising order, `thinning // 2` of them to a step.
     """
     points, tiles, shift = 1, 0, 0
-    search.lattice_count = search.guards = 0
+    search.lattice.axis_count = search.lattice.guards = 0
     for d in range(search.dim_count):
         dim = search.dims[d]
         dim.first_tile, dim.tile_count, dim.stride, dim.fields = tiles, 1, points, 0
-        search.tiles[tiles].size, search.tiles[tiles].packed = 1, 0
+        search.lattice.tiles[tiles].size, search.lattice.tiles[tiles].packed = 1, 0
         left = dim.length if thinning < THINNEST else 1
         while left > 1:
             top = _list_steps(search, left, thinning)
-            left //= search.steps[top]
+            left //= search.lattice.steps[top]
             if points * (top + 1) > MAX_POINTS or tiles + dim.tile_count * (top + 1) + search.dim_count > MAX_TILES:
                 return 0
             shift = _add_axis(search, d, points, shift, top)
             _multiply_tiles(search, dim)
             points *= top + 1
         for k in range(tiles, tiles + dim.tile_count):
-            search.tiles[k].positions = -(-dim.steps // search.tiles[k].size)
+            search.lattice.tiles[k].positions = -(-dim.steps // search.lattice.tiles[k].size)
         tiles, dim.per_lap = tiles + dim.tile_count, 1 / points
     for x in range(3):
         operand = search.operands[x]
@@ -58,36 +60,36 @@ def _add_axis(search: Search, d: int, stride: int, shift: int, top: int) -> int:
     width = 1
     while top >> width:
         width += 1
-    axis = search.lattice[search.lattice_count]
+    axis = search.lattice.axes[search.lattice.axis_count]
     axis.dim, axis.stride, axis.shift, axis.mask, axis.top = d, stride, shift, (1 << width) - 1, top
-    search.lattice_count += 1
+    search.lattice.axis_count += 1
     search.dims[d].fields |= axis.mask << shift
-    search.guards |= 1 << shift + width
+    search.lattice.guards |= 1 << shift + width
     return shift + width + 1
 
 
 @kernel
 def _list_steps(search: Search, left: int, thinning: int) -> int:
-    """Write the factors along the next axis of a loop into `search.steps`, and return the place of the last."""
-    search.steps[0], top, primes, first = 1, 0, 0, least_prime(left)
+    """Write the factors along the next axis of a loop into `search.lattice.steps`, and return the place of the last."""
+    search.lattice.steps[0], top, primes, first = 1, 0, 0, least_prime(left)
     while left > 1 and (thinning > 1 or left % first == 0):
         prime = least_prime(left)
         if primes % max(1, thinning // 2) == 0:
             top += 1
-            search.steps[top] = search.steps[top - 1]
-        search.steps[top] *= prime
+            search.lattice.steps[top] = search.lattice.steps[top - 1]
+        search.lattice.steps[top] *= prime
         left, primes = left // prime, primes + 1
     return top
 
 
 @kernel
-def _multiply_tiles(search: Search, dim: Loop) -> None:
-    axis = search.lattice[search.lattice_count - 1]
-    axis.prime = least_prime(search.steps[1])
+def _multiply_tiles(search: Search, dim: LoopState) -> None:
+    axis = search.lattice.axes[search.lattice.axis_count - 1]
+    axis.prime = least_prime(search.lattice.steps[1])
     for step in range(1, axis.top + 1):
         for k in range(dim.first_tile, dim.first_tile + dim.tile_count):
-            tile, below = search.tiles[k + step * dim.tile_count], search.tiles[k]
-            tile.size, tile.packed = below.size * search.steps[step], below.packed | step << axis.shift
+            tile, below = search.lattice.tiles[k + step * dim.tile_count], search.lattice.tiles[k]
+            tile.size, tile.packed = below.size * search.lattice.steps[step], below.packed | step << axis.shift
     dim.tile_count *= axis.top + 1
 
 
@@ -100,7 +102,7 @@ def go_to(search: Search, point: int) -> tuple[int, int]:
         dim = search.dims[d]
         above = int(middle * dim.per_lap)
         dim.at, point = dim.first_tile + point - above * dim.tile_count, above
-        tile = search.tiles[dim.at]
+        tile = search.lattice.tiles[dim.at]
         dim.placed, dim.tile, dim.positions = tile.size, min(tile.size, dim.steps), tile.positions
         packed |= tile.packed
         running |= (tile.size > 1) << d
@@ -110,23 +112,23 @@ def go_to(search: Search, point: int) -> tuple[int, int]:
 @kernel
 def within(search: Search, inner: int, outer: int) -> bool:
     """Whether one packed point divides another: no coordinate's subtraction borrows its guard bit."""
-    return ((outer | search.guards) - inner) & search.guards == search.guards
+    return ((outer | search.lattice.guards) - inner) & search.lattice.guards == search.lattice.guards
 
 
 @kernel
 def follows_order(search: Search, along: int, run: int) -> bool:
     """Whether the current tile, grown `run` times along a loop, can be the inner part of the pinned order."""
     for d in range(search.dim_count):
-        search.reached[d] = 1
-    for k in range(search.order_count):
-        d, size = search.order[k].dim, search.order[k].size
-        target = search.reached[d] * size if size else search.dims[d].length
-        tile = search.tiles[search.dims[d].at].size * (run if d == along else 1)
+        search.lattice.reached[d] = 1
+    for k in range(search.space.order_count):
+        d, size = search.space.order[k].dim, search.space.order[k].size
+        target = search.lattice.reached[d] * size if size else search.dims[d].length
+        tile = search.lattice.tiles[search.dims[d].at].size * (run if d == along else 1)
         if tile % target:
             for other in range(search.dim_count):
-                size = search.tiles[search.dims[other].at].size * (run if other == along else 1)
-                if other != d and size != search.reached[other]:
+                size = search.lattice.tiles[search.dims[other].at].size * (run if other == along else 1)
+                if other != d and size != search.lattice.reached[other]:
                     return False
             return target % tile == 0
-        search.reached[d] = target
+        search.lattice.reached[d] = target
     return True

@@ -39,6 +39,11 @@ def _own_fields(kind: type) -> dict[str, Any]:
     return {} if kind in (object, tuple) else inspect.get_annotations(kind)
 
 
+def assign(record: Any, **values: object) -> None:
+    for name, value in values.items():
+        record[name] = value
+
+
 def fill(array: Any, values: Sequence[object]) -> None:
     if values:
         array[: len(values)] = values

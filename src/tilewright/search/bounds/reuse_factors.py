@@ -1,13 +1,15 @@
 """How far each operand's reuse has come at the current tile, and the factors by which it can still grow."""
 
-from tilewright.search.mapper.jit import MIXER, kernel
-from tilewright.search.mapper.lattice import least_prime
-from tilewright.search.mapper.records import DIVISOR_LISTS, MAX_DIVISORS, Operand, Search
+from tilewright.search.compiler.jit import MIXER, kernel
+from tilewright.search.core.lattice import least_prime
+from tilewright.search.records.limits import DIVISOR_LISTS, MAX_DIVISORS
+from tilewright.search.records.problem import OperandState
+from tilewright.search.records.search import Search
 
 
 @kernel
-def set_growths(search: Search) -> None:
-    """Measure the tile of the loops' `placed` sizes. `search.listed` is left false if there are too many factors."""
+def set_reuse_factors(search: Search) -> None:
+    """Measure the tile of the loops' `placed` sizes. They count as `listed` unless the factors are too many."""
     for x in range(3):
         operand = search.operands[x]
         operand.reused = operand.taps_left = operand.span = operand.reuse_steps = operand.unused = 1.0
@@ -21,25 +23,25 @@ def set_growths(search: Search) -> None:
             operand.reuse_steps *= dim.steps
             operand.unused *= dim.length / dim.placed
             operand.taps_left *= dim.length / dim.placed if dim.is_taps else 1.0
-    search.listed = True
+    search.conflicts.listed = True
     for x in range(3):
         operand = search.operands[x]
-        if operand.growths.number != operand.unused:
+        if operand.factors.number != operand.unused:
             known = operand.lists[int(operand.unused) * MIXER >> 40 & DIVISOR_LISTS - 1]
             if known.number != operand.unused:
                 count = _list_divisors(search, operand, x)
                 known.number, known.first, known.count = operand.unused, operand.divisor_count, count
                 operand.divisor_count += count
-            operand.growths.number, operand.growths.first, operand.growths.count = (
+            operand.factors.number, operand.factors.first, operand.factors.count = (
                 known.number,
                 known.first,
                 known.count,
             )
-        search.listed &= operand.growths.count > 0
+        search.conflicts.listed &= operand.factors.count > 0
 
 
 @kernel
-def _list_divisors(search: Search, operand: Operand, x: int) -> int:
+def _list_divisors(search: Search, operand: OperandState, x: int) -> int:
     """Write the divisors of what is left of the operand's reuse, rising, and return how many. 0 if too many."""
     if operand.unused > 2.0**52:
         return 0

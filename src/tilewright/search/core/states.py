@@ -1,4 +1,4 @@
-"""What the search makes of a memory hierarchy: its states, and the groups of cuts that are rivals."""
+"""What the search makes of a memory hierarchy: its states, and the groups of cuts that compete for reuse."""
 
 import itertools
 from collections.abc import Iterable
@@ -12,14 +12,14 @@ Stops = tuple[tuple[tuple[int, bool], ...], ...]  # for each operand and level: 
 
 @lru_cache(maxsize=64)
 def hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], Any]:
-    """The groups of rival cuts, the two ways to pick groups that share no cut, and the states."""
+    """The groups of contender cuts, the two ways to pick groups that share no cut, and the states."""
     targets = [[n for n, (_, optional) in enumerate(levels, 1) if not optional] for levels in stops]
     from_the_top = list(itertools.zip_longest(*map(reversed, targets), fillvalue=0))
     tiers = [
         {levels[n - 2][0] if n > 1 else -1: n for n in own[:-1]} for levels, own in zip(stops, targets, strict=True)
     ]
     by_tier = [tuple(own.get(tier, 0) for own in tiers) for tier in sorted(set().union(*tiers))]
-    chosen = [_rivals(from_the_top), _rivals([from_the_top[0], *by_tier])]
+    chosen = [_conflicting(from_the_top), _conflicting([from_the_top[0], *by_tier])]
     groups = list(dict.fromkeys([from_the_top[0], *chosen[0], *chosen[1]]))
     first, second = (sum(1 << groups.index(group) for group in partition) for partition in chosen)
     homes = tuple(map(len, stops))
@@ -43,7 +43,7 @@ def stuck(stops: Stops, levels: list[int], relevant: list[int]) -> int:
     return loops
 
 
-def _rivals(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+def _conflicting(groups: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
     return [group for group in groups if sum(map(bool, group)) > 1]
 
 

@@ -2,11 +2,14 @@
 
 import math
 
-from tilewright.cost.boundary import Boundary, Price, concurrent, price, round_up, stays_put
+from tilewright.cost.boundary import Price, price, round_up, stays_put
 from tilewright.cost.traffic import held, share_out
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.ranking import beats, plain_rank
-from tilewright.search.mapper.records import Edge, Operand, Rank, Search
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.cuts import loads, port_floor
+from tilewright.search.core.objective import beats, plain_rank
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.problem import Edge, OperandState
+from tilewright.search.records.search import Search
 
 
 @kernel
@@ -18,35 +21,29 @@ def cover(search: Search, loops: int) -> None:
 
 
 @kernel
-def loads(boundary: Boundary, cut: Price) -> tuple[float, float, float, float]:
-    """The busy cycles on each of an edge's `ports`."""
-    return cut.child.cycles, cut.child.back_cycles, concurrent(boundary, cut), cut.parent.back_cycles
-
-
-@kernel
-def set_floors(search: Search, bar: Rank) -> bool:
-    """Bound every edge of the unrolling in `search`, and from them the whole. False as soon as that misses the bar."""
-    energy, cycles = search.fixed_energy, max(search.step_count, search.least_cycles)
+def set_floors(search: Search, incumbent: Rank) -> bool:
+    """Bound every edge of the unrolling in `search`, and so the whole. False once that cannot beat the incumbent."""
+    energy, cycles = search.floors.fixed_energy, max(search.candidate.steps, search.floors.least_cycles)
     for x in range(3):
         energy += search.operands[x].least_energy
     for k in range(3):
         # The operand that ruled out the last candidate is the likeliest to rule out this one.
-        x = (search.vetoing_operand + k) % 3
+        x = (search.floors.vetoing + k) % 3
         energy += _bound_operand(search, search.operands[x]) - search.operands[x].least_energy
-        if not beats(plain_rank(search, energy * (1 - 1e-13), cycles), bar):
-            search.vetoing_operand = x
+        if not beats(plain_rank(search, energy * (1 - 1e-13), cycles), incumbent):
+            search.floors.vetoing = x
             return False
-    search.floor_energy, search.floor_cycles = search.fixed_energy, search.step_count
+    search.floors.energy, search.floors.cycles = search.floors.fixed_energy, search.candidate.steps
     for x in range(3):
-        search.floor_energy += search.operands[x].levels[0].remaining
+        search.floors.energy += search.operands[x].levels[0].remaining
         _bound_ports(search, search.operands[x])
-    for port in range(search.port_count):
-        search.floor_cycles = max(search.floor_cycles, round_up(port_floor(search, port)))
-    return beats(plain_rank(search, search.floor_energy, search.floor_cycles), bar) and _take_homes(search)
+    for port in range(search.ports.count):
+        search.floors.cycles = max(search.floors.cycles, round_up(port_floor(search, port)))
+    return beats(plain_rank(search, search.floors.energy, search.floors.cycles), incumbent) and _take_homes(search)
 
 
 @kernel
-def _bound_operand(search: Search, operand: Operand) -> float:
+def _bound_operand(search: Search, operand: OperandState) -> float:
     """Set the floors of the operand's edges, and return the least energy of its whole route."""
     for s in range(operand.first_side, operand.end_side):
         share_out(search, search.sides[s])
@@ -62,61 +59,55 @@ def _bound_operand(search: Search, operand: Operand) -> float:
 
 
 @kernel
-def _bound_ports(search: Search, operand: Operand) -> None:
+def _bound_ports(search: Search, operand: OperandState) -> None:
     """Edges come in the order of their sources, so a source's floors are final when its edges are read."""
-    search.work -= 100
+    search.budget.work -= 100
     for number in range(1, operand.home + 1):
-        for port in range(search.port_count):
+        for port in range(search.ports.count):
             operand.levels[number].port_floors[port] = math.inf
     for e in range(operand.levels[0].first_edge, operand.levels[operand.home].first_edge):
-        edge, through = search.edges[e], search.sums
+        edge, through = search.edges[e], search.ports.sums
         source, target = operand.levels[edge.source].port_floors, operand.levels[edge.target].port_floors
-        for port in range(search.port_count):
+        for port in range(search.ports.count):
             through[port] = source[port]
         for k in range(4):
             if edge.floor_loads[k]:
                 through[edge.ports[k]] += edge.floor_loads[k]
-        for port in range(search.port_count):
+        for port in range(search.ports.count):
             target[port] = min(target[port], through[port])
 
 
 @kernel
 def set_home_bound(search: Search) -> None:
-    inner = search.step_count
-    for port in range(search.port_count):
-        inner = inner if search.home_ports[port] else max(inner, round_up(port_floor(search, port)))
-    search.inner_floor, search.home_bound = inner, search.floor_cycles > inner
-
-
-@kernel
-def port_floor(search: Search, port: int) -> float:
-    total = 0.0
-    for x in range(3):
-        total += search.operands[x].levels[search.operands[x].home].port_floors[port]
-    return total
+    inner = search.candidate.steps
+    for port in range(search.ports.count):
+        inner = inner if search.ports.at_home[port] else max(inner, round_up(port_floor(search, port)))
+    search.floors.inner, search.floors.home_bound = inner, search.floors.cycles > inner
 
 
 @kernel
 def _take_homes(search: Search) -> bool:
     """Set aside the room of the whole tensors."""
-    for memory in range(search.memory_count + 1):
-        search.free[memory] = search.capacity[memory]
+    for memory in range(search.memories.count + 1):
+        search.memories.free[memory] = search.memories.capacity[memory]
     cover(search, -1)
     for x in range(3):
         operand = search.operands[x]
         if operand.home:
             home = operand.levels[operand.home]
             elements = held(search, search.sides[home.side])
-            operand.home_room = 0 if search.packs_sums else elements * (operand.partial_bits - operand.bits)
-            search.free[home.memory] -= elements * operand.bits
-            if search.free[home.memory] < 0:
+            operand.home_footprint = (
+                0 if search.memories.packs_sums else elements * (operand.partial_bits - operand.bits)
+            )
+            search.memories.free[home.memory] -= elements * operand.bits
+            if search.memories.free[home.memory] < 0:
                 return False
     return True
 
 
 @kernel
 def _bound_edge(search: Search, edge: Edge) -> None:
-    search.work -= 150
+    search.budget.work -= 150
     source, ideal = search.operands[edge.operand].levels[edge.source], edge.ideal
     child = search.sides[ideal.child]
     edge.holds = True

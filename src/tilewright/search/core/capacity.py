@@ -1,26 +1,28 @@
 """The room that cuts take in their memories."""
 
 from tilewright.cost.traffic import held, summed
-from tilewright.search.mapper.jit import kernel
-from tilewright.search.mapper.pools import PricedCut
-from tilewright.search.mapper.records import Level, Search, State
+from tilewright.search.compiler.jit import kernel
+from tilewright.search.records.pools import PricedCut
+from tilewright.search.records.problem import RouteLevel
+from tilewright.search.records.progress import State
+from tilewright.search.records.search import Search
 
 
 @kernel
-def set_least_rooms(search: Search) -> bool:
+def set_least_footprints(search: Search) -> bool:
     """At the lowest point, find the room that each level takes in any mapping. False if a memory cannot give it."""
-    for memory in range(search.memory_count + 1):
-        search.unclaimed[memory] = search.free[memory]
+    for memory in range(search.memories.count + 1):
+        search.memories.unclaimed[memory] = search.memories.free[memory]
     for x in range(3):
         operand = search.operands[x]
         for number in range(1, operand.home):
             level = operand.levels[number]
-            level.held_at, level.least_room = -1, 0.0
+            level.held_at, level.least_footprint = -1, 0.0
             if not level.optional:
                 bits = operand.partial_bits if x == 2 and _holds_partial_sums(search, number) else operand.bits
-                level.least_room = held_at(search, level, 0) * bits * max(level.buffers, 1)
-            search.unclaimed[level.memory] -= level.least_room
-            if search.unclaimed[level.memory] < 0:
+                level.least_footprint = held_at(search, level, 0) * bits * max(level.buffers, 1)
+            search.memories.unclaimed[level.memory] -= level.least_footprint
+            if search.memories.unclaimed[level.memory] < 0:
                 return False
     return True
 
@@ -30,20 +32,20 @@ def _holds_partial_sums(search: Search, number: int) -> bool:
     """Whether a level of the outputs cannot help it."""
     level = search.operands[2].levels[number]
     boundary = search.edges[level.end_edge - 1].boundary
-    if search.packs_sums:
+    if search.memories.packs_sums:
         return not summed(search, search.sides[boundary.parent], boundary.reduction, False)
     return not summed(search, search.sides[level.side], boundary.reduction, number == 1)
 
 
 @kernel
-def held_at(search: Search, level: Level, point: int) -> float:
+def held_at(search: Search, level: RouteLevel, point: int) -> float:
     if level.held_at != point:
         level.held_at, level.held = point, held(search, search.sides[level.side])
     return level.held
 
 
 @kernel
-def has_room(search: Search, state: State, point: int) -> bool:
+def fits(search: Search, state: State, point: int) -> bool:
     """Whether the state's next cuts fit together if they are all made here. Higher points need no less.
 
     Sets each operand's `spare`: the most room that the others leave to its next cut.
@@ -55,9 +57,9 @@ def has_room(search: Search, state: State, point: int) -> bool:
         level = operand.levels[state.levels[x]]
         operand.memory, operand.room = level.memory, 0.0
         if state.levels[x] == operand.home:
-            operand.room = operand.home_room if wide else 0.0
+            operand.room = operand.home_footprint if wide else 0.0
         elif state.levels[x]:
-            bits = operand.partial_bits if wide and not search.packs_sums else operand.bits
+            bits = operand.partial_bits if wide and not search.memories.packs_sums else operand.bits
             operand.room = held_at(search, level, point) * bits * max(level.buffers, 1)
     for x in range(3):
         operand = search.operands[x]
@@ -74,18 +76,18 @@ def _set_left(search: Search, state: State) -> None:
     """The room in each operand's next memory, less the least that the cuts before take there."""
     for x in range(3):
         memory = search.operands[x].levels[state.levels[x]].memory
-        state.left[x] = search.free[memory]
+        state.left[x] = search.memories.free[memory]
         for y in range(3):
             for number in range(1, state.levels[y]):
                 level = search.operands[y].levels[number]
-                state.left[x] -= level.least_room if level.memory == memory else 0.0
+                state.left[x] -= level.least_footprint if level.memory == memory else 0.0
 
 
 @kernel
-def room_of(search: Search, cut: PricedCut, state: State, double: bool) -> float:
+def footprint(search: Search, cut: PricedCut, state: State, double: bool) -> float:
     """The bits that a cut takes when it is made from a state."""
     edge = search.edges[cut.edge]
     operand = search.operands[edge.operand]
-    wide = state.wide and not (search.packs_sums and cut.finished)
+    wide = state.wide and not (search.memories.packs_sums and cut.finished)
     buffers = max(operand.levels[edge.source].buffers, 2) if double else 1
     return cut.held * (operand.partial_bits if wide else operand.bits) * buffers

@@ -1,0 +1,1 @@
+"""Lower bounds on what a candidate, or the rest of a mapping, can cost."""

@@ -1,0 +1,161 @@
+"""Running the kernels on copies of one search, so that several threads can work on one layer.
+
+Workers hear of each other's mappings only between batches, so it makes no difference how many threads run them.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.search.core.lattice import THINNEST
+from tilewright.search.core.objective import beats
+from tilewright.search.core.problem import Problem
+from tilewright.search.mapper import entry
+from tilewright.search.records import pools
+from tilewright.search.records.bounds import Rank
+from tilewright.search.records.layout import reserved, zeros
+from tilewright.search.records.search import Search
+
+SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
+WORKERS = 4
+MOST_CANDIDATES = 1 << 16
+
+
+class Workspace(threading.local):
+    """One thread's pools. Only the pages that a search touches take memory: at most 180 MB."""
+
+    def __init__(self) -> None:
+        self.pools = pools.Pools(
+            points=reserved(pools.Point, 1 << 20),
+            wanted=reserved(int, (1 << 15) + 1),
+            entries=reserved(pools.Entry, 1 << 20),
+            cuts=reserved(pools.PricedCut, 1 << 18),
+            arcs=reserved(pools.Arc, 1 << 20),
+            nogoods=reserved(pools.Nogood, pools.MAX_NOGOODS),
+        )
+        self.kept = reserved(pools.Candidate, MOST_CANDIDATES)
+        self.worker = reserved(Search, 1)
+
+
+workspace = Workspace()
+_NOTHING_SEEN = zeros(pools.Seen, 0)
+
+
+class Unsolved(NamedTuple):
+    """What a slice leaves of some candidates."""
+
+    left: Any
+    deferred: Any  # each took a whole slice
+    too_large: Any  # for the pools
+
+
+Share = tuple[Unsolved, int, Any]  # with the cuts that the worker priced, and its incumbent
+
+
+class Workers:
+    """The problem's own search has the best mapping whenever no worker is running."""
+
+    def __init__(self, problem: Problem, deadline: float, helpers: Executor | None) -> None:
+        self.problem, self.deadline, self.helpers = problem, deadline, helpers
+        self.running: dict[int, Any] = {}  # by thread
+        self.lock = threading.Lock()
+        self.spent = 0
+
+    def halt(self) -> None:
+        self.deadline = -np.inf
+        with self.lock:
+            for worker in (self.problem.searches, *self.running.values()):
+                worker["budget"]["halted"] = True
+
+    def survey(self, task: int, seen: Any, work: float) -> Any:
+        """The next candidates that beat the incumbent, best bound first."""
+        self.problem.search["budget"]["work"] = work
+        count = entry.run(task, self.problem.searches, self.problem.factors, workspace.kept, seen, workspace.pools)
+        self._charge(work - self.problem.search["budget"]["work"])
+        kept = workspace.kept[:count]
+        return kept[np.lexsort((kept["secondary"], kept["primary"]))]
+
+    def _charge(self, work: float) -> None:
+        with self.lock:
+            self.spent += int(work)
+
+    def solve_alone(self, candidates: Any, work: float) -> Unsolved:
+        return self._solve(self.problem.searches, candidates, work)
+
+    def solve_together(self, candidates: Any, work: float) -> Unsolved:
+        """Deal the candidates out, and give each worker a slice."""
+        own, count = self.problem.search, min(WORKERS, len(candidates))
+        jobs = [partial(self._solve_copy, candidates[n::count].copy(), work) for n in range(count)]
+        shares = self._share_out(jobs)
+        for _, priced, incumbent in shares:
+            own["budget"]["priced"] += priced
+            if incumbent["found"] and beats(rank_of(incumbent), rank_of(own["incumbent"])):
+                own["incumbent"] = incumbent
+        left, deferred, too_large = zip(*(unsolved for unsolved, _, _ in shares), strict=True)
+        return Unsolved(joined(*left), joined(*deferred), joined(*too_large))
+
+    def _solve_copy(self, candidates: Any, work: float) -> Share:
+        worker = workspace.worker
+        with self.lock:
+            self.running[threading.get_ident()] = worker
+            worker.view(np.uint8)[:] = self.problem.searches.view(np.uint8)
+        search = worker[0]
+        search["budget"]["priced"] = 0
+        unsolved = self._solve(worker, candidates, work)
+        with self.lock:
+            del self.running[threading.get_ident()]
+        return unsolved, search["budget"]["priced"], search["incumbent"].copy()
+
+    def _share_out(self, jobs: Sequence[Callable[[], Share]]) -> list[Share]:
+        """Offer the jobs to idle threads, and do those that none has taken."""
+        if self.helpers is None:
+            return [job() for job in jobs]
+        offers = [self.helpers.submit(job) for job in jobs[1:]]
+        done = [jobs[0](), *(job() if offer.cancel() else None for job, offer in zip(jobs[1:], offers, strict=True))]
+        return [share or offers[number - 1].result() for number, share in enumerate(done)]
+
+    def _solve(self, worker: Any, candidates: Any, work: float) -> Unsolved:
+        outcome = self._run(worker, candidates, work, 1)
+        self._charge(work - worker[0]["budget"]["work"])
+        done, none = int(worker[0]["candidate"]["number"]), candidates[:0]
+        stopped, rest = candidates[done : done + 1], candidates[done + 1 :]
+        if outcome == entry.OUT_OF_ROOM:
+            # A lattice with fewer points at least gives a mapping.
+            for thinning in (2, 4, 8, 16, THINNEST):
+                if self._run(worker, stopped, work, thinning) != entry.OUT_OF_ROOM:
+                    break
+            return Unsolved(rest, none, stopped)
+        if outcome == entry.OUT_OF_WORK and done == 0:
+            return Unsolved(rest, stopped, none)
+        return Unsolved(candidates[done:], none, none)
+
+    def _run(self, worker: Any, candidates: Any, work: float, thinning: int) -> int:
+        search = worker[0]
+        search["budget"]["work"], search["lattice"]["thinning"], search["candidate"]["number"] = work, thinning, 0
+        run = partial(entry.run, entry.SOLVE, worker, self.problem.factors, candidates, _NOTHING_SEEN, workspace.pools)
+        if work <= SLICE:
+            return run()
+        # Later slices grow without limit, so this thread stays free to hear the deadline and Ctrl-C.
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(run)
+            try:
+                wait([future], min(self.deadline - time.monotonic(), threading.TIMEOUT_MAX))
+            finally:
+                if not future.done():
+                    self.halt()
+        return future.result()
+
+
+def rank_of(incumbent: Any) -> Rank:
+    return Rank(incumbent["primary"], incumbent["secondary"])
+
+
+def joined(*parts: Any) -> Any:
+    """Joining records is slow, even to nothing."""
+    filled = [part for part in parts if len(part)] or parts[:1]
+    return np.concatenate(filled) if len(filled) > 1 else filled[0]

@@ -1,0 +1,165 @@
+"""Where a search stands: in the unrollings, in one candidate's lattice, and in its chains."""
+
+from typing import Annotated, NamedTuple
+
+from tilewright.search.records.bounds import Orders
+from tilewright.search.records.limits import (
+    MAX_AXES,
+    MAX_LEVELS,
+    MAX_STATES,
+    MAX_TILES,
+    Flag,
+    MemoryBits,
+    PortCycles,
+)
+from tilewright.workload.layer import MAX_LOOPS
+
+
+class Lanes(NamedTuple):
+    """The least that any way here costs, by each measure on its own.
+
+    Cycles are at least `inner + exposed`, and at least `peak + felt`.
+    """
+
+    energy: float
+    inner: float  # the steps, or the busiest port that is not a home's
+    exposed: float
+    peak: float  # the busiest of all ports
+    felt: float  # the exposed cycles that every port waits for: under a home, only the tail
+    mixed: float  # energy + exchange * the likelier limit's exposed cycles, which knows that the two trade
+
+
+class StoredLanes:
+    """The lanes as fields that can be changed."""
+
+    energy: float
+    inner: float
+    exposed: float
+    peak: float
+    felt: float
+    mixed: float
+
+
+class State:
+    """Where each operand's next cut is, and whether the outputs reach theirs as partial sums."""
+
+    levels: Annotated[list[int], 3]
+    wide: bool
+    done: bool
+    frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
+    stuck: int  # in an even mapping, those that cannot run until the rest of a tier is cut
+    pending_groups: int
+    later_groups: int  # those of them without any of its next cuts
+    nears_home: bool  # one of its next cuts may use a home's port
+    orders: Orders
+    left: Annotated[list[float], 3]
+    floors: float  # of the cuts to come
+    remaining: float  # the same with their groups' surplus
+    lanes: StoredLanes  # at the current point
+    first_arc: int
+    last_nogood: int
+
+
+class TileSize:
+    size: int
+    positions: int
+    packed: int
+
+
+class LatticeAxis:
+    """The powers of one prime in one loop."""
+
+    dim: int
+    prime: int  # no step is smaller
+    stride: int
+    shift: int
+    mask: int
+    top: int
+
+
+class Frame:
+    """One depth of the search through chains, which places cuts from the outermost inwards."""
+
+    entry: int
+    state: int
+    point: int
+    packed: int
+    energy: float  # this and the next four are of the cuts placed so far
+    exposed: float
+    peak: float
+    busy: PortCycles  # less `overlap`
+    overlap: float
+    used: MemoryBits
+    blamed_ports: int  # this and the next: those whose sums have ruled out a choice here or further in
+    blamed_memories: int
+    cursor: int  # the next choice to try: twice an arc's number, plus 1 for a single buffer
+    favourite: int
+    cut: int
+    double: bool
+    level_with: int  # in an even mapping, the frame at whose point this cut is written
+
+
+class Placed:
+    """A cut of the best chain."""
+
+    edge: int
+    double: bool
+    along: int
+    run: int
+    level_with: int
+    tile: Annotated[list[int], MAX_LOOPS]
+
+
+class Survey:
+    cursor: Annotated[list[int], MAX_AXES + 1]  # the options taken, up to axis `depth`
+    depth: int
+    mirrored: Annotated[list[Flag], MAX_AXES + 1]  # the options before this axis are their own mirror image
+
+
+class CurrentCandidate:
+    number: int  # in its batch
+    choice: Annotated[list[int], MAX_AXES + 1]
+    padding: int
+    steps: float
+    fills_once: bool
+    fill: float  # the systolic fill and drain that is paid once
+
+
+class Lattice:
+    tiles: Annotated[list[TileSize], MAX_TILES]
+    axes: Annotated[list[LatticeAxis], 32]
+    axis_count: int
+    steps: Annotated[list[int], 64]  # the factors along the axis being laid out
+    guards: int
+    reached: Annotated[list[int], MAX_LOOPS + 1]
+    thinning: int
+
+
+class Sweep:
+    live: Annotated[list[int], MAX_STATES // 32 + 1]
+    least_energy: float
+    bound: float  # the least that the sweep leaves possible
+    entry_count: int  # this and the next three are in use in the pools
+    cut_count: int
+    arc_count: int
+    nogood_count: int
+
+
+class Budget:
+    work: float  # what is left of the slice, in roughly nanoseconds
+    halted: bool  # set from another thread when time is up
+    priced: int
+
+
+class Incumbent:
+    """The best mapping so far."""
+
+    primary: float  # this and the next are what a mapping must beat
+    secondary: float
+    pruned: bool  # they have ruled something out
+    found: bool
+    value: float
+    choice: Annotated[list[int], MAX_AXES]
+    lengths: Annotated[list[int], MAX_LOOPS]
+    cuts: Annotated[list[Placed], 3 * MAX_LEVELS]
+    count: int
