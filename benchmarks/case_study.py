@@ -11,13 +11,13 @@ from dataclasses import replace
 from validation import markdown
 
 from tilewright.commands.explore import LAYER_SECONDS
-from tilewright.explore.baseline import rebuilt_baseline
-from tilewright.explore.designs import generate
-from tilewright.explore.goals import best_of
-from tilewright.explore.mix import Mix
-from tilewright.explore.store import open_store
-from tilewright.explore.survey import Surveyor
-from tilewright.explore.workers import local_workers
+from tilewright.explore.analysis.baseline import rebuilt_baseline
+from tilewright.explore.designs.generation import generate
+from tilewright.explore.runs.store import open_store
+from tilewright.explore.runs.workers import local_workers
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import best_of
+from tilewright.explore.search.mix import Mix
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.space import load_space
 from tilewright.formats.workloads import load_network
@@ -28,11 +28,11 @@ BUDGET_MM2 = 2
 HEADER = ("Network", "Design", "Area", "Energy", "Cycles", "EDP, J·cycles", "Of baseline", "Array", "In PE", "Outside")
 
 
-def rows(name: str, surveyor: Surveyor) -> Iterator[tuple[str, ...]]:
+def rows(name: str, explorer: Explorer) -> Iterator[tuple[str, ...]]:
     space = load_space("edge")
-    found = {x: surveyor.best(generate(replace(space, hierarchies=x), BUDGET_MM2))[0] for x in ("uneven", "even")}
+    found = {x: explorer.best(generate(replace(space, hierarchies=x), BUDGET_MM2))[0] for x in ("uneven", "even")}
     winner = best_of(found.values(), Objective.EDP)
-    baseline = rebuilt_baseline(surveyor, load_hardware("eyeriss"), space, winner.area_mm2)
+    baseline = rebuilt_baseline(explorer, load_hardware("eyeriss"), space, winner.area_mm2)
     for label, point in (*((f"best {kind}", point) for kind, point in found.items()), ("Eyeriss-shaped", baseline)):
         described = (text.replace("|", "\\|") for text in parts(point.hardware))
         yield name, label, *figures(point), f"{point.edp / baseline.edp:.2f}", *described
@@ -45,7 +45,7 @@ def main() -> None:
     table = []
     with open_store(None) as store, local_workers(os.cpu_count() or 1) as workers:
         for name in sys.argv[1:] or ("darknet19", "mobilenetv2"):
-            table += rows(name, Surveyor(Mix([load_network(name)], [1]), Objective.EDP, LAYER_SECONDS, store, workers))
+            table += rows(name, Explorer(Mix([load_network(name)], [1]), Objective.EDP, LAYER_SECONDS, store, workers))
     print(markdown(HEADER, table))
 
 

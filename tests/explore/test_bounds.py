@@ -5,10 +5,10 @@ import pytest
 from explore_cases import random_space, small_space
 from generators import random_layer
 
-from tilewright.explore.bounds import Bounds
-from tilewright.explore.designs import generate
-from tilewright.explore.ideals import ideals_of, proven_cycles
-from tilewright.explore.jobs import price
+from tilewright.explore.bounds.crossings import Bounds
+from tilewright.explore.bounds.relaxations import proven_cycles, relaxations_of
+from tilewright.explore.designs.generation import generate
+from tilewright.explore.runs.jobs import price
 from tilewright.formats.space import load_space
 from tilewright.search import Objective, Request
 from tilewright.workload import parse_einsum
@@ -42,9 +42,9 @@ def test_no_bound_exceeds_the_least_energy_or_the_least_cycles(seed):
                 assert least_pj <= frugal.energy_pj, (layer, hardware)
                 fastest = optimum(layer, hardware, Objective.LATENCY).cycles
                 assert least_cycles <= fastest, (layer, hardware)
-                for ideal in ideals_of(designs, number) if layer.macs else ():
-                    priced = optimum(layer, ideal.hardware(designs.space), Objective.LATENCY)
-                    assert priced.fits and proven_cycles(priced) <= fastest, (layer, hardware, ideal)
+                for relaxation in relaxations_of(designs, number) if layer.macs else ():
+                    priced = optimum(layer, relaxation.hardware(designs.space), Objective.LATENCY)
+                    assert priced.fits and proven_cycles(priced) <= fastest, (layer, hardware, relaxation)
 
 
 def test_the_bound_sees_that_a_small_buffer_means_fetching_again():
@@ -57,18 +57,18 @@ def test_the_bound_sees_that_a_small_buffer_means_fetching_again():
     assert 4 * 3 * 64**2 < least_pj <= optimum(layer, designs.hardware(0), Objective.ENERGY).energy_pj
 
 
-def test_an_ideal_sees_the_transfers_that_the_dram_cannot_hide():
+def test_a_relaxation_sees_the_transfers_that_the_dram_cannot_hide():
     """The three operands of 8³ take 24 cycles through 64 bits, and the array has to wait for some of that."""
     layer = parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": 8, "k": 8, "c": 8})
     designs = generate(load_space("edge"), 0.4)
     fastest = min(optimum(layer, designs.hardware(x), Objective.LATENCY).cycles for x in range(len(designs)))
-    ideal = ideals_of(designs, 0)[0].hardware(designs.space)
-    assert 24 < proven_cycles(optimum(layer, ideal, Objective.LATENCY)) == fastest
+    relaxation = relaxations_of(designs, 0)[0].hardware(designs.space)
+    assert 24 < proven_cycles(optimum(layer, relaxation, Objective.LATENCY)) == fastest
 
 
 @pytest.mark.parametrize(("widths", "widest"), [((8, 16), 16), ((8, 10), 20)])
-def test_an_ideal_s_port_is_as_wide_as_each_buffer_s_or_at_least_twice(widths, widest):
+def test_a_relaxation_s_port_is_as_wide_as_each_buffer_s_or_at_least_twice(widths, widest):
     """Tiles of 2 and 1 bytes take 3 accesses of 8 bits, but their mean takes 2 accesses of 9 to 11 bits each."""
     memories = [{"size": "240 B", "width": f"{x} bit", "energy": "1 pJ", "area": "1 um2"} for x in widths]
     designs = generate(load_space(small_space(pool={"outside_pe": memories})), 1)
-    assert ideals_of(designs, 0)[-1].hardware(designs.space).memories[0].ports[0].width_bits == widest
+    assert relaxations_of(designs, 0)[-1].hardware(designs.space).memories[0].ports[0].width_bits == widest

@@ -7,9 +7,9 @@ import pytest
 from explore_cases import random_space, small_space
 
 from tilewright.errors import UserError
-from tilewright.explore.designs import NoDesign, generate
-from tilewright.explore.hierarchies import count_stacks, stacks
-from tilewright.explore.places import Place, place_of
+from tilewright.explore.designs.generation import NoDesign, generate
+from tilewright.explore.designs.hierarchies import count_stacks, stacks
+from tilewright.explore.designs.places import Place, place_of
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
 

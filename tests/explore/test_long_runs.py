@@ -15,7 +15,7 @@ from explore_cases import small_network, small_space
 
 import tilewright
 from tilewright.errors import UserError
-from tilewright.explore.workers import local_workers
+from tilewright.explore.runs.workers import local_workers
 
 # Explores with a store, and sends a signal to its own process group once a third of the designs are settled.
 INTERRUPTED = """

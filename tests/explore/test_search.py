@@ -9,14 +9,14 @@ from explore_cases import CONVOLUTION, PRODUCT, SIZES, random_space, small_netwo
 import tilewright
 from tilewright.cli import main
 from tilewright.errors import DoesNotFit, UserError
-from tilewright.explore.designs import build, generate
-from tilewright.explore.goals import Point, pareto
-from tilewright.explore.hierarchies import Level
-from tilewright.explore.mix import Mix
-from tilewright.explore.robustness import SCENARIOS
-from tilewright.explore.store import design_key, open_store, without_weights
-from tilewright.explore.survey import Surveyor
-from tilewright.explore.workers import local_workers
+from tilewright.explore.analysis.robustness import SCENARIOS
+from tilewright.explore.designs.generation import build, generate
+from tilewright.explore.designs.hierarchies import Placement
+from tilewright.explore.runs.store import design_key, open_store, without_weights
+from tilewright.explore.runs.workers import local_workers
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import Point, pareto
+from tilewright.explore.search.mix import Mix
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
@@ -94,8 +94,8 @@ def test_designs_that_differ_only_for_weights_share_their_pooling_and_additions(
     space = small_space(arrays="2x2", unrollings=[["K", "C"], ["K", "OX"]])
     designs = generate(load_space(space), 1)
     with open_store(None) as store, local_workers(1) as workers:
-        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        points = surveyor.points([designs.hardware(number) for number in range(len(designs))])
+        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        points = explorer.points([designs.hardware(number) for number in range(len(designs))])
         keys = {design_key(without_weights(point.hardware), Objective.EDP, 10) for point in points}
         assert all(map(store.get, keys))
     assert [point[:3] for point in points] == every_point(space, network=network)
@@ -109,8 +109,8 @@ def test_an_addition_that_passes_the_weights_memories_is_not_shared():
     space = small_space(arrays="2x2", pool=small_space()["pool"] | {"in_pe": {"size": "1 B", "width": "8 bit"}})
     designs = generate(load_space(space), 1)
     with open_store(None) as store, local_workers(1) as workers:
-        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        points = [surveyor.points([designs.hardware(number)])[0] for number in range(len(designs))]
+        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        points = [explorer.points([designs.hardware(number)])[0] for number in range(len(designs))]
     assert [point[:3] for point in points] == every_point(space, network=network)
 
 
@@ -119,14 +119,14 @@ def test_pooling_is_not_shared_between_accelerators_that_fold_differently(operan
     network = Network.of(parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 8, "x": 9, "r": 3}))
     space = load_space(small_space(arrays="2x2"))
     array = tuple(axis._replace(systolic=True) for axis in space.arrays[0])
-    plain = build(space, array, (Level(space.in_pe.parts[0], operands, True),), "plain")
+    plain = build(space, array, (Placement(space.in_pe.parts[0], operands, True),), "plain")
     register, dram = plain.memories
     orders = dict.fromkeys([operands, operands[::-1]])
     folding = (replace(plain, memories=(replace(register, operands=x, folds=True), dram)) for x in orders)
     accelerators = [plain, *folding]
     with open_store(None) as store, local_workers(1) as workers:
-        surveyor = Surveyor(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        prices = [surveyor.points([hardware])[0][1:3] for hardware in accelerators]
+        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
+        prices = [explorer.points([hardware])[0][1:3] for hardware in accelerators]
     assert prices == [mapped(network, hardware) for hardware in accelerators]
     assert len(set(prices)) == len(accelerators)
 

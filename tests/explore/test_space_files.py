@@ -4,8 +4,9 @@ from explore_cases import small_space
 from tilewright.errors import UserError
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.presets import presets
-from tilewright.formats.space import Part, load_space
+from tilewright.formats.space import load_space
 from tilewright.hardware import Unroll
+from tilewright.hardware.space import Part
 
 
 def test_a_copy_of_edge_saved_on_windows_is_edge(tmp_path):

@@ -8,9 +8,9 @@ import pytest
 
 import tilewright
 from tilewright.errors import UserError
-from tilewright.explore import jobs
-from tilewright.explore.jobs import UNFIT, Priced
-from tilewright.explore.store import digest, open_store
+from tilewright.explore.runs import jobs
+from tilewright.explore.runs.jobs import UNFIT, Priced
+from tilewright.explore.runs.store import digest, open_store
 
 PRICES = {b"a": Priced(0.1 + 0.2, 2**70, 0.25), b"b": UNFIT}
 
@@ -80,8 +80,8 @@ def test_the_model_s_digest_changes_with_every_module_that_a_price_comes_from(tm
     package = tmp_path / "tilewright"
     shutil.copytree(Path(tilewright.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__", "presets"))
     monkeypatch.setattr(jobs, "files", lambda name: package)
-    waiting, digests = ["explore.jobs"], {jobs.model_digest.__wrapped__()}
-    seen = {*waiting, "errors", "units", "explore.goals"}  # these word messages, or only stop a job early
+    waiting, digests = ["explore.runs.jobs"], {jobs.model_digest.__wrapped__()}
+    seen = {*waiting, "errors", "units", "explore.search.incumbents"}  # these word messages, or only stop a job early
     while waiting:
         path = package.joinpath(*waiting.pop().split("."))
         path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")

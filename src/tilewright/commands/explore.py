@@ -11,23 +11,24 @@ from typing import cast
 from tilewright import search
 from tilewright.commands.arguments import Bits, Sizes, checked, parse_bits, parse_choice, parse_sizes
 from tilewright.errors import DoesNotFit, UserError, located
-from tilewright.explore.baseline import check_pool, rebuilt_baseline
-from tilewright.explore.designs import AREA_DECIMALS, Designs, generate
-from tilewright.explore.goals import Nobody, Point, best_of
-from tilewright.explore.limits import doublings, limits
-from tilewright.explore.mix import Mix
+from tilewright.explore.analysis.baseline import check_pool, rebuilt_baseline
+from tilewright.explore.analysis.robustness import robustness
+from tilewright.explore.analysis.sensitivity import doublings, limits
+from tilewright.explore.designs.generation import AREA_DECIMALS, Designs, check_unrollings, generate
 from tilewright.explore.results import Answers, Exploration, Unfinished
-from tilewright.explore.robustness import robustness
-from tilewright.explore.settling import Progress, Tally
-from tilewright.explore.store import open_store
-from tilewright.explore.survey import Surveyor
-from tilewright.explore.workers import cluster_workers, local_workers
+from tilewright.explore.runs.store import open_store
+from tilewright.explore.runs.workers import cluster_workers, local_workers
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import NoIncumbent, Point, best_of
+from tilewright.explore.search.mix import Mix
+from tilewright.explore.search.pruning import Progress, Tally
 from tilewright.formats.documents import Source, dump_yaml
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
 from tilewright.formats.output import check_writable, write_whole
-from tilewright.formats.space import Space, check_unrollings, load_space
+from tilewright.formats.space import load_space
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
+from tilewright.hardware.space import Space
 from tilewright.search import Objective
 from tilewright.search.network import cores
 from tilewright.units import parse_area
@@ -80,18 +81,18 @@ def explore(
         search.prepare(on_compile)
         count = cores() if workers is None else workers
         pool = stack.enter_context(local_workers(count) if scheduler is None else cluster_workers(scheduler))
-        surveyor = Surveyor(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
-        result = _search(surveyor, designs, budget_mm2, given, best)
+        explorer = Explorer(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
+        result = _search(explorer, designs, budget_mm2, given, best)
         if pick is not None:
             with _keeping(result):
                 result = replace(result, chosen=_picked(result.pareto, pick))
         try:
             if explain or given:
                 with _keeping(result):
-                    result = replace(result, answers=_answers(surveyor, result.chosen.hardware, designs, budget_mm2))
+                    result = replace(result, answers=_answers(explorer, result.chosen.hardware, designs, budget_mm2))
             if shape:
                 with _keeping(result):
-                    result = replace(result, baseline=rebuilt_baseline(surveyor, shape, loaded, result.chosen.area_mm2))
+                    result = replace(result, baseline=rebuilt_baseline(explorer, shape, loaded, result.chosen.area_mm2))
         except Unfinished:
             _save(result, save)
             raise
@@ -108,15 +109,15 @@ def _designs(space: Space, budget_mm2: float, mix: Mix, pick: int | None) -> Des
 
 
 def _search(
-    surveyor: Surveyor, designs: Designs | None, budget_mm2: float | None, given: Hardware | None, best: bool
+    explorer: Explorer, designs: Designs | None, budget_mm2: float | None, given: Hardware | None, best: bool
 ) -> Exploration:
     """A given design is priced first, so that one which does not fit costs no search."""
-    chosen = _priced(surveyor, given) if given else None
-    start, mix = time.perf_counter(), surveyor.mix
-    front, tally = ((), Tally(Nobody())) if designs is None else _front(surveyor, designs, best)
-    chosen = chosen or best_of(front, surveyor.objective) or front[0]
+    chosen = _priced(explorer, given) if given else None
+    start, mix = time.perf_counter(), explorer.mix
+    front, tally = ((), Tally(NoIncumbent())) if designs is None else _front(explorer, designs, best)
+    chosen = chosen or best_of(front, explorer.objective) or front[0]
     counts = tally.considered, tally.mapped, tally.layers_mapped, tally.layers_recalled, max(tally.gap, chosen.gap)
-    asked = mix.networks, mix.network_weights, surveyor.objective, designs.space.name if designs else None, budget_mm2
+    asked = mix.networks, mix.network_weights, explorer.objective, designs.space.name if designs else None, budget_mm2
     return Exploration(*asked, *counts, front, chosen, None, None, time.perf_counter() - start, best)
 
 
@@ -196,25 +197,25 @@ def _budget(area: str | float) -> float:
     return budget_mm2
 
 
-def _front(surveyor: Surveyor, designs: Designs, best: bool) -> tuple[tuple[Point, ...], Tally]:
+def _front(explorer: Explorer, designs: Designs, best: bool) -> tuple[tuple[Point, ...], Tally]:
     front: tuple[Point, ...]
     if best:
-        point, tally = surveyor.best(designs)
+        point, tally = explorer.best(designs)
         front = (point,) if point else ()
     else:
-        front, tally = surveyor.front(designs)
+        front, tally = explorer.front(designs)
     if not front:
         with located(f"No design of {designs.space.name} can run every layer. In the largest"):
-            _priced(surveyor, designs.hardware(len(designs) - 1))
+            _priced(explorer, designs.hardware(len(designs) - 1))
     return front, tally
 
 
-def _priced(surveyor: Surveyor, hardware: Hardware) -> Point:
-    if point := surveyor.points([hardware])[0]:
+def _priced(explorer: Explorer, hardware: Hardware) -> Point:
+    if point := explorer.points([hardware])[0]:
         return point
     # The mapper knows best why a layer does not fit.
-    for network in surveyor.mix.networks:
-        search.map_network(network, hardware, objective=surveyor.objective)
+    for network in explorer.mix.networks:
+        search.map_network(network, hardware, objective=explorer.objective)
     raise DoesNotFit(f"A layer does not fit {hardware.name}. Enlarge its memories.")
 
 
@@ -230,6 +231,6 @@ def _area_of(hardware: Hardware) -> float:
     return round(hardware.area_mm2, AREA_DECIMALS)
 
 
-def _answers(surveyor: Surveyor, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:
-    outcomes = robustness(surveyor, hardware, None if designs is None else designs.space, budget_mm2 or math.inf)
-    return Answers(limits(surveyor, hardware), doublings(surveyor, hardware), outcomes)
+def _answers(explorer: Explorer, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:
+    outcomes = robustness(explorer, hardware, None if designs is None else designs.space, budget_mm2 or math.inf)
+    return Answers(limits(explorer, hardware), doublings(explorer, hardware), outcomes)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.errors import UserError
-from tilewright.explore.goals import Point
-from tilewright.explore.limits import Doubling, Limits
-from tilewright.explore.robustness import Outcome
+from tilewright.explore.analysis.robustness import Outcome
+from tilewright.explore.analysis.sensitivity import Doubling, Limits
+from tilewright.explore.search.incumbents import Point
 from tilewright.formats.fields import FORMAT
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.search import Objective

@@ -1,15 +1,13 @@
-"""A space of accelerators, and the file that describes one. docs/explore.md explains each key."""
+"""The file that describes a space of accelerators. docs/explore.md explains each key."""
 
 import itertools
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tilewright.errors import UserError, located, suggestion
+from tilewright.errors import UserError, located
 from tilewright.formats import presets
 from tilewright.formats.documents import Source, load_yaml
 from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format, Frequency, Node, Size, Whole
@@ -19,56 +17,15 @@ from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Axis, Unroll
+from tilewright.hardware.space import Array, Part, Pool, Space
 from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
 from tilewright.units import format_size
-from tilewright.workload import Layer, LoopKind
 
 MAX_LEVELS = 3
 MAX_LEVELS_IN_ALL = (MAX_MEMORIES - 1) // 3  # each private to an operand, under one DRAM
 MAX_PARTS = 100
 MAX_ARRAYS = 1000
-_USUAL_LOOPS = ("B", "G", "K", "C", "M", "OZ", "OY", "OX", "FZ", "FY", "FX")
-
-Array = tuple[Axis, ...]
-
-
-class Part(NamedTuple):
-    """A memory of the pool. Size and area cover all banks; an access is to one word of one bank."""
-
-    size_bits: int
-    word_bits: int
-    read_pj: float
-    write_pj: float
-    area_mm2: float
-    banks: int = 1
-
-
-class Pool(NamedTuple):
-    """The memories of one place, by rising size, and how many of them an operand passes there."""
-
-    parts: tuple[Part, ...]
-    least_levels: int
-    most_levels: int
-
-
-@dataclass(frozen=True)
-class Space:
-    """All that may vary between designs, and what they have in common."""
-
-    name: str
-    arrays: tuple[Array, ...]
-    in_pe: Pool
-    outside_pe: Pool
-    dram: Part
-    dram_rate: float
-    bits: Precision
-    mac_pj: float
-    mac_area_mm2: float
-    size_ratio: float = 1.0
-    least_share: float = 0.0
-    hierarchies: Literal["all", "even", "uneven"] = "all"
-    clock_hz: float | None = None
 
 
 def _share(value: object) -> object:
@@ -157,25 +114,6 @@ def load_space(space: Source | Space | dict[str, object]) -> Space:
     file = validate(SpaceFile, load_yaml(path), path)
     with located(path):
         return _space(file, path.stem)
-
-
-def check_unrollings(space: Space, layers: Sequence[Layer]) -> None:
-    """A loop that no layer has leaves its axis idle. The usual ones may be missing, since a space serves many uses."""
-    axes = [axis for array in space.arrays for axis in array]
-    listed = {unroll.loop for axis in axes for unroll in axis.dataflow or ()}
-    known = dict.fromkeys([*map(str, LoopKind), *_USUAL_LOOPS, *(loop for layer in layers for loop in layer.sizes)])
-    if unknown := sorted(listed.difference(known)):
-        raise UserError(
-            f"The space {space.name} unrolls {unknown[0]}, which is no loop of the workloads and no kind of loop. "
-            f"{suggestion(unknown[0], known)}"
-        )
-    products = [layer for layer in layers if layer.is_product]
-    present = dict.fromkeys(name for x in products for loop in x.sizes for name in (loop, str(x.kind(loop))))
-    if listed and present and listed.isdisjoint(present) and all(axis.dataflow is not None for axis in axes):
-        raise UserError(
-            f"The space {space.name} unrolls only {', '.join(sorted(listed))}, and no product has such a loop. "
-            f"List some of {', '.join(sorted(present))}, or write `unrollings: free`."
-        )
 
 
 def _space(file: SpaceFile, name: str) -> Space:

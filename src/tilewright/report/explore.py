@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tilewright.explore.goals import Point, figure_of
-from tilewright.explore.limits import Limits
-from tilewright.explore.places import Place, place_of
+from tilewright.explore.analysis.robustness import ERROR, Outcome
+from tilewright.explore.analysis.sensitivity import Limits
+from tilewright.explore.designs.places import Place, place_of
 from tilewright.explore.results import Exploration
-from tilewright.explore.robustness import ERROR, Outcome
+from tilewright.explore.search.incumbents import Point, figure_of
 from tilewright.formats.notation import format_loop
 from tilewright.hardware import Hardware, Memory
 from tilewright.mapping import precision_of

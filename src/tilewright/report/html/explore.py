@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tilewright.explore.goals import Point
 from tilewright.explore.results import Exploration
+from tilewright.explore.search.incumbents import Point
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.report import explore as views

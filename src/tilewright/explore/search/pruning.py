@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.explore import jobs
-from tilewright.explore.designs import Floats
-from tilewright.explore.forecast import Forecast
-from tilewright.explore.goals import Nobody, Point, Rivals
-from tilewright.explore.ideals import Group
-from tilewright.explore.jobs import Done, Job, Judge, Pending, Priced
-from tilewright.explore.mix import Mix
-from tilewright.explore.store import Store, design_key, needs_weights, without_weights
-from tilewright.explore.workers import Workers
+from tilewright.explore.bounds.relaxations import SharedBound
+from tilewright.explore.designs.generation import Floats
+from tilewright.explore.runs import jobs
+from tilewright.explore.runs.jobs import Cutoff, Done, Job, Pending, Priced
+from tilewright.explore.runs.store import Store, design_key, needs_weights, without_weights
+from tilewright.explore.runs.workers import Workers
+from tilewright.explore.search.incumbents import Incumbents, NoIncumbent, Point
+from tilewright.explore.search.layer_order import LayerOrder
+from tilewright.explore.search.mix import Mix
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
 
@@ -25,7 +25,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Bench:
+class Setup:
     """What designs are mapped for, and with."""
 
     mix: Mix
@@ -36,7 +36,7 @@ class Bench:
     progress: Progress = lambda done, total: None
 
 
-class Candidate(NamedTuple):
+class BoundedDesign(NamedTuple):
     number: int
     area_mm2: float
     least_pj: float
@@ -49,7 +49,7 @@ class Candidate(NamedTuple):
 class Tally:
     """`mapped` counts the designs that needed at least one layer mapped, now or in the run that stored it."""
 
-    rivals: Rivals
+    incumbents: Incumbents
     points: list[Point] = field(default_factory=list)
     considered: int = 0
     mapped: int = 0
@@ -59,9 +59,9 @@ class Tally:
 
 
 class _Design(NamedTuple):
-    candidate: Candidate
+    candidate: BoundedDesign
     hardware: Hardware
-    groups: Sequence[Group]
+    groups: Sequence[SharedBound]
     keys: list[bytes]  # by layer, the design's key in the store
     known: dict[bytes, Priced]
     costs: Floats  # energy and cycles by layer: as recalled, or else bounds
@@ -72,31 +72,31 @@ class _Sent(NamedTuple):
     then: Callable[[Done], None]
 
 
-class Settling:
+class Pruning:
     """`build` and `groups` take a candidate's number."""
 
     def __init__(
         self,
-        bench: Bench,
-        rivals: Rivals,
+        setup: Setup,
+        incumbents: Incumbents,
         build: Callable[[int], Hardware],
-        groups: Callable[[int], Sequence[Group]] = lambda number: (),
+        groups: Callable[[int], Sequence[SharedBound]] = lambda number: (),
     ) -> None:
-        self._bench, self._mix, self._build, self._groups = bench, bench.mix, build, groups
-        self._tally, self._unsettled = Tally(rivals), 0
-        self.judge = Judge(rivals, bench.mix.whole_weights)
+        self._setup, self._mix, self._build, self._groups = setup, setup.mix, build, groups
+        self._tally, self._unfinished = Tally(incumbents), 0
+        self.cutoff = Cutoff(incumbents, setup.mix.whole_weights)
         self._running: dict[Future[Done], _Sent] = {}
         self._finished = SimpleQueue[Future[Done]]()
         self._need_weights: dict[bytes, list[bool]] = {}  # by the key of the rest of the hardware, which decides it
-        self._forecast = Forecast(bench.mix)
+        self._order = LayerOrder(setup.mix)
 
-    def run(self, candidates: Iterable[Candidate], total: int) -> Tally:
+    def run(self, candidates: Iterable[BoundedDesign], total: int) -> Tally:
         try:
             for candidate in candidates:
-                if not self.judge.dismisses(candidate.least_pj, candidate.least_cycles):
-                    # Few jobs wait in line, since each knows only the rivals that finished before it was sent.
-                    self._collect(self._bench.workers.slots())
-                    self._bench.progress(self._tally.considered - self._unsettled, total)
+                if not self.cutoff.dismisses(candidate.least_pj, candidate.least_cycles):
+                    # Few jobs wait in line, since each knows only the incumbents that finished before it was sent.
+                    self._collect(self._setup.workers.slots())
+                    self._setup.progress(self._tally.considered - self._unfinished, total)
                     self._start(candidate)
                 self._tally.considered += 1
             self._collect(1)
@@ -105,33 +105,33 @@ class Settling:
                 if future.done() and not future.cancelled() and not future.exception():
                     self._keep(sent, future.result().prices)
             raise
-        self._bench.progress(total, total)
+        self._setup.progress(total, total)
         return self._tally
 
-    def _start(self, candidate: Candidate) -> None:
-        bench, mix, groups = self._bench, self._mix, self._groups(candidate.number)
+    def _start(self, candidate: BoundedDesign) -> None:
+        setup, mix, groups = self._setup, self._mix, self._groups(candidate.number)
         cycles = np.max([candidate.layers_cycles, *(group.least_cycles for group in groups)], axis=0)
-        if self.judge.dismisses(candidate.least_pj, float(mix.total(cycles))):
+        if self.cutoff.dismisses(candidate.least_pj, float(mix.total(cycles))):
             return
         design = self._recalled(candidate, groups, np.array([candidate.layers_pj, cycles]))
         self._tally.mapped += 1
-        if self.judge.dismisses(*(totals := mix.total(design.costs).tolist())):
+        if self.cutoff.dismisses(*(totals := mix.total(design.costs).tolist())):
             return
-        if asked := [x for x in self._forecast.order(design.costs) if mix.keys[x] not in design.known]:
+        if asked := [x for x in self._order.order(design.costs) if mix.keys[x] not in design.known]:
             pending = tuple(map(Pending, asked, mix.weights[asked].tolist(), *design.costs[:, asked].tolist()))
-            job = Job(design.hardware, mix.packed, pending, bench.objective, bench.seconds, self.judge, *totals)
+            job = Job(design.hardware, mix.packed, pending, setup.objective, setup.seconds, self.cutoff, *totals)
             self._send(job, [design.keys[x] for x in asked], partial(self._learn, design, asked))
-            self._unsettled += 1
+            self._unfinished += 1
         else:
             self._finish(design)
 
-    def _recalled(self, candidate: Candidate, groups: Sequence[Group], costs: Floats) -> _Design:
-        bench, hardware = self._bench, self._build(candidate.number)
-        own, shared = (design_key(x, bench.objective, bench.seconds) for x in (hardware, without_weights(hardware)))
+    def _recalled(self, candidate: BoundedDesign, groups: Sequence[SharedBound], costs: Floats) -> _Design:
+        setup, hardware = self._setup, self._build(candidate.number)
+        own, shared = (design_key(x, setup.objective, setup.seconds) for x in (hardware, without_weights(hardware)))
         if shared not in self._need_weights:
             self._need_weights[shared] = [needs_weights(layer, hardware) for layer in self._mix.layers]
         keys = [own if needed else shared for needed in self._need_weights[shared]]
-        known = {layer: priced for key in set(keys) for layer, priced in bench.store.get(key).items()}
+        known = {layer: priced for key in set(keys) for layer, priced in setup.store.get(key).items()}
         for number, layer in enumerate(self._mix.keys):
             if priced := known.get(layer):
                 costs[:, number] = priced.energy_pj, priced.cycles
@@ -141,7 +141,7 @@ class Settling:
 
     def _send(self, job: Job, designs: list[bytes], then: Callable[[Done], None]) -> None:
         keys = [(design, self._mix.keys[x.layer]) for design, x in zip(designs, job.pending, strict=True)]
-        future = self._bench.workers.executor.submit(jobs.run, job, jobs.model_digest())
+        future = self._setup.workers.executor.submit(jobs.run, job, jobs.model_digest())
         self._running[future] = _Sent(keys, then)
         future.add_done_callback(self._finished.put)
 
@@ -154,26 +154,28 @@ class Settling:
             self._running.pop(future).then(done)
 
     def _keep(self, sent: _Sent, prices: list[Priced]) -> None:
-        self._bench.store.put((*keys, priced) for keys, priced in zip(sent.keys, prices, strict=False))
+        self._setup.store.put((*keys, priced) for keys, priced in zip(sent.keys, prices, strict=False))
 
     def _learn(self, design: _Design, asked: list[int], done: Done) -> None:
-        mapped, prices, rivals = asked[: len(done.prices)], done.prices, self._tally.rivals
+        mapped, prices, incumbents = asked[: len(done.prices)], done.prices, self._tally.incumbents
         design.known.update((self._mix.keys[x], priced) for x, priced in zip(mapped, prices, strict=True))
         self._tally.gap = max(self._tally.gap, *(priced.gap for priced in prices))
-        self._unsettled -= 1
+        self._unfinished -= 1
         self._finish(design)
         if prices[-1].fits:
-            self._forecast.learn(mapped, design.costs, done)
-            if self._tally.rivals == rivals:
+            self._order.learn(mapped, design.costs, done)
+            if self._tally.incumbents == incumbents:
                 products = ((x, priced) for x, priced in zip(mapped, prices, strict=True) if self._mix.is_product[x])
                 slow = [x for x, priced in products if priced.cycles > design.costs[1, x]]
                 for group in design.groups:
-                    self._map_ideal(group, group.missed(slow))
+                    self._map_relaxation(group, group.missed(slow))
 
-    def _map_ideal(self, group: Group, layers: list[int]) -> None:
+    def _map_relaxation(self, group: SharedBound, layers: list[int]) -> None:
         if layers:
             pending = tuple(map(Pending, layers))
-            job = Job(group.ideal, self._mix.packed, pending, Objective.LATENCY, group.seconds, Judge(Nobody()))
+            job = Job(
+                group.relaxation, self._mix.packed, pending, Objective.LATENCY, group.seconds, Cutoff(NoIncumbent())
+            )
             self._send(job, [group.key] * len(layers), lambda done: group.learn(layers, done.prices))
 
     def _finish(self, design: _Design) -> None:
@@ -181,5 +183,5 @@ class Settling:
         if all(key in known and known[key].fits for key in self._mix.keys):
             point = self._mix.point(design.candidate.number, design.candidate.area_mm2, design.hardware, known)
             tally.points.append(point)
-            tally.rivals = tally.rivals.joined(point)
-            self.judge = self.judge._replace(rivals=tally.rivals)
+            tally.incumbents = tally.incumbents.joined(point)
+            self.cutoff = self.cutoff._replace(incumbents=tally.incumbents)

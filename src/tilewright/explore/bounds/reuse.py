@@ -1,4 +1,4 @@
-"""The least that a layer's operands must move across one boundary each, given the room under those boundaries.
+"""The least that a layer's operands must move across one boundary each, given the capacity under those boundaries.
 
 An operand is fetched anew for every tile of the loops that are irrelevant to it, and those loops are relevant to the
 other two. The three tiles nest, in some order. If the innermost spans `a` steps of its irrelevant loops and the middle
@@ -20,7 +20,7 @@ LEG = np.dtype(
     [
         ("reuse", "f8"),  # steps of the loops that are irrelevant to this operand alone
         ("most", "f8"),  # the most of them that its tile may span
-        ("room_bits", "f8"),
+        ("capacity_bits", "f8"),
         ("element_bits", "f8"),
         ("holder", "i8"),  # legs with the same holder share their room
         ("gain", "f8"),  # overlapping windows let an element stand for this many points of two kinds of loop
@@ -38,7 +38,7 @@ Legs = NDArray[np.void]
 Floats = NDArray[np.float64]
 
 _ORDERS = ((0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0))
-_EXACT_SPANS = 32  # longer spans are tried in cells, each with the room of its start and the reuse of its end
+_EXACT_SPANS = 32  # longer spans are tried in cells, each with the capacity of its start and the reuse of its end
 _HAIR = 1 + 1e-12
 
 
@@ -78,7 +78,7 @@ def _minimise(legs: Any, energy_pj: Floats, busy: Floats) -> None:
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _cell_end(leg: Any, start: float) -> float:
-    """Longer spans that save no pass only take more room, so they join the cell."""
+    """Longer spans that save no pass only take more capacity, so they join the cell."""
     passes = np.ceil(leg.reuse / start)
     alike = np.ceil(leg.reuse / (passes - 1)) - 1 if passes > 1 else leg.most
     return float(min(max(start + np.floor(start / _EXACT_SPANS), alike), leg.most))
@@ -108,7 +108,7 @@ def _reads_pj(three: Any, spans: Floats) -> float:
             stay = spans[x]
             for other in range(3):
                 if other != x and spans[other] > 1 and three[other].element_bits:
-                    elements = np.floor(three[other].room_bits / three[other].element_bits * _HAIR)
+                    elements = np.floor(three[other].capacity_bits / three[other].element_bits * _HAIR)
                     stay = min(stay, elements * three[other].squeeze)
             every_step_pj += three[x].read_pj * three[x].reuse
             saved_pj = max(saved_pj, three[x].read_pj * (three[x].reuse - np.ceil(three[x].reuse / stay / _HAIR)))
@@ -119,10 +119,10 @@ def _reads_pj(three: Any, spans: Floats) -> float:
 def _middle_span(inner: Any, middle: Any, outer: Any, inner_span: float) -> float:
     """The most steps of its irrelevant loops that the middle tile can span; under 1 if nothing fits."""
     middle_bits = middle.element_bits * max(1.0, inner_span / middle.squeeze / _HAIR)
-    left_bits = outer.room_bits - (inner.element_bits if inner.holder == outer.holder else 0)
+    left_bits = outer.capacity_bits - (inner.element_bits if inner.holder == outer.holder else 0)
     left_bits -= middle_bits if middle.holder == outer.holder else 0
     middle_bits += inner.element_bits if inner.holder == middle.holder else 0
-    if inner.element_bits > inner.room_bits or middle_bits > middle.room_bits:
+    if inner.element_bits > inner.capacity_bits or middle_bits > middle.capacity_bits:
         return 0.0
     if outer.element_bits == 0:
         return float(middle.most)

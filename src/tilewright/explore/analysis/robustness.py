@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.explore.designs import NoDesign, generate
-from tilewright.explore.goals import Point, figure_of
-from tilewright.explore.places import Place, place_of
-from tilewright.explore.survey import Surveyor
-from tilewright.formats.space import Part, Space
+from tilewright.explore.designs.generation import NoDesign, generate
+from tilewright.explore.designs.places import Place, place_of
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import Point, figure_of
 from tilewright.hardware import Hardware
+from tilewright.hardware.space import Part, Space
 
 ERROR = 0.3
 _TIE = 1e-9  # the same design, scaled as a whole or from its scaled parts, differs by rounding
@@ -40,18 +40,18 @@ SCENARIOS = (
 )
 
 
-def robustness(surveyor: Surveyor, hardware: Hardware, space: Space | None, budget_mm2: float) -> tuple[Outcome, ...]:
+def robustness(explorer: Explorer, hardware: Hardware, space: Space | None, budget_mm2: float) -> tuple[Outcome, ...]:
     """The whole space is searched anew in each scenario."""
-    points = surveyor.points([_scaled_hardware(hardware, scenario) for scenario in SCENARIOS])
+    points = explorer.points([_scaled_hardware(hardware, scenario) for scenario in SCENARIOS])
     outcomes = []
     for scenario, point in zip(SCENARIOS, points, strict=True):
         assert point is not None, "costs do not change what fits"
         fits = point.area_mm2 <= budget_mm2 * (1 + _TIE)
-        to_beat = figure_of(point, surveyor.objective) * (1 - _TIE) if fits else math.inf
+        to_beat = figure_of(point, explorer.objective) * (1 - _TIE) if fits else math.inf
         rival = None
         if space:
             with suppress(NoDesign):
-                rival, _ = surveyor.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
+                rival, _ = explorer.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
         outcomes.append(Outcome(scenario.name, point, fits, rival, fits and not rival if space else None))
     return tuple(outcomes)
 

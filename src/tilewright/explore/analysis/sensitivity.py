@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from tilewright.explore.goals import Point
-from tilewright.explore.survey import Surveyor
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import Point
 from tilewright.hardware import Hardware
 from tilewright.search import map_network
 
@@ -26,11 +26,11 @@ class Doubling(NamedTuple):
     point: Point
 
 
-def limits(surveyor: Surveyor, hardware: Hardware) -> Limits:
+def limits(explorer: Explorer, hardware: Hardware) -> Limits:
     cycles, energy = defaultdict[str, float](float), defaultdict[str, float](float)
-    seconds = surveyor.seconds * len(surveyor.mix.layers)
-    for network, weight in zip(surveyor.mix.networks, surveyor.mix.network_weights, strict=True):
-        for layer in map_network(network, hardware, objective=surveyor.objective, time_limit=seconds).layers:
+    seconds = explorer.seconds * len(explorer.mix.layers)
+    for network, weight in zip(explorer.mix.networks, explorer.mix.network_weights, strict=True):
+        for layer in map_network(network, hardware, objective=explorer.objective, time_limit=seconds).layers:
             cost = layer.cost
             cycles[cost.bottleneck] += weight * cost.cycles
             energy["MACs"] += weight * cost.mac_energy_pj
@@ -47,11 +47,11 @@ def _shares(amounts: dict[str, float]) -> dict[str, float]:
     return {name: amount / total for name, amount in sorted(amounts.items(), key=lambda x: -x[1]) if amount}
 
 
-def doublings(surveyor: Surveyor, hardware: Hardware) -> tuple[Doubling, ...]:
+def doublings(explorer: Explorer, hardware: Hardware) -> tuple[Doubling, ...]:
     """The design mapped anew after each doubling, the most useful first."""
     parts, variants = zip(*_doubled(hardware), strict=True)
-    found = (Doubling(part, point) for part, point in zip(parts, surveyor.points(variants), strict=True) if point)
-    return tuple(sorted(found, key=lambda x: surveyor.objective.rank(x.point.energy_pj, x.point.cycles)))
+    found = (Doubling(part, point) for part, point in zip(parts, explorer.points(variants), strict=True) if point)
+    return tuple(sorted(found, key=lambda x: explorer.objective.rank(x.point.energy_pj, x.point.cycles)))
 
 
 def _doubled(hardware: Hardware) -> Iterator[tuple[str, Hardware]]:

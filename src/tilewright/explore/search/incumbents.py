@@ -26,7 +26,7 @@ class Point(NamedTuple):
         return self.energy_pj * self.cycles
 
 
-class Rivals(Protocol):
+class Incumbents(Protocol):
     """The designs that are known so far, as a value that is small enough to travel with each job."""
 
     def beat(self, energy_pj: float, cycles: float) -> bool:
@@ -37,7 +37,7 @@ class Rivals(Protocol):
 
 @dataclass(frozen=True)
 class Staircase:
-    """The front in energy and cycles alone. It can only judge designs that are no smaller than all that joined it."""
+    """The front in energy and cycles alone. It can only cutoff designs that are no smaller than all that joined it."""
 
     cycles: tuple[float, ...] = ()  # rising
     energies_pj: tuple[float, ...] = ()  # falling
@@ -68,7 +68,7 @@ class Leader:
         return Leader(self.objective, min(self.rank, self.objective.rank(point.energy_pj, point.cycles)))
 
 
-class Nobody:
+class NoIncumbent:
     """For designs that are all wanted."""
 
     def beat(self, energy_pj: float, cycles: float) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.errors import UserError
-from tilewright.explore.hierarchies import Level, Stack, count_stacks, is_even, path_of, stacks
+from tilewright.errors import UserError, suggestion
+from tilewright.explore.designs.hierarchies import Placement, Stack, count_stacks, is_even, path_of, stacks
 from tilewright.formats.ports import parse_carried
-from tilewright.formats.space import Array, Space
 from tilewright.hardware import Hardware, Memory, Port
+from tilewright.hardware.space import Array, Space
 from tilewright.hardware.validity import OPERANDS
 from tilewright.units import format_area, format_share, format_size
+from tilewright.workload import Layer, LoopKind
 
 MAX_STACKS = 100_000
 MAX_DESIGNS = 2_000_000
 AREA_DECIMALS = 12  # sums of the same areas in another order must tie
+_USUAL_LOOPS = ("B", "G", "K", "C", "M", "OZ", "OY", "OX", "FZ", "FY", "FX")
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -88,6 +90,25 @@ def generate(space: Space, budget_mm2: float) -> Designs:
     all_choices, all_areas = np.concatenate(choices), np.concatenate(areas).round(AREA_DECIMALS)
     order = np.lexsort((*all_choices.T, all_areas))
     return Designs(space, inner, outer, all_choices[order], all_areas[order])
+
+
+def check_unrollings(space: Space, layers: Sequence[Layer]) -> None:
+    """A loop that no layer has leaves its axis idle. The usual ones may be missing, since a space serves many uses."""
+    axes = [axis for array in space.arrays for axis in array]
+    listed = {unroll.loop for axis in axes for unroll in axis.dataflow or ()}
+    known = dict.fromkeys([*map(str, LoopKind), *_USUAL_LOOPS, *(loop for layer in layers for loop in layer.sizes)])
+    if unknown := sorted(listed.difference(known)):
+        raise UserError(
+            f"The space {space.name} unrolls {unknown[0]}, which is no loop of the workloads and no kind of loop. "
+            f"{suggestion(unknown[0], known)}"
+        )
+    products = [layer for layer in layers if layer.is_product]
+    present = dict.fromkeys(name for x in products for loop in x.sizes for name in (loop, str(x.kind(loop))))
+    if listed and present and listed.isdisjoint(present) and all(axis.dataflow is not None for axis in axes):
+        raise UserError(
+            f"The space {space.name} unrolls only {', '.join(sorted(listed))}, and no product has such a loop. "
+            f"List some of {', '.join(sorted(present))}, or write `unrollings: free`."
+        )
 
 
 def _stacks(space: Space, in_pe: bool) -> tuple[Stack, ...]:
@@ -158,7 +179,7 @@ def build(space: Space, array: Array, levels: Stack, name: str) -> Hardware:
 
 
 @lru_cache(maxsize=2**12)
-def memory_of(level: Level, axes: tuple[str, ...]) -> Memory:
+def memory_of(level: Placement, axes: tuple[str, ...]) -> Memory:
     """In the PE each operand has a read and a write port. Outside, all share one port that reaches every bank."""
     part, operands = level.part, level.operands
     if level.in_pe:

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from tilewright.explore.designs import Floats
-from tilewright.explore.jobs import Done
-from tilewright.explore.mix import Mix
+from tilewright.explore.designs.generation import Floats
+from tilewright.explore.runs.jobs import Done
+from tilewright.explore.search.mix import Mix
 
 _FIRST_EXCESS = 0.2  # of a product; other layers have little reuse to miss
 _FIRST_SECONDS = 0.01
 _LEARNING_RATE = 0.1
 
 
-class Forecast:
+class LayerOrder:
     """Costs are a row of energies and a row of cycles, by layer."""
 
     def __init__(self, mix: Mix) -> None:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.formats.space import Part, Pool, Space
+from tilewright.hardware.space import Part, Pool, Space
 from tilewright.hardware.validity import OPERANDS
 
 _SHARINGS = (("W",), ("I",), ("O",), ("W", "I"), ("W", "O"), ("I", "O"), ("W", "I", "O"))
 
 
-class Level(NamedTuple):
+class Placement(NamedTuple):
     """A memory of the pool, put to use."""
 
     part: Part
@@ -20,14 +20,14 @@ class Level(NamedTuple):
 
 
 # The levels of one place, innermost first.
-Stack = tuple[Level, ...]
+Stack = tuple[Placement, ...]
 
 
-def levels(space: Space, in_pe: bool) -> list[Level]:
+def levels(space: Space, in_pe: bool) -> list[Placement]:
     """Each memory with each group of operands of which it can hold one element apiece, by rising size."""
     bits = space.bits._replace(O=max(space.bits.O, space.bits.partial))
     return [
-        Level(part, operands, in_pe)
+        Placement(part, operands, in_pe)
         for part in _pool(space, in_pe).parts
         for operands in _SHARINGS
         if part.size_bits >= sum(map(bits.of, operands))
@@ -75,7 +75,7 @@ def count_stacks(space: Space, in_pe: bool) -> int:
     return int(counts[np.ix_(deep, deep, deep)].sum())
 
 
-def path_of(stack: Stack, operand: str) -> list[Level]:
+def path_of(stack: Stack, operand: str) -> list[Placement]:
     return [level for level in stack if operand in level.operands]
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tilewright.errors import UserError
-from tilewright.explore.jobs import Priced, model_digest
+from tilewright.explore.runs.jobs import Priced, model_digest
 from tilewright.formats.documents import Source
 from tilewright.hardware import Hardware, Memory
 from tilewright.mapping import route

@@ -6,57 +6,62 @@ from functools import cache
 
 import numpy as np
 
-from tilewright.explore.bounds import Bounds
-from tilewright.explore.designs import AREA_DECIMALS, Designs, Indices
-from tilewright.explore.goals import Leader, Nobody, Point, Rivals, Staircase, best_of, pareto
-from tilewright.explore.ideals import Group, Ideal, ideals_of
-from tilewright.explore.jobs import Judge
-from tilewright.explore.settling import Bench, Candidate, Settling, Tally
+from tilewright.explore.bounds.crossings import Bounds
+from tilewright.explore.bounds.relaxations import Relaxation, SharedBound, relaxations_of
+from tilewright.explore.designs.generation import AREA_DECIMALS, Designs, Indices
+from tilewright.explore.runs.jobs import Cutoff
+from tilewright.explore.search.incumbents import Incumbents, Leader, NoIncumbent, Point, Staircase, best_of, pareto
+from tilewright.explore.search.pruning import BoundedDesign, Pruning, Setup, Tally
 from tilewright.hardware import Hardware
 
 _BOUNDS_AT_ONCE = 20_000  # designs times layers
 _FIRST_BATCH = 16  # designs; the workers wait for it
 
 
-class Surveyor(Bench):
+class Explorer(Setup):
     """Prices designs for one mix of networks."""
 
     def front(self, designs: Designs) -> tuple[tuple[Point, ...], Tally]:
         """Only a design that is no larger can beat another, so by rising area each meets nearly all its rivals."""
-        settling, bounds = self._settling(designs, Staircase()), Bounds(designs, self.mix.layers)
-        batches = (self._candidates(designs, bounds, x, settling.judge) for x in self._batches(np.arange(len(designs))))
-        tally = settling.run((candidate for batch in batches for candidate in batch), len(designs))
+        pruning, bounds = self._pruning(designs, Staircase()), Bounds(designs, self.mix.layers)
+        batches = (self._candidates(designs, bounds, x, pruning.cutoff) for x in self._batches(np.arange(len(designs))))
+        tally = pruning.run((candidate for batch in batches for candidate in batch), len(designs))
         return pareto(tally.points), tally
 
     def best(self, designs: Designs, at_most: float = math.inf) -> tuple[Point | None, Tally]:
         """The best design under the objective, if its figure is `at_most` this. The lowest bounds are tried first."""
-        settling = self._settling(designs, Leader(self.objective, (at_most, math.inf)))
+        pruning = self._pruning(designs, Leader(self.objective, (at_most, math.inf)))
         bounds, rank = Bounds(designs, self.mix.layers), self.objective.rank
         rough = (self.mix.total(bounds.of(x, rough=True)) for x in self._batches(np.arange(len(designs))))
         figures = [rank(*least)[0] for batch in rough for least in batch.T.tolist()]
         batches = (
-            sorted(self._candidates(designs, bounds, x, settling.judge), key=lambda x: rank(x.least_pj, x.least_cycles))
+            sorted(self._candidates(designs, bounds, x, pruning.cutoff), key=lambda x: rank(x.least_pj, x.least_cycles))
             for x in self._batches(np.argsort(figures, kind="stable"), first=len(designs))
         )
-        tally = settling.run((candidate for batch in batches for candidate in batch), len(designs))
-        wanted = (point for point in tally.points if not tally.rivals.beat(point.energy_pj, point.cycles))
+        tally = pruning.run((candidate for batch in batches for candidate in batch), len(designs))
+        wanted = (point for point in tally.points if not tally.incumbents.beat(point.energy_pj, point.cycles))
         return best_of(wanted, self.objective), tally
 
     def points(self, accelerators: Sequence[Hardware]) -> list[Point | None]:
         """Any accelerators in full; None for one that a layer does not fit."""
         zeros = np.zeros(len(self.mix.layers))
         areas = (round(hardware.area_mm2, AREA_DECIMALS) for hardware in accelerators)
-        candidates = (Candidate(number, area_mm2, 0, 0, zeros, zeros) for number, area_mm2 in enumerate(areas))
-        tally = Settling(self, Nobody(), accelerators.__getitem__).run(candidates, len(accelerators))
+        candidates = (BoundedDesign(number, area_mm2, 0, 0, zeros, zeros) for number, area_mm2 in enumerate(areas))
+        tally = Pruning(self, NoIncumbent(), accelerators.__getitem__).run(candidates, len(accelerators))
         found = {point.number: point for point in tally.points}
         return [found.get(number) for number in range(len(accelerators))]
 
-    def _settling(self, designs: Designs, rivals: Rivals) -> Settling:
+    def _pruning(self, designs: Designs, incumbents: Incumbents) -> Pruning:
         @cache
-        def group(ideal: Ideal) -> Group:
-            return Group(ideal.hardware(designs.space), self.seconds, self.store, self.mix.keys)
+        def group(relaxation: Relaxation) -> SharedBound:
+            return SharedBound(relaxation.hardware(designs.space), self.seconds, self.store, self.mix.keys)
 
-        return Settling(self, rivals, designs.hardware, lambda x: [group(ideal) for ideal in ideals_of(designs, x)])
+        return Pruning(
+            self,
+            incumbents,
+            designs.hardware,
+            lambda x: [group(relaxation) for relaxation in relaxations_of(designs, x)],
+        )
 
     def _batches(self, numbers: Indices, first: int = _FIRST_BATCH) -> Iterator[Indices]:
         start = 0
@@ -65,11 +70,13 @@ class Surveyor(Bench):
             yield numbers[start : start + length]
             start += length
 
-    def _candidates(self, designs: Designs, bounds: Bounds, numbers: Indices, judge: Judge) -> Iterator[Candidate]:
+    def _candidates(
+        self, designs: Designs, bounds: Bounds, numbers: Indices, cutoff: Cutoff
+    ) -> Iterator[BoundedDesign]:
         """Only the designs that pass their rough bounds get close ones."""
         least = bounds.of(numbers, rough=True)
-        passed = ~np.fromiter(map(judge.dismisses, *self.mix.total(least).tolist()), bool)
+        passed = ~np.fromiter(map(cutoff.dismisses, *self.mix.total(least).tolist()), bool)
         if passed.any():
             least[:, passed] = bounds.of(numbers[passed])
         areas = designs.areas_mm2[numbers].tolist()
-        return map(Candidate, numbers.tolist(), areas, *self.mix.total(least).tolist(), *least)
+        return map(BoundedDesign, numbers.tolist(), areas, *self.mix.total(least).tolist(), *least)

@@ -1,4 +1,4 @@
-"""The unit of work: map a design's layers one by one, until all are done or its rivals have beaten it."""
+"""The unit of work: map a design's layers one by one, until all are done or an incumbent has beaten it."""
 
 import hashlib
 import math
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit, UserError
-from tilewright.explore.goals import Rivals
+from tilewright.explore.search.incumbents import Incumbents
 from tilewright.hardware import Hardware
 from tilewright.search import Objective, Request, exact
 from tilewright.workload import Layer
 
 _MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "plan", "search")
-_MODEL_SOURCES = ("precision.py", "explore/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
+_MODEL_SOURCES = ("precision.py", "explore/runs/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
 _MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
 _EXACT_SUMS = 2.0**53
 
@@ -46,13 +46,13 @@ class Pending(NamedTuple):
     least_cycles: float = 0
 
 
-class Judge(NamedTuple):
-    rivals: Rivals
+class Cutoff(NamedTuple):
+    incumbents: Incumbents
     whole_weights: bool = False  # then sums of cycles are exact, and a tie in cycles can be told
 
     def dismisses(self, least_pj: float, least_cycles: float) -> bool:
         margin = 1 if self.whole_weights and least_cycles < _EXACT_SUMS else _MARGIN
-        return math.isinf(least_pj) or self.rivals.beat(least_pj * _MARGIN, least_cycles * margin)
+        return math.isinf(least_pj) or self.incumbents.beat(least_pj * _MARGIN, least_cycles * margin)
 
 
 class Job(NamedTuple):
@@ -61,7 +61,7 @@ class Job(NamedTuple):
     pending: tuple[Pending, ...]
     objective: Objective
     seconds: float
-    judge: Judge
+    cutoff: Cutoff
     least_pj: float = 0  # over all layers, mapped or pending
     least_cycles: float = 0
 
@@ -93,7 +93,7 @@ def run(job: Job, model: str) -> Done:
         done.seconds.append(process_time() - start)
         energy_pj += weight * (priced.energy_pj - least_pj)
         cycles += weight * (priced.cycles - least_cycles)
-        if job.judge.dismisses(energy_pj, cycles):
+        if job.cutoff.dismisses(energy_pj, cycles):
             break
     return done
 

@@ -11,10 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.explore.demands import TABULATED_ROOM, Demand, Spread, demands, least_steps, most_unrolled, spreads
-from tilewright.explore.designs import Designs, Floats, Indices
-from tilewright.explore.hierarchies import Level, Stack, levels, path_of
-from tilewright.explore.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
+from tilewright.explore.bounds.demands import (
+    TABULATED_CAPACITY,
+    Demand,
+    Spread,
+    demands,
+    least_steps,
+    most_unrolled,
+    spreads,
+)
+from tilewright.explore.bounds.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
+from tilewright.explore.designs.generation import Designs, Floats, Indices
+from tilewright.explore.designs.hierarchies import Placement, Stack, levels, path_of
 from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import precision_of
 from tilewright.workload import Layer
@@ -66,7 +74,7 @@ class Bounds:
         self._designs, self._layers = designs, layers
         pool = [*levels(space, in_pe=True), *levels(space, in_pe=False)]
         numbers = {level: number for number, level in enumerate(pool, _End.BEST + len(OPERANDS))}
-        dram = _traits(Level(space.dram, OPERANDS, False), space.dram_rate)._replace(size_bits=np.inf)
+        dram = _traits(Placement(space.dram, OPERANDS, False), space.dram_rate)._replace(size_bits=np.inf)
         self._dram = dram
         best = [_best([_traits(level) for level in pool if not level.in_pe])] * len(OPERANDS)
         self._ends = _columns(_Traits, [_Traits(), _Traits(), _Traits(in_pe=True), dram, *best, *map(_traits, pool)])
@@ -150,30 +158,30 @@ class Bounds:
         partial = first & (demand.reuse > np.where(child.in_pe, 1, spread.irrelevant)) & ~pooled
         legs = np.zeros((len(crossings), *demand.bits.shape), LEG)
         legs["element_bits"] = np.where(partial, demand.partial_bits, demand.bits)
-        legs["room_bits"] = np.where(at_macs, demand.bits, child.size_bits) * np.where(pooled, spread.relevant, 1)
+        legs["capacity_bits"] = np.where(at_macs, demand.bits, child.size_bits) * np.where(pooled, spread.relevant, 1)
         legs["holder"] = np.where(at_macs | pooled, -1 - np.arange(3), ends[CHILD])
         legs["reuse"], legs["squeeze"] = demand.reuse, demand.squeeze
         legs["most"] = np.where(at_macs & _OUTPUT, np.where(outside, spread.irrelevant, 1), demand.reuse)
-        room = np.maximum(1, np.floor(legs["room_bits"] / np.maximum(legs["element_bits"], 1)))
-        legs["gain"] = _at_room(self._gains, room)
+        capacity = np.maximum(1, np.floor(legs["capacity_bits"] / np.maximum(legs["element_bits"], 1)))
+        legs["gain"] = _at_capacity(self._gains, capacity)
         register = _take(self._ends, crossings["registers"][:, None])
         read_bits = demand.elements * demand.halo * np.maximum(demand.bits, register.word_bits)
         legs["read_pj"] = read_bits * register.read_pj_per_bit
         for side in (CHILD, PARENT):
             paid = (ends[PARENT] != _End.NONE) & ~(pooled & (side == CHILD))
-            self._price_side(legs, side, np.where(paid, ends[side], _End.NONE), room, outside, spread)
+            self._price_side(legs, side, np.where(paid, ends[side], _End.NONE), capacity, outside, spread)
         return legs
 
-    def _price_side(self, legs: Legs, side: int, ends: Indices, room: Floats, outside: Any, spread: Any) -> None:
+    def _price_side(self, legs: Legs, side: int, ends: Indices, capacity: Floats, outside: Any, spread: Any) -> None:
         """A memory in the PE moves a copy for every unit. One outside moves the union of the units' tiles."""
         end, demand = _take(self._ends, ends), self._demand
         union = ~outside & (end.in_pe == 0)
         legs["port"][..., side] = ends
         legs["shared_by"][..., side] = np.where(union, spread.irrelevant, 1)
         legs["starters"][..., side] = np.where(end.in_pe, spread.irrelevant, 1)
-        halo = _at_room(self._halos, room * np.where(union, spread.windows, 1))
-        halo = np.where(union, np.maximum(halo, demand.halo / (room * demand.squeeze * spread.diagonal)), halo)
-        largest_transfer = room * np.where(union, spread.relevant, 1)
+        halo = _at_capacity(self._halos, capacity * np.where(union, spread.windows, 1))
+        halo = np.where(union, np.maximum(halo, demand.halo / (capacity * demand.squeeze * spread.diagonal)), halo)
+        largest_transfer = capacity * np.where(union, spread.relevant, 1)
         reads = _OUTPUT if side == CHILD else ~_OUTPUT
         way_pj = np.where(reads, end.read_pj_per_bit, end.write_pj_per_bit)
         back_pj = np.where(reads, end.write_pj_per_bit, end.read_pj_per_bit)
@@ -212,7 +220,7 @@ def _crossings(arrays: Indices, inner: Indices, outer: Indices, late: bool, roug
     return crossings
 
 
-def _paths(stacks: Sequence[Stack], numbers: dict[Level, int], depth: int) -> Indices:
+def _paths(stacks: Sequence[Stack], numbers: dict[Placement, int], depth: int) -> Indices:
     """The levels' numbers by stack, operand and depth. They rise along a path, which ends in NONE if it is short."""
     paths = np.zeros((len(stacks), len(OPERANDS), max(depth, 1)), np.intp)
     for row, stack in zip(paths, stacks, strict=True):
@@ -222,7 +230,7 @@ def _paths(stacks: Sequence[Stack], numbers: dict[Level, int], depth: int) -> In
     return paths
 
 
-def _traits(level: Level, rate: float = 1.0) -> _Traits:
+def _traits(level: Placement, rate: float = 1.0) -> _Traits:
     part = level.part
     width_bits = part.banks * part.word_bits
     return _Traits(
@@ -255,6 +263,6 @@ def _take(columns: Any, index: Indices) -> Any:
     return columns._make(column[index] for column in columns)
 
 
-def _at_room(tables: Floats, room: Floats) -> Floats:
+def _at_capacity(tables: Floats, capacity: Floats) -> Floats:
     layers, operands = np.indices(tables.shape[:2])
-    return np.asarray(tables[layers, operands, np.minimum(room, TABULATED_ROOM + 1).astype(np.intp)])
+    return np.asarray(tables[layers, operands, np.minimum(capacity, TABULATED_CAPACITY + 1).astype(np.intp)])

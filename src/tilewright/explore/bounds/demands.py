@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.windows import tiled
 from tilewright.formats.ports import parse_carried
-from tilewright.formats.space import Array
 from tilewright.hardware import Hardware, Memory, Port
+from tilewright.hardware.space import Array
 from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import Residence
 from tilewright.search import Request, lower_bound
@@ -23,7 +23,7 @@ from tilewright.workload.windows import Block, Window, distinct
 
 Floats = NDArray[np.float64]
 
-TABULATED_ROOM = 64  # a larger tile is granted all the overlap that its windows have
+TABULATED_CAPACITY = 64  # a larger tile is granted all the overlap that its windows have
 _ENDLESS_BITS = 2**48
 
 
@@ -48,9 +48,9 @@ class Spread(NamedTuple):
 
 
 def demands(layer: Layer, hardware: Hardware) -> tuple[list[Demand], Floats, Floats]:
-    """Each operand's demand. Then, by operand and room in elements, the windows' greatest gain and least halo."""
+    """Each operand's demand. Then, by operand and capacity in elements, the windows' greatest gain and least halo."""
     nest = Anatomy(layer, hardware, Residence())
-    gains, halos = np.ones((2, len(OPERANDS), TABULATED_ROOM + 2))
+    gains, halos = np.ones((2, len(OPERANDS), TABULATED_CAPACITY + 2))
     found = []
     for number, operand in enumerate(OPERANDS):
         # The second input of an element-wise layer takes a route that depends on the design.
@@ -99,7 +99,7 @@ def least_steps(layer: Layer, array: Array) -> int:
     port = Port("port", _ENDLESS_BITS, 1, parse_carried("all", OPERANDS), rate=4)
     free = Memory("free", None, OPERANDS, tuple(axis.name for axis in array), (port,), 0, 0)
     return max(
-        steps, math.ceil(lower_bound(Request(replace(layer, repeats=1), Hardware("ideal", array, (free,), 1)))[1])
+        steps, math.ceil(lower_bound(Request(replace(layer, repeats=1), Hardware("relaxation", array, (free,), 1)))[1])
     )
 
 
@@ -125,23 +125,23 @@ def _irrelevant(layer: Layer, operand: str) -> set[str]:
 
 
 def _window_tables(window: Window) -> tuple[Floats, Floats]:
-    """By a tile's room along a window: the most points for each element, and the least traffic for each."""
+    """By a tile's capacity along a window: the most points for each element, and the least traffic for each."""
     points, touched = window.outputs * window.kernel, max(window.touched, 1)
-    gain = np.ones(TABULATED_ROOM + 2)
-    for outputs in range(1, min(window.outputs, TABULATED_ROOM) + 1):
-        for taps in range(1, min(window.kernel, TABULATED_ROOM) + 1):
-            if (room := distinct(window, outputs, taps)) <= TABULATED_ROOM:
-                gain[room] = max(gain[room], outputs * taps / room)
-    gain[min(touched, TABULATED_ROOM + 1) :] = points / touched
+    gain = np.ones(TABULATED_CAPACITY + 2)
+    for outputs in range(1, min(window.outputs, TABULATED_CAPACITY) + 1):
+        for taps in range(1, min(window.kernel, TABULATED_CAPACITY) + 1):
+            if (capacity := distinct(window, outputs, taps)) <= TABULATED_CAPACITY:
+                gain[capacity] = max(gain[capacity], outputs * taps / capacity)
+    gain[min(touched, TABULATED_CAPACITY + 1) :] = points / touched
     gain = np.maximum.accumulate(gain)
     padding = points - tiled(window, Block(1, 1))[0]
     return gain, np.maximum(1, (points / gain - padding) / touched)
 
 
 def _combined(first: Floats, second: Floats, best: np.ufunc) -> Floats:
-    """The table of two windows that share the room of one tile."""
+    """The table of two windows that share the capacity of one tile."""
     table: Floats = first * second[-1]
-    for room in range(1, TABULATED_ROOM + 1):
-        shares = np.arange(1, room + 1)
-        table[room] = best.reduce(first[shares] * second[room // shares])
+    for capacity in range(1, TABULATED_CAPACITY + 1):
+        shares = np.arange(1, capacity + 1)
+        table[capacity] = best.reduce(first[shares] * second[capacity // shares])
     return table

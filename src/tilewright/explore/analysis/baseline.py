@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.errors import UserError
-from tilewright.explore.designs import AREA_DECIMALS, build, memory_of
-from tilewright.explore.goals import Point, best_of
-from tilewright.explore.hierarchies import Level
-from tilewright.explore.places import Place, place_of
-from tilewright.explore.survey import Surveyor
-from tilewright.formats.space import Array, Part, Space
+from tilewright.explore.designs.generation import AREA_DECIMALS, build, memory_of
+from tilewright.explore.designs.hierarchies import Placement
+from tilewright.explore.designs.places import Place, place_of
+from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.incumbents import Point, best_of
 from tilewright.hardware import Hardware, Memory
+from tilewright.hardware.space import Array, Part, Space
 from tilewright.hardware.validity import MAX_UNITS
 from tilewright.units import format_area
 
 
-def rebuilt_baseline(surveyor: Surveyor, shape: Hardware, space: Space, area_mm2: float) -> Point:
+def rebuilt_baseline(explorer: Explorer, shape: Hardware, space: Space, area_mm2: float) -> Point:
     """The best accelerator with the levels and the sharing of `shape` that is no larger than the area."""
     candidates = list(dict.fromkeys(_candidates(shape, space, area_mm2)))
-    if best := best_of(filter(None, surveyor.points(candidates)), surveyor.objective):
+    if best := best_of(filter(None, explorer.points(candidates)), explorer.objective):
         return best
     raise UserError(
         f"{shape.name} cannot be built from the pool of {space.name} in {format_area(area_mm2)} so that every layer "
@@ -84,7 +84,7 @@ def _nearest(parts: Sequence[Part], size_bits: float, word_bits: float) -> Part:
 
 
 def _rebuilt(memory: Memory, part: Part, in_pe: bool) -> Memory:
-    new = memory_of(Level(part, memory.operands, in_pe), ())
+    new = memory_of(Placement(part, memory.operands, in_pe), ())
     costs = {"read_pj": new.read_pj, "write_pj": new.write_pj, "area_mm2": new.area_mm2}
     return replace(memory, size_bits=new.size_bits, ports=new.ports, **costs)  # type: ignore[arg-type]
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilewright.explore.designs import Floats
-from tilewright.explore.goals import Point
-from tilewright.explore.jobs import Priced, packed
-from tilewright.explore.store import digest
+from tilewright.explore.designs.generation import Floats
+from tilewright.explore.runs.jobs import Priced, packed
+from tilewright.explore.runs.store import digest
+from tilewright.explore.search.incumbents import Point
 from tilewright.hardware import Hardware
 from tilewright.workload import Layer, Network
 

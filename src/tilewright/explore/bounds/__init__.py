@@ -1,0 +1,1 @@
+"""Lower bounds on what a design costs, which spare most designs the mapper."""
