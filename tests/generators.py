@@ -15,6 +15,7 @@ def random_case(seed: int, max_points: int = 4000) -> tuple[Layer, Hardware, Map
     """A layer, an accelerator with room for any of its tiles, and a mapping of one onto the other."""
     rng = Random(seed)
     layer, hardware = random_layer(rng, max_points), roomy(random_hardware(rng))
+    hardware = with_fixed_costs(Random(-seed), hardware) if seed % 3 == 2 else hardware
     return layer, hardware, random_mapping(rng, layer, hardware)
 
 
@@ -37,6 +38,9 @@ def features(layer: Layer, hardware: Hardware, mapping: Mapping) -> dict[str, bo
         "windows between neighbours": any(cut.window and memory.window == "neighbours" for memory, cut in cuts),
         "systolic axes": any(axis.systolic and mapping.spatial.get(axis.name) for axis in hardware.axes),
         "whole tiles": any(memory.whole_tiles for memory, _ in cuts),
+        "axes without multicast": any(not x.multicast and mapping.spatial.get(x.name) for x in hardware.axes),
+        "latency": any(memory.latency_cycles for memory, _ in cuts),
+        "steps of several cycles": hardware.mac_cycles > 1,
         "residence": any(home != "dram" for _, home in mapping.residence.homes),
     } | {f"{name} counting": hardware.counting == counting for name, counting in COUNTINGS.items()}
 
@@ -118,6 +122,25 @@ def random_hardware(rng: Random, max_tiers: int = 2) -> Hardware:
     dram = Memory("dram", None, tuple("WIO"), tuple(axis.name for axis in axes), _ports(rng, "WIO"), 100.0, 120.0)
     counting = COUNTINGS[rng.choice(["tilewright", "tilewright", "zigzag", "timeloop"])]
     return Hardware("random", axes, (*memories, dram), 0.5, hop_pj_per_bit=0.01, counting=counting)
+
+
+def with_fixed_costs(rng: Random, hardware: Hardware) -> Hardware:
+    """The accelerator with some of a start-up, slow MACs, latencies, lost bandwidth and axes without multicast."""
+    memories = (
+        replace(
+            memory,
+            latency_cycles=rng.choice([0, 0, 3, 20]),
+            ports=tuple(port._replace(efficiency=rng.choice([1.0, 0.8])) for port in memory.ports),
+        )
+        for memory in hardware.memories
+    )
+    return replace(
+        hardware,
+        memories=tuple(memories),
+        axes=tuple(axis._replace(multicast=axis.systolic or rng.random() < 0.5) for axis in hardware.axes),
+        mac_cycles=rng.choice([1, 1, 2, 2.5]),
+        startup_cycles=rng.choice([0, 40]),
+    )
 
 
 def roomy(hardware: Hardware) -> Hardware:

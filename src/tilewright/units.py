@@ -1,5 +1,6 @@
 """Quantities as people write them: `108 KiB`, `6 pJ`, `2 mm2`. Code keeps bits, pJ, mm², Hz, nm and seconds."""
 
+import math
 import re
 import unicodedata
 from fractions import Fraction
@@ -46,6 +47,8 @@ _BANDWIDTH = _Kind(
     "34 GB/s or 64 bit/cycle",
     {f"{unit}/{per}": bits for unit, bits in _BITS.items() for per in ("s", "cycle")},
 )
+_DURATION = _Kind("a duration", "500 cycles or 2 us", _TIME.units | dict.fromkeys(("cycle", "cycles"), Fraction(1)))
+_SHARE = _Kind("a share", "85% or 0.85", {"": Fraction(1), "%": Fraction(1, 100)})
 _COUNT = _Kind("a whole number", "4096 or 1e3", {"": Fraction(1)})
 
 
@@ -61,6 +64,21 @@ class Bandwidth(NamedTuple):
         if clock_hz is None:
             raise UserError("A bandwidth per second needs a clock. Add one, like `clock: 700 MHz`, or give bit/cycle.")
         return self.bits / clock_hz
+
+
+class Duration(NamedTuple):
+    """Seconds, or cycles."""
+
+    length: Fraction
+    in_cycles: bool
+
+    def cycles(self, clock_hz: float | None) -> int:
+        """A cycle that has begun counts."""
+        if self.in_cycles or not self.length:
+            return math.ceil(self.length)
+        if clock_hz is None:
+            raise UserError("A time in seconds needs a clock. Add one, like `clock: 700 MHz`, or give cycles.")
+        return math.ceil(self.length * Fraction(clock_hz))
 
 
 def parse_count(text: object) -> int:
@@ -104,6 +122,16 @@ def parse_time(text: object) -> float:
 
 def parse_bandwidth(text: object) -> Bandwidth:
     return Bandwidth(float(_parse(text, _BANDWIDTH)), per_cycle=str(text).rstrip().endswith("cycle"))
+
+
+def parse_duration(text: object) -> Duration:
+    return Duration(_parse(text, _DURATION), in_cycles="cycle" in str(text))
+
+
+def parse_share(text: object) -> float:
+    if not 0 < (share := _parse(text, _SHARE)) <= 1:
+        raise UserError(f"{text} is not above 0 and at most 100%. Write it like {_SHARE.example}.")
+    return float(share)
 
 
 def _parse(text: object, kind: _Kind) -> Fraction:

@@ -37,10 +37,12 @@ def test_room_is_equal_where_no_tile_is_short():
 
 def test_the_array_works_in_as_many_steps_as_the_model_says_and_no_port_outruns_the_clock():
     for seed in range(60):
-        result = check(*random_case(seed, 500))
+        layer, hardware, mapping = random_case(seed, 500)
+        result = check(layer, hardware, mapping)
         cost, execution = result.cost, result.execution
-        assert execution.steps == cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
-        assert execution.cycles >= max(execution.steps, *(math.ceil(port.busy_cycles) for port in execution.ports))
+        working = math.ceil(execution.steps // layer.repeats * hardware.mac_cycles) * layer.repeats
+        assert working == cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
+        assert execution.cycles >= max(working, *(math.ceil(port.busy_cycles) for port in execution.ports))
 
 
 def test_the_executor_counts_without_the_layers_own_formula_for_touched_elements(monkeypatch):

@@ -26,6 +26,8 @@ class Anatomy:
         self.axes = [axis.name for axis in hardware.axes]
         self.ports, self._links = _wiring(hardware)
         self.systolic = frozenset(axis.name for axis in hardware.axes if axis.systolic)
+        self.unicast = frozenset(axis.name for axis in hardware.axes if not axis.multicast)
+        self.step_cycles = hardware.mac_cycles
         self.systolic_axes = _mask(self.axes, self.systolic)
         self.dims: Sequence[Dim] = [*(Dim(layer.sizes[name]) for name in self.loops), Dim(1)]
         self.windows: Sequence[Window] = [self._window(index) for index in layer.windows(layer.windowed)]
@@ -86,6 +88,7 @@ class Anatomy:
         holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
         home = parent is self.routes[operand][-1]
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
+        neighbours = child is not None and child.memory.window == "neighbours"
         return Boundary(
             child_link=up[0],
             parent_link=up[1],
@@ -93,16 +96,20 @@ class Anatomy:
             parent_back=down[1],
             child=self.side(operand, below, padded),
             parent=self.side(operand, parent.served, padded),
+            source=self.side(operand, parent.served if output else below | (parent.served - self.unicast), padded),
             group=self.side(operand, below | (parent.served & self.systolic), padded),
             bits=self.bits.of(operand),
             partial_bits=self.bits.partial if output else self.bits.of(operand),
             reduction=(~self.relevant[operand] & (1 << self.dim_count) - 1) | overlapping if output else 0,
             skips_first_read=counting.skips_first_read and not overlapping,
             packs_sums=counting.packs_sums,
+            is_output=output,
             at_macs=child is None,
             tail_share=1 / len(self.routes) if child and home else 0.0,
             holding_bits=-1.0 if output else holding_bits,
-            shares_window=child is not None and child.memory.window == "neighbours",
+            shares_window=neighbours,
+            shares_overlaps=counting.shares_overlaps or neighbours or output,
+            latency_cycles=parent.memory.latency_cycles,
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
             between_folds=folds and child is not None and child.memory.buffers == 1 and not home,
             fold_cycles=sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic) if folds else 0,
@@ -147,7 +154,7 @@ def _wiring(hardware: Hardware) -> tuple[list[tuple[str, str]], dict[tuple[str, 
     for number, (memory, port) in enumerate(ports):
         for operand, flow in port.carries:
             word_pj = (memory.read_pj if flow.reads else memory.write_pj) * port.word_bits / port.width_bits
-            link = Link(number, port.word_bits, word_pj, port.width_bits, 1 / port.rate)
+            link = Link(number, port.word_bits, word_pj, port.width_bits, 1 / port.reached_rate)
             links.setdefault((memory.name, operand, flow), link)
     return [(memory.name, port.name) for memory, port in ports], links
 

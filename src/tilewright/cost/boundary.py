@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from tilewright.cost.traffic import Moved, Nest, Side, block, held, moved, summed
-from tilewright.cost.windows import Slide, fresh, tiled
+from tilewright.cost.windows import Slide, apart, fresh, tiled
 
 # Quotients that are whole numbers on paper can come out a hair above them in floating point.
 ROUNDING = 1 - 1e-13
@@ -27,18 +27,22 @@ class Boundary(NamedTuple):
     parent_link: Link
     child_back: Link
     parent_back: Link
-    child: int  # this and the next two number sides
+    child: int  # this and the next three number sides
     parent: int
+    source: int  # the children that one read reaches; the parent again if all its axes multicast
     group: int  # the children along the systolic axes; the child again if nothing hops
     bits: int
     partial_bits: int
     reduction: int  # the loops that outputs are summed over; none for an input
     skips_first_read: bool
     packs_sums: bool
+    is_output: bool
     at_macs: bool
     tail_share: float  # under a home, its part of the last tile's steps, which follow the port's work; else 0
     holding_bits: float  # at the MACs, an input stays put if the parent's tile is no larger
     shares_window: bool
+    shares_overlaps: bool  # one read serves all the windows that hold its element, not only equal ones
+    latency_cycles: int
     hop_pj_per_bit: float
     fold_cycles: int
     between_folds: bool  # a single buffer that is filled from on the chip while the array is drained
@@ -93,7 +97,9 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
         child_bits = boundary.partial_bits
 
     below = fetched(nest, boundary, child_side, along, run, False)
-    above = fetched(nest, boundary, parent_side, along, run, boundary.shares_window)
+    above = fetched(nest, boundary, nest.sides[boundary.source], along, run, boundary.shares_window)
+    if boundary.source != boundary.parent:
+        above = Moved(above.elements, above.transfers, above.first, moved(nest, parent_side).instances)
     hops = 0 * below.elements
     if boundary.group != boundary.child:
         group = fetched(nest, boundary, nest.sides[boundary.group], along, run, boundary.shares_window)
@@ -107,6 +113,8 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
             periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
         cycles, back_cycles = max(child.cycles, parent.cycles), max(child.back_cycles, parent.back_cycles)
         returns = periods * parent.returned / max(parent.elements, 1)
+        cycles += 0.0 if boundary.is_output else periods * boundary.latency_cycles
+        back_cycles += returns * boundary.latency_cycles
         single = round_up(max(0.0, cycles - periods / ROUNDING) + max(0.0, back_cycles - returns / ROUNDING))
         double = round_up(cycles / periods)
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
@@ -125,22 +133,20 @@ def concurrent(boundary: Boundary, cut: Price) -> float:
 
 
 def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:
+    """A side's traffic, less what a sliding window keeps and with the overlaps that are read once for each window."""
     traffic = moved(nest, side)
-    if run > 1 and traffic.elements:
-        for w in range(nest.window_count):
-            window = nest.windows[w]
-            if along == window.outer or along == window.taps:
-                group = block(nest, side, window)
-                child = block(nest, nest.sides[boundary.child], window)
-                step = block(nest, nest.sides[boundary.parent], window)
-                new = fresh(window, Slide(child, group, step, along == window.taps, run, shared))
-                return Moved(
-                    traffic.elements // tiled(window, group)[0] * new,
-                    traffic.transfers,
-                    traffic.first,
-                    traffic.instances,
-                )
-    return traffic
+    elements = traffic.elements
+    for w in range(nest.window_count if side.in_windows and (run > 1 or not boundary.shares_overlaps) else 0):
+        window = nest.windows[w]
+        slides = run > 1 and (along == window.outer or along == window.taps)
+        child, group = block(nest, nest.sides[boundary.child], window), block(nest, side, window)
+        separate = not boundary.shares_overlaps and 1 < child.outputs * child.taps < group.outputs * group.taps
+        if elements and (slides or separate):
+            step = block(nest, nest.sides[boundary.parent], window)
+            slide = Slide(child, group, step, along == window.taps, run if slides else 1, shared)
+            elements //= tiled(window, group)[0]
+            elements *= apart(window, slide) if separate else fresh(window, slide)
+    return Moved(elements, traffic.transfers, traffic.first, traffic.instances)
 
 
 def flux(boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: int, finished: bool) -> Flux:

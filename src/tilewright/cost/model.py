@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 from tilewright.cost.anatomy import Anatomy
@@ -167,8 +168,9 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     fill = int(sum(crossing.price.fill_cycles for crossing in every))
     if nest.fills_once:
         fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
-    compute = -(-layer.iterations // nest.hardware.units) * repeats
-    steps = math.prod(dim.steps for dim in nest.dims) * repeats
+    compute = math.ceil(-(-layer.iterations // nest.hardware.units) * Fraction(nest.step_cycles)) * repeats
+    steps = math.ceil(math.prod(dim.steps for dim in nest.dims) * Fraction(nest.step_cycles)) * repeats
+    startup = nest.hardware.startup_cycles
     active = steps + fill * repeats
     exposed = int(sum(level.exposed_cycles for level in levels))
     busiest = max(ports, key=lambda port: port.busy_cycles)
@@ -177,8 +179,8 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     for operand, (*_, (boundary, cut, _, _)) in crossings.items():
         waited = sum([level.exposed_cycles for level in levels if level.operand == operand][-2:]) / repeats
         busy[boundary.parent_link.port] -= overlap(boundary, cut.parent.cycles, waited - cut.tail_cycles)
-    cycles = max(steps, int(round_up(max(busy.values()))) * repeats) + fill * repeats + exposed
-    causes = {"compute": compute, "idle units": active - compute}
+    cycles = max(steps, int(round_up(max(busy.values()))) * repeats) + fill * repeats + exposed + startup
+    causes = {"compute": compute, "start-up": startup, "idle units": active - compute}
     if busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
         causes = {f"{busiest.memory} bandwidth": cycles}
     else:
@@ -194,11 +196,12 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
         levels=tuple(levels),
         hops={x: sum(crossing.price.hops for crossing in crossings[x]) * repeats for x in crossings},
         cycles=cycles,
+        startup_cycles=startup,
         compute_cycles=compute,
         spatial_stall_cycles=active - compute,
-        temporal_stall_cycles=cycles - active,
+        temporal_stall_cycles=cycles - active - startup,
         fill_cycles=fill * repeats,
         ports=ports,
-        utilisation=layer.iterations * repeats / (cycles * nest.hardware.units),
+        utilisation=layer.iterations * repeats * nest.step_cycles / (cycles * nest.hardware.units),
         bottleneck=max(causes, key=causes.__getitem__),
     )

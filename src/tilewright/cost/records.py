@@ -32,7 +32,7 @@ class PortLoad(NamedTuple):
 
 @dataclass(frozen=True)
 class Cost:
-    """`cycles` is the sum of the compute cycles and the two kinds of stall."""
+    """`cycles` is the sum of the start-up, the compute cycles and the two kinds of stall."""
 
     macs: int
     energy_pj: float
@@ -42,10 +42,11 @@ class Cost:
     levels: tuple[LevelCost, ...]
     hops: dict[str, int]  # elements passed between neighbours, per operand
     cycles: int
+    startup_cycles: int  # once for all repeats; a fused group pays it once for all its layers
     compute_cycles: int  # with every unit busy
     spatial_stall_cycles: int  # idle units, and the systolic fill and drain
     temporal_stall_cycles: int  # waiting for data
     fill_cycles: int  # the systolic part of the spatial stalls
     ports: tuple[PortLoad, ...]
     utilisation: float  # the share of unit-cycles that do work
-    bottleneck: str  # "compute", "idle units", "<memory> bandwidth" or "<memory> refill"
+    bottleneck: str  # "compute", "start-up", "idle units", "<memory> bandwidth" or "<memory> refill"

@@ -4,6 +4,7 @@ Like traffic.py and boundary.py, this is plain Python that Numba can also compil
 exact integers and the search runs it as machine code.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,15 +39,45 @@ def count_tiled(window: Window, length: Block) -> tuple[int, int]:
         while position * outputs < window.outputs:
             inside = window.moves_padding or first + position * pitch >= 0
             alike = max(1, alike_to - position) if inside else 1
-            if window.moves_padding:
-                height = min(outputs, window.outputs - position * outputs)
-                count = min(distinct(window, height, width), window.touched)
-            else:
-                count = real(window, Block(position * outputs, tap), Block(outputs, taps))
+            count = carried(window, Block(position * outputs, tap), Block(outputs, taps))
             elements += alike * count
             transfers += alike if count else 0
             position += alike
     return elements, transfers
+
+
+def carried(window: Window, start: Block, length: Block) -> int:
+    """The elements that a fetch of the whole tile at `start` moves."""
+    if not window.moves_padding:
+        return real(window, start, length)
+    outputs, taps = min(length.outputs, window.outputs - start.outputs), min(length.taps, window.kernel - start.taps)
+    return min(distinct(window, outputs, taps), window.touched)
+
+
+def apart(window: Window, slide: Slide) -> int:
+    """As `fresh`, or `tiled` with a run of 1, where children share a read only if their tiles are the same."""
+    child, group = slide.child, slide.group
+    alone = Slide(child, child, slide.step, slide.along_taps, slide.run, False)
+    total = fresh(window, alone) if slide.run > 1 else tiled(window, child)[0]
+    # A tile has a twin on its diagonal: this many elements further along the outputs, and as many back along the taps.
+    down, across = window.stride * child.outputs, window.spacing * child.taps
+    distance = down * across // math.gcd(down, across)
+    twin = Block(distance // window.stride, distance // window.spacing)
+    back = Block(0, slide.step.taps) if slide.along_taps else Block(slide.step.outputs, 0)
+    for tap in range(0, window.kernel - child.taps + 1, child.taps):
+        if tap % group.taps >= twin.taps and twin.outputs < group.outputs:
+            for output in range(0, window.outputs - twin.outputs - child.outputs + 1, child.outputs):
+                if output % group.outputs + twin.outputs < group.outputs:
+                    total -= needed(window, alone, Block(output, tap), back)
+    return total
+
+
+def needed(window: Window, slide: Slide, start: Block, back: Block) -> int:
+    """What the child at `start` fetches."""
+    if slide.run == 1:
+        return carried(window, start, slide.child)
+    place = start.taps // slide.step.taps if slide.along_taps else start.outputs // slide.step.outputs
+    return lacking(window, slide, start, back) if place % slide.run else real(window, start, slide.child)
 
 
 def count_fresh(window: Window, slide: Slide) -> int:

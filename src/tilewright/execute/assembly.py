@@ -78,6 +78,7 @@ class _Builder:
         for row, starts in zip(cursors, self.cursors, strict=True):
             row[: len(starts)] = starts
         constants = {"identity": identity_of(layer), "padding": padding_of(layer)}
+        constants |= {"step_cycles": self.nest.hardware.mac_cycles, "alarm": math.inf}
         return Machine(
             array=_table([array | constants | self._wavefront()], state.ARRAY),
             loops=_table([self._loop(digit) for digit in self.nest.temporal], state.LOOP),
@@ -139,6 +140,7 @@ class _Builder:
             is_output=output,
             returns=not boundary.finished,
             always_returns=boundary.always_returns,
+            latency=boundary.parent.level.memory.latency_cycles if boundary.parent.level else 0,
             down=down,
             up=up,
             transfer=len(self.transfers),
@@ -195,5 +197,5 @@ class _Builder:
         key = stop.level.memory.name, port.name
         if key not in self.port_numbers:
             self.port_numbers[key] = len(self.ports)
-            self.ports.append({"width_bits": port.width_bits, "rate": port.rate})
+            self.ports.append({"width_bits": port.width_bits, "rate": port.reached_rate})
         return self.port_numbers[key]

@@ -32,6 +32,12 @@ class Boundary:
         return self.child._replace(served=self.child.served | (self.parent.served & self.nest.systolic.keys()))
 
     @cached_property
+    def audience(self) -> Stop:
+        """The children that hear one read of the parent, taken as one instance."""
+        deaf = frozenset[str]() if self.operand == "O" else self.nest.unicast - self.child.served
+        return self.parent._replace(served=self.parent.served - deaf)
+
+    @cached_property
     def padded_axes(self) -> dict[str, int]:
         """The axes, with their sizes, that every transfer covers in full."""
         asked = self.child.level is not None and self.child.level.memory.whole_tiles

@@ -158,6 +158,7 @@ def _fetch(machine: Machine, number: int) -> None:
     link = machine.links[number]
     slot, transfer = _slot(machine, link, link.fetched), machine.transfers[link.transfer]
     slot.end, slot.transfer, slot.tile, slot.offset = link.start + link.span, link.transfer, link.tile, link.offset
+    slot.taken, slot.since = 1, machine.array[0].now
     source = _buffer(machine.links[link.parent], link.source) + link.offset
     if link.is_output:
         _move_sums_down(machine, link, transfer, source)
@@ -216,9 +217,36 @@ def _has_buffer(machine: Machine, link: Record) -> bool:
     if link.is_output:
         leaving = link.buffers > 1 and machine.channels[link.up].pending
         return bool(link.fetched - link.drained < link.buffers + leaving)
+    return bool(link.fetched < link.buffers or _slot(machine, link, link.fetched).end <= _read_up_to(machine, link))
+
+
+@_kernel
+def _read_up_to(machine: Machine, link: Record) -> Any:
     reader = machine.links[link.child]
-    position = reader.start if link.buffers > 1 and reader.child >= 0 else machine.array[0].position
-    return bool(link.fetched < link.buffers or _slot(machine, link, link.fetched).end <= position)
+    return reader.start if link.buffers > 1 and reader.child >= 0 else machine.array[0].position
+
+
+@_kernel
+def _note_free_buffers(machine: Machine, link: Record) -> None:
+    for period in range(max(0, link.fetched - link.buffers), link.fetched):
+        slot = _slot(machine, link, period)
+        if slot.taken and slot.end <= _read_up_to(machine, link):
+            slot.taken, slot.since = 0, machine.array[0].now
+
+
+@_kernel
+def _is_answered(machine: Machine, link: Record, channel: Record) -> bool:
+    """Whether the parent's latency has passed. An input is asked for once it has a buffer and a source."""
+    if not link.latency or not _carries_down(link):
+        return True
+    array = machine.array[0]
+    if not channel.waits:
+        source = _slot(machine, machine.links[link.parent], link.source)
+        channel.asked = array.now if link.is_output else max(_slot(machine, link, link.fetched).since, source.since)
+    channel.waits = array.now + _TINY < channel.asked + link.latency
+    if channel.waits:
+        array.alarm = min(array.alarm, channel.asked + link.latency)
+    return not channel.waits
 
 
 @_kernel
@@ -251,7 +279,9 @@ def _can_drain(machine: Machine, link: Record) -> bool:
 def _serve_down(machine: Machine, number: int) -> None:
     link = machine.links[number]
     channel = machine.channels[link.down]
-    if channel.left == 0 and _can_fetch(machine, link):
+    if link.latency and not link.is_output:
+        _note_free_buffers(machine, link)
+    if channel.left == 0 and _can_fetch(machine, link) and _is_answered(machine, link, channel):
         channel.pending, channel.due, machine.array[0].stirred = 1, link.start, 1
         # Clearing a buffer for new sums takes a cycle and no port. Buffers start out clear.
         channel.left, channel.parent_share, channel.child_share = 1.0 if link.start else _TINY, 0.0, 0.0
@@ -308,7 +338,7 @@ def _step(machine: Machine) -> None:
     outputs.target = outputs.source
     _drain(machine, outputs)
     folds = array.skew > 0 and outputs.start // array.fold > array.position // array.fold
-    array.left, array.pending = 1.0 + (array.skew if folds else 0), 1
+    array.left, array.pending = array.step_cycles + (array.skew if folds else 0), 1
     array.steps += 1
 
 
@@ -327,7 +357,7 @@ def _serve_array(machine: Machine) -> None:
 def _serve_links(machine: Machine) -> None:
     """Start and move all that can now: outputs from the bottom, then fetches from the top."""
     array = machine.array[0]
-    array.stirred = 0
+    array.stirred, array.alarm = 0, np.inf
     number = machine.links[array.outputs].parent
     while machine.links[number].parent >= 0:
         _serve_up(machine, machine.links[number])
@@ -379,6 +409,7 @@ def _share_ports(machine: Machine, busy: int) -> float:
     """Give each channel its steady pace and then, in turn, what is left. Return the time until the next event."""
     array = machine.array[0]
     wait: float = array.left - array.pending if array.left > 0 else np.inf
+    wait = min(wait, array.alarm - array.now)
     for at in range(busy):
         channel = machine.channels[machine.queue[at]]
         machine.ports[channel.parent_port].spare = machine.ports[channel.child_port].spare = 1.0
@@ -397,6 +428,7 @@ def _share_ports(machine: Machine, busy: int) -> float:
 def _pass_time(machine: Machine, busy: int, wait: float) -> None:
     array = machine.array[0]
     array.now += wait
+    array.stirred |= array.now + _TINY >= array.alarm
     array.left = array.left - wait if array.left - wait > _TINY else 0.0
     for at in range(busy):
         channel = machine.channels[machine.queue[at]]

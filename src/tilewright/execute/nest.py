@@ -131,6 +131,10 @@ class Nest:
     def systolic(self) -> dict[str, int]:
         return {axis.name: axis.size for axis in self.hardware.axes if axis.systolic}
 
+    @cached_property
+    def unicast(self) -> frozenset[str]:
+        return frozenset(axis.name for axis in self.hardware.axes if not axis.multicast)
+
     def strands(self, operand: str) -> tuple[Strand, ...]:
         tensor = self.layer.operands[operand]
         ignored = [((loop,), None) for loop, size in self.layer.loops if size > 1 and loop not in tensor.loops]
@@ -173,11 +177,11 @@ class Nest:
         levels, cuts = self._levels(windowed), self.mapping.cuts[windowed]
         in_window = any(loop in index.loops for index in self.layer.windows(windowed))
 
-        def height(digit: Digit) -> tuple[int, int, bool]:
+        def height(digit: Digit) -> tuple[int, int, bool, bool]:
             if digit.axis is None:
-                return digit.position, len(levels) + 1, False
+                return digit.position, len(levels) + 1, False, False
             passed = [cuts[x.memory.name].loops for x in levels if in_window and digit.axis not in x.served]
-            return max(passed, default=0), len(passed), digit.axis not in self.systolic
+            return max(passed, default=0), len(passed), digit.axis not in self.systolic, digit.axis in self.unicast
 
         places: dict[str | None, Iterable[tuple[str, int]]] = {None: self.mapping.temporal}
         places.update((axis.name, self.mapping.spatial.get(axis.name, ())) for axis in self.hardware.axes)
@@ -202,6 +206,6 @@ class Nest:
         elements = 1
         for strand in self.strands(operand):
             fed = (digit for digit in strand.digits if digit.axis in source.served)
-            elements *= len(np.unique(spread(fed, strand.shift)))
+            elements *= min(len(np.unique(spread(fed, strand.shift))), strand.index.extent if strand.index else 1)
         port = source.level.port(Flow.READ_DOWN) if source.level else None
         return port is None or elements * precision_of(self.layer, self.hardware).of(operand) <= port.width_bits

@@ -53,7 +53,7 @@ def execute(
             for names, at in assembly.ports.items()
         ),
         steps=int(machine.array[0]["steps"]) * layer.repeats,
-        cycles=math.ceil(round(machine.array[0]["now"], 3)) * layer.repeats,
+        cycles=math.ceil(round(machine.array[0]["now"], 3)) * layer.repeats + hardware.startup_cycles,
         correct=np.array_equal(outputs, reference(layer, inputs)),
         outputs=outputs,
     )

@@ -25,7 +25,7 @@ COUNTER = _record("value strand radix stride tile reduces")
 LINK = _record(
     # Fixed: the links above and below (-1 for none), the periods' length in positions, and the buffers.
     "parent child first_loop span first_slot buffers base words "
-    "is_output returns always_returns down up "
+    "is_output returns always_returns latency down up "
     # The next period: its position, transfer and offset in the parent, which outputs it holds, how many of its
     # reduction's counters are above zero, and which of the parent's periods it draws on and drains to.
     "start transfer offset tile begun source target "
@@ -33,8 +33,8 @@ LINK = _record(
     "fetched landed drained peak"
 )
 
-# The period that a buffer holds.
-SLOT = _record("end transfer offset tile")
+# The period that a buffer holds, and since when it has been `taken`, or free.
+SLOT = _record("end transfer offset tile taken", "since")
 
 # Rows of `Machine.moves`: reads run from `reads` to `writes`, and so on up to `end`.
 TRANSFER = _record(
@@ -45,20 +45,22 @@ TRANSFER = _record(
 # part of a port's time that this pace takes. The transfer is `pending` until its values have moved,
 # and must start by the position `latest` to be done when it is `due`; the `steady` pace would just do.
 # A `pipelined` channel ends at the MAC units, and one that is `alone` shares its ports with no other.
+# One that `waits` for its parent's latency `asked` at that time.
 CHANNEL = _record(
     "link parent_port child_port parent_bits child_bits pipelined every_step alone "
-    "pending due parent_elements child_elements hops",
-    "left latest steady parent_share child_share pace",
+    "waits pending due parent_elements child_elements hops",
+    "left asked latest steady parent_share child_share pace",
 )
 
 PORT = _record("width_bits accesses", "rate spare")
 
 # The MAC array. `position` is the first step whose last cycle has not begun, and `left` is what the current one needs.
 # `skew` is the time that a wavefront takes through a systolic array, paid after every `fold` positions.
-# The links are looked at only when `stirred`: by a transfer, or by the end of the shortest `period` of any memory.
+# The links are looked at only when `stirred`: by a transfer, or by the end of the shortest `period` of any memory,
+# or at the `alarm`, when a memory's latency has passed.
 ARRAY = _record(
     "weights inputs outputs combine takes_max position end steps fold skew pending period period_end stirred busy",
-    "identity padding left now",
+    "identity padding step_cycles left now alarm",
 )
 
 MULTIPLY, ADD, COPY = range(3)

@@ -160,6 +160,10 @@ class _Holder(NamedTuple):
         pitch = int(elements.max()) + 1
         return _Holder(spread(digits, lambda digit: instances.get(digit, 0)) * pitch + elements, pitch)
 
+    @property
+    def instances(self) -> Ints:
+        return self.copies // self.pitch
+
     def counts(self, chosen: Mask) -> Ints:
         """The distinct elements of the chosen points in each instance."""
         return np.bincount(np.unique(self.copies[chosen]) // self.pitch)
@@ -176,17 +180,19 @@ class _Points:
         self.boundary, self.strand, self.digits, self.shift = boundary, strand, digits, shift
         self.lanes = self._addresses(boundary.parent_layout)
         self.addresses = self._addresses(boundary.child_layout)
-        stops = boundary.child, boundary.parent, boundary.chain
+        stops = boundary.child, boundary.parent, boundary.chain, boundary.audience
         self.holders = {stop: _Holder.of(stop, strand, digits, shift) for stop in dict.fromkeys(stops)}
         # A whole tile is counted as its first unit's part, which `_single` multiplies by the array.
         self.counted = spread(digits, lambda digit: digit.axis in boundary.padded_axes) == 0
         level = boundary.child.level
         self.shares = level is not None and level.memory.window == "neighbours"
+        overlaps_shared = boundary.nest.hardware.counting.shares_overlaps or self.shares or boundary.operand == "O"
+        self.only_twins = not overlaps_shared and len(strand.loops) > 1 and any(map(boundary.child.spans, digits))
 
     def transfer(self, now: NDArray[np.int8], before: NDArray[np.int8]) -> Transfer:
-        child, parent = self.boundary.child, self.boundary.parent
+        child, audience = self.boundary.child, self.boundary.audience
         real, held = now == REAL, before == REAL
-        supplier = parent if self.shares else child
+        supplier = audience if self.shares else child
         fetched, written = (real & self._lacks(stop, held) for stop in (supplier, child))
         kept = real & ~written
         return Transfer(
@@ -194,9 +200,9 @@ class _Points:
             writes=_moves(self.lanes[written], self.addresses[written], by=1),
             recalls=self._recalls(supplier, real, held),
             keeps=_moves(self.lanes[kept], self.addresses[kept], by=1),
-            parent=self._side(parent, now, before),
-            child=self._side(child, now, before),
-            chain=self._side(self.boundary.chain, now, before),
+            parent=self._side(audience, now, before, self.boundary.parent),
+            child=self._side(child, now, before, child),
+            chain=self._side(self.boundary.chain, now, before, self.boundary.chain),
             room=self.holders[child].room(self.strand, (now != NO_WORK) & self.counted),
         )
 
@@ -219,14 +225,34 @@ class _Points:
         _, wanted, found = np.intersect1d(copies[real], copies[held] - self.shift, return_indices=True)
         return np.array([self.lanes[real][wanted], self.addresses[held][found]])
 
-    def _side(self, stop: Stop, now: NDArray[np.int8], before: NDArray[np.int8]) -> Side:
+    def _side(self, stop: Stop, now: NDArray[np.int8], before: NDArray[np.int8], port: Stop) -> Side:
+        """What the instances of `stop` move. Those within one instance of `port` take turns."""
         nest, index = self.boundary.nest, self.strand.index
         pads = nest.hardware.counting.moves_padding and self.boundary.slides_along not in self.strand.loops
         least = PADDING if pads else REAL
         if index is None and any(stop.spans(x) and x.axis not in self.boundary.padded_axes for x in self.digits):
             least = NO_WORK  # a multicast reaches idle instances too
         new = self._lacks(stop if self.shares else self.boundary.child, before >= least)
-        counts = self.holders[stop].counts((now >= least) & new & self.counted)
+        chosen = (now >= least) & new & self.counted
+        streams = self._streams(stop, now != NO_WORK)
+        counts = streams.counts(chosen)
         if index and pads:
             counts = np.minimum(counts, self._reached)
-        return Side(int(counts.sum()), int(counts.max(initial=0)))
+        owners = np.zeros(len(counts), np.int64)
+        owners[streams.instances[chosen]] = self.holders[port].instances[chosen]
+        return Side(int(counts.sum()), int(np.bincount(owners, counts).max(initial=0)))
+
+    def _streams(self, stop: Stop, working: Mask) -> _Holder:
+        """The stop's instances; or, where overlaps are not shared, each set of its children that have the same tile."""
+        holder, child = self.holders[stop], self.boundary.child
+        if not self.only_twins:
+            return holder
+        children = self.holders[child].instances
+        marks = [holder.instances, spread(self.digits, lambda x: 0 if child.spans(x) else self.strand.shift(x))]
+        for loop in self.strand.loops:
+            reach = np.zeros(children.max() + 1, np.int64)
+            places = {x: x.place for x in self.digits if x.loop == loop and child.spans(x)}
+            np.maximum.at(reach, children[working], spread(self.digits, lambda x: places.get(x, 0))[working] + 1)  # noqa: B023
+            marks.append(reach[children])
+        twins = np.unique(marks, axis=1, return_inverse=True)[1].ravel()
+        return _Holder(twins * holder.pitch + holder.copies % holder.pitch, holder.pitch)

@@ -13,29 +13,34 @@ HardwareFile:
   hop_energy_per_bit: The energy of passing one bit to a neighbour on a systolic axis.
   array: The axes of the MAC array. Several arrays are one more axis.
   memories: The levels, from the innermost. An operand starts and ends in the last one that holds it.
+  startup: Time before each layer or fused group, in cycles or in seconds.
 BitsEntry:
   W: Bits of a weight.
   I: Bits of an input.
   O: Bits of a finished output.
   partial: Bits of a partial sum. As wide as a product if left out.
-MacEntry: &mac_costs
+MacEntry:
   energy: Of one multiply-accumulate.
   area: Of one unit.
+  cycles: The cycles that one step of the array takes.
 CountingEntry:
   holds_inputs: When an input that stays put under the MACs is read only once.
   skips_first_read: A sum's first term is written without reading the sum first.
   packs_sums: A memory that sends sums up for the last time, or is their home, holds them at the results' width.
   moves_padding: A convolution's padded zeros are moved like data.
+  shares_overlaps: One read serves all the windows that hold its element, not only equal ones.
 AxisEntry:
   name: What memories, constraints and mappings call this axis.
   size: The number of units along it.
   systolic: Data passes from neighbour to neighbour, with hops, fill and drain.
   dataflow: All that a product may unroll here, such as [reduction] or [K <= 8, OX]. Anything if left out.
+  multicast: One read of an input reaches all instances along this axis.
 PortSpeed:
   width: The size of one access.
   word: The narrowest access; energy is paid in whole words. The width if left out.
   bandwidth: Of each port, per second or per cycle. One access a cycle if left out.
   rate: Accesses a cycle, in place of a bandwidth.
+  efficiency: The share of the bandwidth that transfers reach.
 PortEntry:
   name: The port's name in reports.
   carries: >-
@@ -57,6 +62,7 @@ MemoryEntry:
   window: A sliding window's overlap is kept (time), or also taken from other units (neighbours).
   whole_tiles: Each fill covers the whole systolic array, padded with zeros.
   folds: The systolic array fills and drains for each tile held here, not once a layer.
+  latency: Time from asking for a tile until it starts to come down. The port is free meanwhile.
 
 ConstraintsFile:
   format: *format
@@ -123,7 +129,9 @@ SpaceFile:
   pool: The memories from which designs are built.
   dram: The memory outside the chip.
   rules: Which hierarchies count as designs.
-_MacEntry: *mac_costs
+_MacEntry:
+  energy: Of one multiply-accumulate.
+  area: Of one unit.
 _PoolEntry:
   in_pe: Memories of which each unit has its own.
   outside_pe: Memories that the whole array shares.

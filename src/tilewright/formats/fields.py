@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from tilewright import units
 from tilewright.errors import UserError
@@ -33,6 +33,12 @@ def _positive_bandwidth(text: object) -> units.Bandwidth:
     return bandwidth
 
 
+def _sane_duration(text: object) -> units.Duration:
+    if not 0 <= (duration := units.parse_duration(text)).length <= (2**40 if duration.in_cycles else 60):
+        raise UserError(f"{text} is out of range. Give zero or more, up to a minute or 1e12 cycles.")
+    return duration
+
+
 def _known_format(version: int) -> int:
     if version != FORMAT:
         raise ValueError(f"the file has format {version} and this version reads format {FORMAT}. Upgrade tilewright.")
@@ -50,5 +56,13 @@ Node = Annotated[float, _quantity(units.parse_node), quantity_schema("45 nm")]  
 Seconds = Annotated[float, _quantity(units.parse_time, zero=True), quantity_schema("2 us", 0)]
 Bandwidth = Annotated[
     units.Bandwidth, PlainValidator(parsed_by(_positive_bandwidth)), quantity_schema("34 GB/s", "64 bit/cycle")
+]
+Duration = Annotated[
+    units.Duration, PlainValidator(parsed_by(_sane_duration)), quantity_schema("500 cycles", "2 us", 0)
+]
+Share = Annotated[
+    float,
+    BeforeValidator(parsed_by(units.parse_share)),
+    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "maximum": 1, "examples": ["85%"]}),
 ]
 Format = Annotated[Count, AfterValidator(_known_format)]

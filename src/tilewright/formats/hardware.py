@@ -58,7 +58,8 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
     return Hardware(
         name=file.name or name,
         axes=tuple(
-            Axis(x.name, x.size, x.systolic, None if x.dataflow is None else tuple(x.dataflow)) for x in file.array
+            Axis(x.name, x.size, x.systolic, None if x.dataflow is None else tuple(x.dataflow), x.multicast)
+            for x in file.array
         ),
         memories=tuple(memories),
         mac_pj=mac_pj,
@@ -68,6 +69,8 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
         hop_pj_per_bit=file.hop_energy_per_bit,
         clock_hz=file.clock,
         counting=COUNTINGS[file.counting] if isinstance(file.counting, str) else Counting(**dict(file.counting)),
+        mac_cycles=file.mac.cycles,
+        startup_cycles=file.startup.cycles(file.clock) if file.startup else 0,
     )
 
 
@@ -103,6 +106,7 @@ def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
         window=entry.window,
         whole_tiles=entry.whole_tiles,
         folds=entry.folds,
+        latency_cycles=entry.latency.cycles(file.clock) if entry.latency else 0,
     )
 
 
@@ -138,7 +142,8 @@ def _port(port: PortEntry, memory: MemoryEntry, clock_hz: float | None) -> Port:
         raise UserError("bandwidth and rate both give a port's speed. Keep one.")
     rate = speed.bandwidth.bits_per_cycle(clock_hz) / width if speed.bandwidth else speed.rate or 1.0
     carried = frozenset(way for text in port.carries for way in parse_carried(text, tuple(memory.operands)))
-    return Port(port.name, width, port.word or memory.word or width, carried, rate)
+    efficiency = port.efficiency or memory.efficiency or 1.0
+    return Port(port.name, width, port.word or memory.word or width, carried, rate, efficiency)
 
 
 def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
@@ -151,7 +156,12 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         bits=hardware.bits._asdict(),
         number_format=None if hardware.number_format == "int" else hardware.number_format,
         counting=None if hardware.counting == Counting() else counting,
-        mac=_without_none(energy=format_energy(hardware.mac_pj, exact=True), area=_area(hardware.mac_area_mm2)),
+        mac=_without_none(
+            energy=format_energy(hardware.mac_pj, exact=True),
+            area=_area(hardware.mac_area_mm2),
+            cycles=None if hardware.mac_cycles == 1 else hardware.mac_cycles,
+        ),
+        startup=_duration(hardware.startup_cycles),
         hop_energy_per_bit=format_energy(hardware.hop_pj_per_bit, exact=True) if hardware.hop_pj_per_bit else None,
         array=[_axis_to_dict(axis) for axis in hardware.axes],
         memories=[_memory_to_dict(memory) for memory in hardware.memories],
@@ -160,7 +170,8 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
 
 def _axis_to_dict(axis: Axis) -> dict[str, object]:
     dataflow = None if axis.dataflow is None else [format_loop(unroll) for unroll in axis.dataflow]
-    return _without_none(name=axis.name, size=axis.size, systolic=axis.systolic or None, dataflow=dataflow)
+    switches = _without_none(systolic=axis.systolic or None, multicast=None if axis.multicast else False)
+    return _without_none(name=axis.name, size=axis.size, **switches, dataflow=dataflow)
 
 
 def _memory_to_dict(memory: Memory) -> dict[str, object]:
@@ -178,6 +189,7 @@ def _memory_to_dict(memory: Memory) -> dict[str, object]:
         window=None if memory.window == "none" else memory.window,
         whole_tiles=memory.whole_tiles or None,
         folds=memory.folds or None,
+        latency=_duration(memory.latency_cycles),
     )
 
 
@@ -187,6 +199,7 @@ def _ports_to_dict(memory: Memory) -> dict[str, object]:
             width=f"{port.width_bits} bit",
             word=None if port.word_bits == port.width_bits else f"{port.word_bits} bit",
             rate=None if port.rate == 1 else port.rate,
+            efficiency=None if port.efficiency == 1 else port.efficiency,
         )
         for port in memory.ports
     ]
@@ -197,6 +210,10 @@ def _ports_to_dict(memory: Memory) -> dict[str, object]:
     return {
         "ports": [{"name": name, "carries": ways, **speed} for (name, ways), speed in zip(carried, speeds, strict=True)]
     }
+
+
+def _duration(cycles: int) -> str | None:
+    return f"{cycles} cycles" if cycles else None
 
 
 def _area(mm2: float) -> str | None:

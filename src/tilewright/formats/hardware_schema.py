@@ -4,7 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format, Frequency, Listed, Node, Size
+from tilewright.formats.fields import (
+    Area,
+    Bandwidth,
+    Count,
+    Duration,
+    Energy,
+    Format,
+    Frequency,
+    Listed,
+    Node,
+    Share,
+    Size,
+)
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document
@@ -20,6 +32,7 @@ class PortSpeed(Document):
     word: Size | None = None
     bandwidth: Bandwidth | None = None
     rate: Annotated[float, Field(gt=0)] | None = None
+    efficiency: Share | None = None
 
 
 class PortEntry(PortSpeed):
@@ -46,18 +59,21 @@ class MemoryEntry(PortSpeed):
     window: Literal["none", "time", "neighbours"] = "none"
     whole_tiles: bool = False
     folds: bool = False
+    latency: Duration | None = None
 
 
 class AxisEntry(Document):
     name: Name
     size: Count
     systolic: bool = False
+    multicast: bool = True
     dataflow: Annotated[list[WrittenLoop] | None, Listed] = None
 
 
 class MacEntry(Document):
     energy: Energy | None = None
     area: Area | None = None
+    cycles: Annotated[float, Field(ge=1, le=2**20)] = 1.0
 
 
 class BitsEntry(Document):
@@ -75,6 +91,7 @@ class CountingEntry(Document):
     skips_first_read: bool = True
     packs_sums: bool = False
     moves_padding: bool = False
+    shares_overlaps: bool = True
 
 
 class HardwareFile(Document):
@@ -87,5 +104,6 @@ class HardwareFile(Document):
     counting: Literal["tilewright", "zigzag", "timeloop"] | CountingEntry = "tilewright"
     mac: MacEntry = Field(default_factory=MacEntry)
     hop_energy_per_bit: Energy = 0.0
+    startup: Duration | None = None
     array: list[AxisEntry]
     memories: list[MemoryEntry]

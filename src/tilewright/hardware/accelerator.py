@@ -37,6 +37,11 @@ class Port(NamedTuple):
     word_bits: int
     carries: frozenset[tuple[str, Flow]]
     rate: float = 1.0
+    efficiency: float = 1.0  # the share of that rate which transfers reach
+
+    @property
+    def reached_rate(self) -> float:
+        return self.rate * self.efficiency
 
 
 class Unroll(NamedTuple):
@@ -57,6 +62,7 @@ class Axis(NamedTuple):
     size: int
     systolic: bool = False
     dataflow: tuple[Unroll, ...] | None = None
+    multicast: bool = True  # without it, an input is read again for each instance along this axis
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Memory:
     window: Literal["none", "time", "neighbours"] = "none"  # where the overlap of a sliding window comes from
     whole_tiles: bool = False  # every fill covers the whole systolic array, padded with zeros
     folds: bool = False  # the systolic array fills and drains for each tile held here, not once a layer
+    latency_cycles: int = 0  # from asking for a tile until it starts to come down; the port is free meanwhile
 
     def port(self, operand: str, flow: Flow) -> Port | None:
         return next((port for port in self.ports if (operand, flow) in port.carries), None)
@@ -88,12 +95,13 @@ class Counting(NamedTuple):
     skips_first_read: bool = True
     packs_sums: bool = False
     moves_padding: bool = False
+    shares_overlaps: bool = True
 
 
 COUNTINGS = {
     "tilewright": Counting(),
     "zigzag": Counting(holds_inputs="always", skips_first_read=False, packs_sums=True, moves_padding=True),
-    "timeloop": Counting(holds_inputs="never"),
+    "timeloop": Counting(holds_inputs="never", shares_overlaps=False),
 }
 
 
@@ -111,6 +119,8 @@ class Hardware:
     hop_pj_per_bit: float = 0.0  # between neighbours on a systolic axis
     clock_hz: float | None = None
     counting: Counting = Counting()
+    mac_cycles: float = 1.0  # of one step of the array; 1 or more
+    startup_cycles: int = 0  # before each layer or fused group, in which nothing moves
 
     @property
     def units(self) -> int:

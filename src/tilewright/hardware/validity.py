@@ -35,6 +35,8 @@ def _problems(hardware: Hardware) -> Iterator[str]:
     yield from _repeats(axes, "axes")
     yield from _repeats((memory.name for memory in hardware.memories), "memories")
     for axis in hardware.axes:
+        if axis.systolic and not axis.multicast:
+            yield f"axis {axis.name} is systolic, so its units pass each input on. Remove `multicast: false`."
         for unroll in axis.dataflow or ():
             if unroll.exact and (unroll.size or 0) > axis.size:
                 yield f"axis {axis.name} has {axis.size} units and its dataflow unrolls {unroll.size}. Unroll less."

@@ -41,6 +41,7 @@ def checksum(*more: str) -> int:
 
 for shared in (
     *(distinct, real, windows.count_tiled, windows.count_fresh, windows.count_row),
+    *(windows.carried, windows.apart, windows.needed),
     *(windows.starts, windows.lacking, windows.output_of, windows.taps_for, windows.covers),
     *(traffic.share_out, traffic.block, traffic.moved, traffic.held, traffic.summed),
     *(
