@@ -53,6 +53,7 @@ class Nest(Protocol):
     window_count: int
     axis_count: int
     systolic_axes: int
+    step_cycles: float
     dims: Sequence[Dim]
     windows: Sequence[Window]
     unrolled: Sequence[Sequence[int]]  # by loop, then axis

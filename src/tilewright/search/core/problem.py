@@ -63,7 +63,9 @@ class Problem:
         else:
             self.aim_at(Objective.LATENCY)
         assign(self.search["space"], even=request.even)
-        assign(self.search["candidate"], fills_once=self.nest.fills_once)
+        startup = hardware.startup_cycles / request.layer.repeats
+        assign(self.search, step_cycles=self.nest.step_cycles)
+        assign(self.search["candidate"], fills_once=self.nest.fills_once, startup=startup)
         assign(self.search["incumbent"], primary=math.inf, secondary=math.inf)
 
     def aim_at(self, objective: Objective, exchange: float | None = None) -> None:
@@ -258,4 +260,4 @@ def _ideal(boundary: Boundary) -> Boundary:
     if boundary.at_macs:
         return boundary
     links = (Link(x.port, 1, x.word_pj / x.word_bits, 1, x.access_cycles / x.width_bits) for x in boundary[:4])
-    return Boundary(*links, *boundary[4:])._replace(group=boundary.child)  # type: ignore
+    return Boundary(*links, *boundary[4:])._replace(group=boundary.child, shares_overlaps=True)  # type: ignore

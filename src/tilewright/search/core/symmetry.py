@@ -13,7 +13,7 @@ from tilewright.search.space import Freedom, Option
 def kind(hardware: Hardware, axis: Axis) -> tuple[bool, ...]:
     """Equal for axes between which a loop can move at no change in traffic."""
     served = (hardware.served(memory, operand) for memory in hardware.memories for operand in memory.operands)
-    return (axis.systolic, *(axis.name in axes for axes in served))
+    return (axis.systolic, axis.multicast, *(axis.name in axes for axes in served))
 
 
 @lru_cache(maxsize=64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilewright.cost.boundary import round_up
 from tilewright.search.bounds.contenders import set_surpluses, surplus
 from tilewright.search.bounds.floors import set_floors
 from tilewright.search.compiler.jit import MIXER, kernel
@@ -28,7 +29,7 @@ def unroll(search: Search, option: Sequence[int], axis: int) -> bool:
 
 @kernel
 def set_steps(search: Search, axes: int) -> float:
-    """Size the loops for the unrolling on the first `axes` axes. Returns the steps of the whole layer."""
+    """Size the loops for the unrolling on the first `axes` axes. Returns the cycles of the layer's steps."""
     steps = 1.0
     for d in range(search.dim_count):
         dim = search.dims[d]
@@ -38,7 +39,8 @@ def set_steps(search: Search, axes: int) -> float:
             dim.systolic *= search.unrolled[d][axis] if search.systolic_axes >> axis & 1 else 1
         dim.steps = -(-dim.freedom.extent // dim.starters)
         steps *= dim.steps
-    search.candidate.steps, search.candidate.fill = steps, 0.0
+    steps *= search.step_cycles
+    search.candidate.steps, search.candidate.fill = round_up(steps), search.candidate.startup
     for axis in range(axes):
         if search.candidate.fills_once and search.systolic_axes >> axis & 1:
             used = 1

@@ -122,7 +122,8 @@ class CurrentCandidate:
     padding: int
     steps: float
     fills_once: bool
-    fill: float  # the systolic fill and drain that is paid once
+    startup: float  # one repeat's share
+    fill: float  # that, and the systolic fill and drain that is paid once
 
 
 class Lattice:
