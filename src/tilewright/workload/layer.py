@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.precision import Precision
+from tilewright.sparsity import Sparsity
 from tilewright.workload.body import (
     PRODUCT,
     Argument,
@@ -154,6 +155,7 @@ class Layer:
     epilogue: tuple[Statement, ...] = ()
     row: str = ""
     opaque: Opaque | None = None
+    sparsity: Sparsity = Sparsity()
 
     def __post_init__(self) -> None:
         if problem := self._size_problem() or self._index_problem():
