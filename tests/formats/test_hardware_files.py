@@ -150,7 +150,7 @@ def test_a_node_fills_in_only_what_is_left_out(tmp_path):
         ),
         ("width: 8 bit", "width: 8 bit, ports: both", "'separate' or 'shared'"),
         ("width: 8 bit", "width: 8 bit, bypass: [I]", "I may bypass it but is not among its operands"),
-        ("format: 1", "format: 2\nnovelty: 1", "has format 2 and this version reads format 1"),
+        ("format: 1", "format: 3\nnovelty: 1", "has format 3 and this version reads formats 1 to 2"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_place_and_fix(tmp_path, old, new, message):

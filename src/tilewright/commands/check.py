@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilewright.cost import Cost, evaluate
 from tilewright.execute import Execution, execute
-from tilewright.hardware import Flow, Hardware
+from tilewright.hardware import REGISTERS, Flow, Hardware
 from tilewright.mapping import Mapping
 from tilewright.workload import Layer
 
@@ -70,7 +70,8 @@ def check(
 def compare(layer: Layer, cost: Cost, execution: Execution) -> Check:
     """Pair every figure that is not zero on both sides."""
     model, executed = dict(_figures(cost)), dict(_figures(execution))
-    counts = (Count(*key, model.get(key, 0), executed.get(key, 0)) for key in model | executed)
+    keys = [key for key in model | executed if not cost.unit or key[1] != REGISTERS]
+    counts = (Count(*key, model.get(key, 0), executed.get(key, 0)) for key in keys)
     return Check(layer, cost, execution, tuple(count for count in counts if count.model or count.executed))
 
 

@@ -16,7 +16,7 @@ from tilewright.formats.documents import Source, load_data
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
-from tilewright.mapping import Constraints, Mapping, Rules
+from tilewright.mapping import Constraints, Mapping, Rules, alike
 from tilewright.plan import Leaf, Plan
 from tilewright.plan.result import Result, Settings, case_of, find_layer
 from tilewright.workload import Layer, Network
@@ -101,7 +101,7 @@ def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) 
                 f"{source} has no whole mapping for layer {layer.name}. "
                 "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
             )
-        if (case := case_of(layer, mapping)) not in costs:
+        if (case := (alike(layer, hardware), repr(mapping))) not in costs:
             costs[case] = cost.evaluate(layer, hardware, mapping)
         yield Leaf(layer, mapping, costs[case])
 

@@ -8,7 +8,7 @@ from tilewright.cost.boundary import Boundary, Link
 from tilewright.cost.traffic import Dim, Share, Side
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
-from tilewright.mapping import Level, Residence, precision_of, route
+from tilewright.mapping import Level, Residence, precision_of, route, vector_work
 from tilewright.workload import Index, Layer
 from tilewright.workload.windows import Window, distinct
 
@@ -28,6 +28,7 @@ class Anatomy:
         self.systolic = frozenset(axis.name for axis in hardware.axes if axis.systolic)
         self.unicast = frozenset(axis.name for axis in hardware.axes if not axis.multicast)
         self.step_cycles = hardware.mac_cycles
+        self.vector_cycles, self.vector_energy_pj = vector_work(layer, hardware, hardware.stands_for)
         self.systolic_axes = _mask(self.axes, self.systolic)
         self.dims: Sequence[Dim] = [*(Dim(layer.sizes[name]) for name in self.loops), Dim(1)]
         self.windows: Sequence[Window] = [self._window(index) for index in layer.windows(layer.windowed)]
@@ -41,6 +42,11 @@ class Anatomy:
     @property
     def fills_once(self) -> bool:
         return not any(memory.folds for memory in self.hardware.memories)
+
+    @property
+    def fixed_energy_pj(self) -> float:
+        """What one repeat takes under any mapping."""
+        return self.mac_energy_pj + self.vector_energy_pj + self.fused_energy_pj
 
     @property
     def fused_energy_pj(self) -> float:

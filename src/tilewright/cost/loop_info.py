@@ -11,7 +11,7 @@ from tilewright.cost.model import Dissection, cover, dissect, evaluate
 from tilewright.cost.records import Accesses, LevelCost
 from tilewright.cost.traffic import block, held, share_out, summed
 from tilewright.hardware import Hardware
-from tilewright.mapping import Level, Loop, Mapping
+from tilewright.mapping import Level, Loop, Mapping, resolved
 from tilewright.workload import Layer, Relevance
 from tilewright.workload.windows import distinct
 
@@ -62,6 +62,7 @@ class LoopInfo:
 
 def loop_info(layer: Layer, hardware: Hardware, mapping: Mapping) -> LoopInfo:
     """The loop information of a mapping. Accesses cover all repeats of the layer, and the other figures one."""
+    layer, hardware, mapping = resolved(layer, hardware, mapping)
     costs = evaluate(layer, hardware, mapping).levels
     parts = dissect(layer, hardware, mapping)
     operands = {}

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from tilewright.cost.boundary import Boundary, Flux, Price, concurrent, overlap,
 from tilewright.cost.capacity import check_capacity
 from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
 from tilewright.cost.traffic import held, share_out
-from tilewright.hardware import Hardware
-from tilewright.mapping import Cut, Level, Mapping, check_structure
+from tilewright.hardware import REGISTERS, Hardware
+from tilewright.mapping import Cut, Level, Mapping, check_structure, resolved
 from tilewright.workload import Layer
 
 
@@ -36,17 +37,39 @@ class Dissection(NamedTuple):
 
 def evaluate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
     """Price a mapping. Raises a UserError if it does not cover the layer, and DoesNotFit if a memory overflows."""
-    check_structure(layer, hardware, mapping)
-    cost = estimate(layer, hardware, mapping)
-    check_capacity(layer, hardware, mapping, cost.levels)
-    return cost
+    plain = resolved(layer, hardware, mapping)
+    check_structure(*plain)
+    cost = _estimate(*plain)
+    check_capacity(*plain, cost.levels)
+    return _unplaced(cost, mapping)
 
 
 def estimate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
     """Price a well-formed mapping, whether or not it fits."""
+    return _unplaced(_estimate(*resolved(layer, hardware, mapping)), mapping)
+
+
+def _estimate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
     nest, used, crossings, at_home = dissect(layer, hardware, mapping)
     levels = [level for x in used for level in _levels(nest, mapping, x, used[x], crossings[x], at_home[x])]
     return _total(nest, mapping, levels, crossings)
+
+
+def _unplaced(cost: Cost, mapping: Mapping) -> Cost:
+    """A lane's registers are no memory of the accelerator, and the zeros between packed groups are no work."""
+    if not mapping.unit and mapping.packed == 1:
+        return cost
+    hidden = mapping.unit and REGISTERS
+    compute = -(-cost.compute_cycles // mapping.packed)
+    return replace(
+        cost,
+        macs=cost.macs // mapping.packed,
+        levels=tuple(level for level in cost.levels if level.memory != hidden),
+        ports=tuple(port for port in cost.ports if port.memory != hidden),
+        compute_cycles=compute,
+        spatial_stall_cycles=cost.spatial_stall_cycles + cost.compute_cycles - compute,
+        utilisation=cost.utilisation / mapping.packed,
+    )
 
 
 def dissect(layer: Layer, hardware: Hardware, mapping: Mapping) -> Dissection:
@@ -189,7 +212,7 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     hop_pj = sum(crossing.price.hop_energy_pj for crossing in every) * repeats
     return Cost(
         macs=layer.macs,
-        energy_pj=mac_pj + hop_pj + fused_pj + sum(level.energy_pj for level in levels),
+        energy_pj=nest.fixed_energy_pj * repeats + hop_pj + sum(level.energy_pj for level in levels),
         mac_energy_pj=mac_pj,
         hop_energy_pj=hop_pj,
         fused_energy_pj=fused_pj,
@@ -204,4 +227,7 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
         ports=ports,
         utilisation=layer.iterations * repeats * nest.step_cycles / (cycles * nest.hardware.units),
         bottleneck=max(causes, key=causes.__getitem__),
+        unit=nest.hardware.stands_for,
+        vector_cycles=math.ceil(nest.vector_cycles) * repeats,
+        vector_energy_pj=nest.vector_energy_pj * repeats,
     )

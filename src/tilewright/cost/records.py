@@ -50,3 +50,6 @@ class Cost:
     ports: tuple[PortLoad, ...]
     utilisation: float  # the share of unit-cycles that do work
     bottleneck: str  # "compute", "start-up", "idle units", "<memory> bandwidth" or "<memory> refill"
+    unit: str = ""  # the vector unit that the compute cycles are spent on; the MAC array if empty
+    vector_cycles: int = 0  # for which that unit is busy, or the first one with a product's epilogue
+    vector_energy_pj: float = 0.0

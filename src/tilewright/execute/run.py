@@ -14,7 +14,7 @@ from tilewright.execute.state import Machine
 from tilewright.execute.transfers import home_contents
 from tilewright.execute.values import Values, identity_of, random_inputs, reference, shape_of
 from tilewright.hardware import Hardware
-from tilewright.mapping import Mapping, check_structure, precision_of
+from tilewright.mapping import Mapping, check_structure, precision_of, resolved
 from tilewright.workload import Layer
 
 _POINTS_BETWEEN_REPORTS = 2**24
@@ -32,6 +32,7 @@ def execute(
 
     Every repeat of a layer starts from empty buffers and runs alike, so one is run and its counts are multiplied.
     """
+    layer, hardware, mapping = resolved(layer, hardware, mapping)
     check_structure(layer, hardware, mapping)
     nest = Nest(layer, hardware, mapping)
     _refuse_too_much(nest)

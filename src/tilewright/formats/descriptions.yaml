@@ -2,7 +2,7 @@
 # Only `tilewright schema` reads this, so it costs the other commands nothing.
 
 HardwareFile:
-  format: &format The version of this format, 1.
+  format: &format The version of this format. Earlier ones open too.
   name: The name in reports. The file's name if left out.
   clock: &clock Turns cycles into time. A bandwidth per second needs it.
   node: &node The technology, from 22 to 90 nm, for which the energies and areas that are left out are estimated.
@@ -14,6 +14,23 @@ HardwareFile:
   array: The axes of the MAC array. Several arrays are one more axis.
   memories: The levels, from the innermost. An operand starts and ends in the last one that holds it.
   startup: Time before each layer or fused group, in cycles or in seconds.
+  vector_units: What does the work other than products. Each layer takes the first that can; epilogues take the first.
+  schedule: &schedule What may stay on the chip between layers by default. Nothing, whole tensors, or tiles too.
+VectorUnitEntry:
+  name: What reports and mappings call this unit.
+  lanes: Elements worked on at once, at each instance of its memory.
+  memory: The memory that it reads and writes, which holds I and O.
+  operations: The classes of work that it can do.
+  area: Of one instance.
+  bandwidth: Of a read port and a write port of its own. It uses the memory's ports if left out.
+OperationsEntry:
+  arithmetic: Sums, products, comparisons and conversions.
+  sigmoid: The sigmoid and tanh, which a small table gives.
+  special: Division, roots, exponentials and other functions.
+  opaque: Work without a scalar form, such as a gather or a sort, for each element.
+ThroughputEntry:
+  rate: Operations a cycle in one lane.
+  energy: Of one operation, with the lane's registers.
 BitsEntry:
   W: Bits of a weight.
   I: Bits of an input.
@@ -72,6 +89,8 @@ _Entry:
   order: The innermost temporal loops, from the innermost. Whatever is left out goes above them.
   mapping: A whole mapping, as `map --json` writes it. It stands alone in its entry.
 MappingEntry:
+  unit: The vector unit that runs the layer. The MAC array if left out.
+  packed: Groups of a convolution that share a tile, along its diagonal.
   spatial: The loops unrolled on each axis, with their sizes.
   temporal: The loops in time with their sizes, from the innermost.
   cuts: For each operand and memory, how many temporal loops its tile covers. A memory without a cut is bypassed.

@@ -39,10 +39,14 @@ def _sane_duration(text: object) -> units.Duration:
     return duration
 
 
-def _known_format(version: int) -> int:
-    if version != FORMAT:
-        raise ValueError(f"the file has format {version} and this version reads format {FORMAT}. Upgrade tilewright.")
-    return version
+def _formats_up_to(latest: int) -> AfterValidator:
+    def known(version: int) -> int:
+        if version > latest:
+            read = f"formats 1 to {latest}" if latest > 1 else "format 1"
+            raise ValueError(f"the file has format {version} and this version reads {read}. Upgrade tilewright.")
+        return version
+
+    return AfterValidator(known)
 
 
 Listed = Shorthand(lambda value: [value] if isinstance(value, str) else value)  # one item for a list of one
@@ -65,4 +69,5 @@ Share = Annotated[
     BeforeValidator(parsed_by(units.parse_share)),
     WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0, "maximum": 1, "examples": ["85%"]}),
 ]
-Format = Annotated[Count, AfterValidator(_known_format)]
+Format = Annotated[Count, _formats_up_to(FORMAT)]
+Format2 = Annotated[Count, _formats_up_to(2)]

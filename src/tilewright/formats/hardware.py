@@ -3,13 +3,12 @@
 from tilewright.errors import UserError, located
 from tilewright.formats import presets, scalesim_config, zigzag_hardware
 from tilewright.formats.documents import Source, parse_yaml, read_text
-from tilewright.formats.fields import FORMAT
-from tilewright.formats.hardware_schema import HardwareFile, MemoryEntry, PortEntry
+from tilewright.formats.hardware_schema import HARDWARE_FORMAT, HardwareFile, MemoryEntry, PortEntry, VectorUnitEntry
 from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
 from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
 from tilewright.formats.validation import validate
-from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port
+from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port, Schedule, Throughput, VectorUnit
 from tilewright.hardware.validity import check_hardware
 from tilewright.precision import Precision
 from tilewright.units import format_area, format_energy, format_frequency, format_size
@@ -71,7 +70,16 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
         counting=COUNTINGS[file.counting] if isinstance(file.counting, str) else Counting(**dict(file.counting)),
         mac_cycles=file.mac.cycles,
         startup_cycles=file.startup.cycles(file.clock) if file.startup else 0,
+        schedule=Schedule(file.schedule),
+        vector_units=tuple(_vector_unit(entry, file.clock) for entry in file.vector_units),
     )
+
+
+def _vector_unit(entry: VectorUnitEntry, clock_hz: float | None) -> VectorUnit:
+    operations = tuple(Throughput(name, own.rate, own.energy) for name, own in entry.operations if own)
+    with located(f"vector unit {entry.name}"):
+        bits_per_cycle = entry.bandwidth.bits_per_cycle(clock_hz) if entry.bandwidth else None
+    return VectorUnit(entry.name, entry.lanes, entry.memory, operations, entry.area, bits_per_cycle)
 
 
 def _mac_costs(file: HardwareFile, bits: Precision) -> tuple[float, float]:
@@ -150,7 +158,7 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
     """The content of a file that loads as exactly this accelerator. Defaults are left out."""
     counting = next((name for name, x in COUNTINGS.items() if x == hardware.counting), hardware.counting._asdict())
     return _without_none(
-        format=FORMAT,
+        format=HARDWARE_FORMAT,
         name=hardware.name,
         clock=hardware.clock_hz and format_frequency(hardware.clock_hz, exact=True),
         bits=hardware.bits._asdict(),
@@ -165,6 +173,21 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         hop_energy_per_bit=format_energy(hardware.hop_pj_per_bit, exact=True) if hardware.hop_pj_per_bit else None,
         array=[_axis_to_dict(axis) for axis in hardware.axes],
         memories=[_memory_to_dict(memory) for memory in hardware.memories],
+        vector_units=[_vector_unit_to_dict(unit) for unit in hardware.vector_units] or None,
+        schedule=None if hardware.schedule is Schedule.FUSED else hardware.schedule.value,
+    )
+
+
+def _vector_unit_to_dict(unit: VectorUnit) -> dict[str, object]:
+    return _without_none(
+        name=unit.name,
+        lanes=unit.lanes,
+        memory=unit.memory,
+        bandwidth=unit.bits_per_cycle and f"{unit.bits_per_cycle!r} bit/cycle",
+        area=_area(unit.area_mm2),
+        operations={
+            name: {"rate": rate, "energy": format_energy(pj, exact=True)} for name, rate, pj in unit.operations
+        },
     )
 
 

@@ -10,7 +10,7 @@ from tilewright.formats.fields import (
     Count,
     Duration,
     Energy,
-    Format,
+    Format2,
     Frequency,
     Listed,
     Node,
@@ -21,6 +21,8 @@ from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document
 from tilewright.precision import MAX_BITS
+
+HARDWARE_FORMAT = 2
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Width = Annotated[Count, Field(le=MAX_BITS)]
@@ -76,6 +78,27 @@ class MacEntry(Document):
     cycles: Annotated[float, Field(ge=1, le=2**20)] = 1.0
 
 
+class ThroughputEntry(Document):
+    rate: Annotated[float, Field(ge=2**-16, le=2**16)] = 1.0
+    energy: Energy
+
+
+class OperationsEntry(Document):
+    arithmetic: ThroughputEntry | None = None
+    sigmoid: ThroughputEntry | None = None
+    special: ThroughputEntry | None = None
+    opaque: ThroughputEntry | None = None
+
+
+class VectorUnitEntry(Document):
+    name: Name
+    lanes: Count
+    memory: Name
+    operations: OperationsEntry
+    area: Area = 0.0
+    bandwidth: Bandwidth | None = None
+
+
 class BitsEntry(Document):
     W: Width = 8
     I: Width = 8  # noqa: E741
@@ -95,7 +118,7 @@ class CountingEntry(Document):
 
 
 class HardwareFile(Document):
-    format: Format = 1
+    format: Format2 = HARDWARE_FORMAT
     name: Name | None = None
     clock: Frequency | None = None
     node: Node | None = None
@@ -107,3 +130,5 @@ class HardwareFile(Document):
     startup: Duration | None = None
     array: list[AxisEntry]
     memories: list[MemoryEntry]
+    vector_units: list[VectorUnitEntry] = Field(default_factory=list)
+    schedule: Literal["layerwise", "resident", "fused"] = "fused"

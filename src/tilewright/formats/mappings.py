@@ -31,6 +31,8 @@ class _Residence(Document):
 
 
 class MappingEntry(Document):
+    unit: str = ""
+    packed: Count = 1
     spatial: dict[str, list[_Loop]] = Field(default_factory=dict)
     temporal: list[_Loop] = Field(max_length=MAX_TEMPORAL_LOOPS)
     cuts: dict[str, dict[str, Whole]]
@@ -52,20 +54,21 @@ def mapping_from(entry: MappingEntry) -> Mapping:
         for operand, memories in entry.cuts.items()
     }
     residence = Residence(tuple(entry.residence.homes.items()), tuple(entry.residence.reserved_bits.items()))
-    return Mapping(
-        {axis: tuple(loops) for axis, loops in entry.spatial.items()}, tuple(entry.temporal), cuts, residence
-    )
+    spatial = {axis: tuple(loops) for axis, loops in entry.spatial.items()}
+    return Mapping(spatial, tuple(entry.temporal), cuts, residence, entry.unit, entry.packed)
 
 
 def mapping_to_dict(mapping: Mapping, hardware: Hardware) -> dict[str, object]:
-    """`spatial` lists every axis; `windows` and `residence` appear where they are used."""
+    """`spatial` lists every axis; `unit`, `packed`, `windows` and `residence` appear where they are used."""
     buffers = {
         x: {name: cut.buffers for name, cut in cuts.items() if cut.buffers > 1} for x, cuts in mapping.cuts.items()
     }
     windows = {x: [name for name, cut in cuts.items() if cut.window] for x, cuts in mapping.cuts.items()}
     residence = {key: dict(pairs) for key, pairs in mapping.residence._asdict().items()}
+    axes = list(mapping.spatial) if mapping.unit else [axis.name for axis in hardware.axes]
     return {
-        "spatial": {axis.name: [list(loop) for loop in mapping.spatial.get(axis.name, ())] for axis in hardware.axes},
+        **_filled({"unit": mapping.unit, "packed": mapping.packed if mapping.packed > 1 else 0}),
+        "spatial": {axis: [list(loop) for loop in mapping.spatial.get(axis, ())] for axis in axes},
         "temporal": [list(loop) for loop in mapping.temporal],
         "cuts": {x: {name: cut.loops for name, cut in cuts.items()} for x, cuts in mapping.cuts.items()},
         "buffers": _filled(buffers),

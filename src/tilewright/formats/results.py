@@ -64,6 +64,8 @@ def _layer_to_dict(plan: Leaf, hardware: Hardware) -> dict[str, object]:
         "mac_energy_pj": cost.mac_energy_pj,
         "hop_energy_pj": cost.hop_energy_pj,
         "fused_energy_pj": cost.fused_energy_pj,
+        "vector_energy_pj": cost.vector_energy_pj,
+        "vector_cycles": cost.vector_cycles,
         "hops": cost.hops,
         "levels": [level._asdict() | {"accesses": level.accesses._asdict()} for level in cost.levels],
         "ports": [port._asdict() for port in cost.ports],

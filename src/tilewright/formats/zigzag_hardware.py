@@ -11,7 +11,7 @@ from tilewright.formats.fields import Count, Whole
 from tilewright.formats.memory_costs import ZIGZAG_NODE_NM, memory_costs
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.validation import Document, validate
-from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port, Unroll
+from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port, Schedule, Unroll
 
 OPERANDS = {"I2": "W", "I1": "I", "O": "O"}
 _FLOWS = {"tl": Flow.READ_DOWN, "fl": Flow.WRITE_FROM_BELOW, "th": Flow.READ_UP, "fh": Flow.WRITE_FROM_ABOVE}
@@ -85,7 +85,15 @@ def read(data: object, source: Source) -> Hardware:
                 memories.append(_memory(name, entry))
         axes = _axes(file.operational_array, file.dataflows or {})
     unit = file.operational_array
-    return Hardware(file.name, axes, tuple(memories), unit.unit_energy, unit.unit_area, counting=COUNTINGS["zigzag"])
+    return Hardware(
+        file.name,
+        axes,
+        tuple(memories),
+        unit.unit_energy,
+        unit.unit_area,
+        counting=COUNTINGS["zigzag"],
+        schedule=Schedule.LAYERWISE,
+    )
 
 
 def _axes(array: _Array, dataflows: dict[str, list[Unroll]]) -> tuple[Axis, ...]:

@@ -1,5 +1,19 @@
 """Where to compute: an array of MAC units under a hierarchy of memories."""
 
-from tilewright.hardware.accelerator import COUNTINGS, Axis, Counting, Flow, Hardware, Memory, Port, Unroll
+from tilewright.hardware.accelerator import COUNTINGS, Axis, Counting, Flow, Hardware, Memory, Port, Schedule, Unroll
+from tilewright.hardware.vector import REGISTERS, Throughput, VectorUnit
 
-__all__ = ["COUNTINGS", "Axis", "Counting", "Flow", "Hardware", "Memory", "Port", "Unroll"]
+__all__ = [
+    "COUNTINGS",
+    "REGISTERS",
+    "Axis",
+    "Counting",
+    "Flow",
+    "Hardware",
+    "Memory",
+    "Port",
+    "Schedule",
+    "Throughput",
+    "Unroll",
+    "VectorUnit",
+]

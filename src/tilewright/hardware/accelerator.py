@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tilewright.hardware.vector import VectorUnit
 from tilewright.precision import Precision
 
 
@@ -105,6 +106,14 @@ COUNTINGS = {
 }
 
 
+class Schedule(StrEnum):
+    """What may stay on the chip between layers: nothing, whole tensors, or tiles too."""
+
+    LAYERWISE = "layerwise"
+    RESIDENT = "resident"
+    FUSED = "fused"
+
+
 @dataclass(frozen=True)
 class Hardware:
     """A MAC array and its memories, innermost first. An operand starts and ends in the last one that holds it."""
@@ -121,6 +130,9 @@ class Hardware:
     counting: Counting = Counting()
     mac_cycles: float = 1.0  # of one step of the array; 1 or more
     startup_cycles: int = 0  # before each layer or fused group, in which nothing moves
+    schedule: Schedule = Schedule.FUSED
+    vector_units: tuple[VectorUnit, ...] = ()  # epilogues run on the first
+    stands_for: str = ""  # set by `mapping.placed`: the vector unit whose lanes this array is
 
     @property
     def units(self) -> int:
@@ -128,7 +140,12 @@ class Hardware:
 
     @property
     def area_mm2(self) -> float:
-        return self.units * self.mac_area_mm2 + sum(self.instances(m) * m.area_mm2 for m in self.memories)
+        memories = sum(self.instances(memory) * memory.area_mm2 for memory in self.memories)
+        vectors = sum(self.instances(self.memory(unit.memory)) * unit.area_mm2 for unit in self.vector_units)
+        return self.units * self.mac_area_mm2 + memories + vectors
+
+    def vector_unit(self, name: str) -> VectorUnit:
+        return next(unit for unit in self.vector_units if unit.name == name)
 
     def memory(self, name: str) -> Memory:
         return next(memory for memory in self.memories if memory.name == name)

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.errors import UserError
 from tilewright.hardware.accelerator import Flow, Hardware, Memory
+from tilewright.hardware.vector import REGISTERS, VectorUnit
 
 OPERANDS = ("W", "I", "O")
 MAX_AXES = 8
 MAX_MEMORIES = 16
 MAX_UNITS = 2**32
+MAX_LANES = 2**20
 
 
 def flows_of(operand: str) -> tuple[Flow, ...]:
@@ -43,6 +45,9 @@ def _problems(hardware: Hardware) -> Iterator[str]:
     for memory in hardware.memories:
         for problem in (*_memory_problems(memory, axes), *_port_problems(hardware, memory)):
             yield f"memory {memory.name}: {problem}"
+    yield from _repeats((unit.name for unit in hardware.vector_units), "vector units")
+    for unit in hardware.vector_units:
+        yield from (f"vector unit {unit.name}: {problem}" for problem in _unit_problems(hardware, unit))
     for operand in OPERANDS:
         if not (levels := hardware.levels(operand)):
             yield f"no memory holds {operand}. Add it to the operands of the outermost memory."
@@ -68,6 +73,18 @@ def _memory_problems(memory: Memory, axes: list[str]) -> Iterator[str]:
     for operand in memory.bypass:
         if operand not in memory.operands:
             yield f"{operand} may bypass it but is not among its operands. Add it there, or remove it from bypass."
+
+
+def _unit_problems(hardware: Hardware, unit: VectorUnit) -> Iterator[str]:
+    usable = [memory.name for memory in hardware.memories if {"I", "O"} <= set(memory.operands)]
+    if any(memory.name == REGISTERS for memory in hardware.memories):
+        yield f"its own registers are called {REGISTERS}, and so is a memory. Rename that."
+    if unit.memory not in usable:
+        yield f"it works from {unit.memory}, and needs a memory that holds I and O: {', '.join(usable) or 'add one'}."
+    if not unit.operations:
+        yield "it does nothing. Give it operations, like `arithmetic: {rate: 1, energy: 1 pJ}`."
+    if unit.lanes > MAX_LANES:
+        yield f"it has {unit.lanes:,} lanes and the limit is {MAX_LANES:,}. Use fewer."
 
 
 def _port_problems(hardware: Hardware, memory: Memory) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tilewright.hardware import Hardware
+from tilewright.mapping.placement import resolved
 from tilewright.mapping.routes import route
 from tilewright.mapping.schedule import Cut, Loop, Mapping
 from tilewright.workload import Layer
@@ -18,7 +19,10 @@ def loop_nest(layer: Layer, hardware: Hardware, mapping: Mapping) -> list[str]:
         parallel for k in range(16):  # rows
           O[k] += W[c, k] * I[c]
     """
-    lines = list(_remarks(layer, hardware, mapping))
+    lines = [f"# on the vector unit {mapping.unit}"] * bool(mapping.unit)
+    lines += [f"# {mapping.packed} groups share each tile, along its diagonal"] * (mapping.packed > 1)
+    layer, hardware, mapping = resolved(layer, hardware, mapping)
+    lines += _remarks(layer, hardware, mapping)
     depth = 0
 
     def loop(text: str) -> None:

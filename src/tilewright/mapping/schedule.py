@@ -35,12 +35,15 @@ class Mapping:
     """Loops unrolled on each axis, temporal loops from the innermost, and each operand's cut in each memory.
 
     A memory without a cut is bypassed. Factors may overshoot a size; the last tile is then short.
+    The loops and axes are those of the layer as `placed` on a vector `unit`, or with `packed` groups in each tile.
     """
 
     spatial: dict[str, tuple[Loop, ...]]
     temporal: tuple[Loop, ...]
     cuts: dict[str, dict[str, Cut]]
     residence: Residence = Residence()
+    unit: str = ""  # the MAC array if empty
+    packed: int = 1
 
     def unrolled(self, loop: str, axes: frozenset[str] | None = None) -> int:
         """The loop's unrolling over the given axes, or over all."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
+from tilewright.mapping.placement import resolved
 from tilewright.mapping.routes import Level, route
 from tilewright.mapping.schedule import Mapping
 from tilewright.workload import Layer, Relevance
@@ -12,7 +13,7 @@ from tilewright.workload import Layer, Relevance
 
 def check_structure(layer: Layer, hardware: Hardware, mapping: Mapping) -> None:
     """Raise a UserError for the first rule that the mapping breaks."""
-    for problem in _problems(layer, hardware, mapping):
+    for problem in _problems(*resolved(layer, hardware, mapping)):
         raise UserError(f"Layer {layer.name}: {problem}")
 
 

@@ -55,6 +55,7 @@ def energy_table(cost: Cost, hardware: Hardware) -> str:
     others = {
         "MACs": cost.mac_energy_pj,
         f"{sum(cost.hops.values()):,} hops": cost.hop_energy_pj,
+        "Vector work": cost.vector_energy_pj,
         "Fused parameters": cost.fused_energy_pj,
     }
     rows += [(name, *spent(energy_pj)) for name, energy_pj in others.items() if energy_pj]

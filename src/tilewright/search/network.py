@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from tilewright.cost import evaluate
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
-from tilewright.mapping import Rules
+from tilewright.mapping import Rules, alike
 from tilewright.plan import Leaf, Plan
 from tilewright.search.request import Found, Objective, Request
+from tilewright.search.variants import over_variants, variants
 from tilewright.workload import Network
 
 if TYPE_CHECKING:
@@ -65,12 +66,17 @@ def solve_all(
     distinct: list[Request] = []
     places = []
     for request in requests:
-        places.append(numbers.setdefault(replace(request, layer=request.layer.anonymous()), len(distinct)))
+        places.append(numbers.setdefault(replace(request, layer=alike(request.layer, request.hardware)), len(distinct)))
         if places[-1] == len(distinct):
             distinct.append(request)
-    batch = _Batch(distinct, strategy, progress)
-    batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or cores())
-    answers = (batch.answers[place] for place in places)
+
+    def solve(plain: list[Request]) -> list[Leaf | UserError]:
+        batch = _Batch(plain, strategy, progress)
+        batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or cores())
+        return [batch.answers[number] for number in range(len(plain))]
+
+    found = over_variants(distinct, solve)
+    answers = (found[place] for place in places)
     return [
         answer if isinstance(answer, UserError) else answer._replace(layer=request.layer)
         for request, answer in zip(requests, answers, strict=True)
@@ -94,7 +100,7 @@ def solve_leaves(
     """
     from tilewright.search.mapper.solver import Solver
 
-    def solve(request: Request) -> Solved | UserError:
+    def solve(request: Request) -> Leaf | UserError:
         try:
             if request.constraints.mapping:
                 found = Found(request.constraints.mapping, 0.0, 1)
@@ -106,13 +112,16 @@ def solve_leaves(
             cost = evaluate(request.layer, request.hardware, found.mapping)
         except UserError as error:
             return error
-        value = request.rank(cost.energy_pj, cost.cycles)[0]
-        leaf = Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
-        return Solved(leaf, value, value / (1 + (found.gap or 0.0)))
+        return Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
+
+    def valued(request: Request, leaf: Leaf) -> Solved:
+        value = request.rank(leaf.cost.energy_pj, leaf.cost.cycles)[0]
+        return Solved(leaf, value, value / (1 + (leaf.gap or 0.0)))
 
     prepare()
     with ThreadPoolExecutor(threads or cores()) as pool:
-        return list(pool.map(solve, requests))
+        answers = over_variants(requests, lambda plain: list(pool.map(solve, plain)))
+    return [x if isinstance(x, UserError) else valued(request, x) for request, x in zip(requests, answers, strict=True)]
 
 
 def prepare(on_compile: Callable[[], None] = lambda: None, strategy: str = "exact") -> None:
@@ -146,7 +155,8 @@ def lower_bound(request: Request) -> tuple[float, float]:
     """An energy in pJ and a number of cycles that no mapping goes below. Infinite if nothing fits."""
     from tilewright.search.mapper import solver
 
-    return solver.lower_bound(request)
+    energies, cycles = zip(*(solver.lower_bound(variant.request) for variant in variants(request)), strict=True)
+    return min(energies), min(cycles)
 
 
 def cores() -> int:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tilewright.cost.capacity import overflows
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
-from tilewright.mapping import Residence, Rules
+from tilewright.mapping import Residence, Rules, alike
 from tilewright.plan import Leaf, Plan
 from tilewright.search.lifetimes import Kept, Lifetime, lifetimes, residence_of
 from tilewright.search.network import DEFAULT_TIME_LIMIT, Progress, map_network, solve_all
@@ -119,7 +119,7 @@ class _Prices:
         self.requests, self._solve = requests, solve
         firsts: dict[Request, int] = {}
         self._kinds = [
-            firsts.setdefault(replace(request, layer=request.layer.anonymous()), place)
+            firsts.setdefault(replace(request, layer=alike(request.layer, request.hardware)), place)
             for place, request in enumerate(requests)
         ]
         self._found: dict[tuple[int, Residence], dict[Residence, Leaf | None]] = {

@@ -3,7 +3,7 @@
 # No real chip. It has tpu-v1's technology, clock, 8-bit arithmetic and DRAM, so that only the architecture differs.
 # Energies are at 45 nm, from Horowitz, ISSCC 2014 (70 pJ to fetch and issue an instruction; 64 bits take 20 pJ in
 # 32 KB, 100 pJ in 1 MB and 1.3 nJ in DDR3), and from Aladdin's 40 nm library (0.009 pJ a register bit).
-format: 1
+format: 2
 name: cpu
 clock: 700 MHz
 bits: {W: 8, I: 8, O: 8, partial: 32}

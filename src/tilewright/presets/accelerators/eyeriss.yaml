@@ -4,11 +4,12 @@
 # into the array are recalled from the latter and not checked.
 # No absolute energies are published. These are the ratios of Chen et al., ISCA 2016, for 16 bits (MAC 1, scratchpad 1,
 # buffer 6, DRAM 200), with a MAC taken as 1 pJ. The network between the elements and the compression are not priced.
-format: 1
+format: 2
 name: eyeriss
 clock: 200 MHz
 bits: {W: 16, I: 16, O: 16, partial: 16}
 mac: {energy: 1 pJ}
+schedule: layerwise  # as the chip ran
 
 array:
   - {name: rows, size: 12}

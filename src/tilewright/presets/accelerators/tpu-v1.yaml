@@ -4,7 +4,7 @@
 # No energies per access are published. These are estimates at 45 nm from Horowitz, ISSCC 2014 (an 8-bit multiply
 # 0.2 pJ, a 32-bit add 0.1 pJ; 64 bits take 10 pJ in 8 KB, 100 pJ in 1 MB and 1.3 nJ in DDR3), and from Aladdin's
 # 40 nm library (0.009 pJ a register bit).
-format: 1
+format: 2
 name: tpu-v1
 clock: 700 MHz
 bits: {W: 8, I: 8, O: 8, partial: 32}
@@ -33,6 +33,10 @@ memories:  # from the innermost
     serves: [rows]
     width: 32 bit
     energy: 5 pJ
+    ports:  # finished sums drain while others build up
+      - {name: read, carries: [read_down]}
+      - {name: write, carries: [write]}
+      - {name: drain, carries: [read_up]}
   - name: weight_fifo
     size: 256 KiB  # four tiles
     operands: [W]
@@ -65,3 +69,21 @@ memories:  # from the innermost
     width: 64 bit
     energy: 1.3 nJ
     bandwidth: 14 GiB/s  # PCIe 3 × 16, taken as one link for both directions
+
+vector_units:
+  - name: activation  # a result a cycle under each column: it rescales, adds, pools, and looks up sigmoid and tanh
+    lanes: 256
+    memory: unified_buffer
+    bandwidth: 512 B/cycle
+    operations:  # estimates: a pipeline of four steps, a 32-bit add with its registers, and a table of 256 B
+      arithmetic: {rate: 4, energy: 0.4 pJ}
+      sigmoid: {rate: 4, energy: 1 pJ}
+  - name: host  # all else. The paper's Haswell has 18 cores of 8 float lanes at 2.3 GHz, and 51 GB/s
+    lanes: 144
+    memory: host
+    bandwidth: 25.5 GB/s
+    operations:  # estimates: 8 lanes share an instruction of 70 pJ, and a function takes ten instructions
+      arithmetic: {rate: 3.3, energy: 11 pJ}
+      sigmoid: {rate: 0.33, energy: 110 pJ}
+      special: {rate: 0.33, energy: 110 pJ}
+      opaque: {rate: 0.41, energy: 70 pJ}

@@ -6,7 +6,7 @@
 # No energies per access are published. These are estimates at 45 nm, as for tpu-v1: from Horowitz, ISSCC 2014
 # (a 16-bit float multiply 1.1 pJ, a 32-bit float add 0.9 pJ), and 350 pJ for 64 bits of HBM2, the middle of the range
 # in Jouppi et al., ISCA 2021.
-format: 1
+format: 2
 name: tpu-v2
 clock: 700 MHz
 bits: {W: 16, I: 16, O: 16, partial: 32}
@@ -37,6 +37,10 @@ memories:  # from the innermost
     serves: [rows]
     width: 32 bit
     energy: 5 pJ
+    ports:  # finished sums drain while others build up
+      - {name: read, carries: [read_down]}
+      - {name: write, carries: [write]}
+      - {name: drain, carries: [read_up]}
   - name: weight_fifo
     size: 256 KiB  # four tiles for each array
     operands: [W]
@@ -66,3 +70,14 @@ memories:  # from the innermost
     width: 64 bit
     energy: 350 pJ
     bandwidth: 700 GB/s
+
+vector_units:
+  - name: vector  # two cores of 128 × 8 lanes with two ALUs each (Norrie et al., IEEE Micro 2021)
+    lanes: 2048
+    memory: unified_buffer
+    bandwidth: 4 KiB/cycle  # each core loads and stores a vector a cycle
+    operations:  # the energies are estimates, as is a function unit for every 8 lanes
+      arithmetic: {rate: 2, energy: 2 pJ}
+      sigmoid: {rate: 0.125, energy: 10 pJ}
+      special: {rate: 0.125, energy: 10 pJ}
+      opaque: {rate: 0.125, energy: 2 pJ}

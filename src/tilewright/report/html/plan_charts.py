@@ -103,8 +103,10 @@ def _energy_parts(costs: Sequence[Cost], hardware: Hardware, group: Callable[[Le
 
 
 def _array_energy(costs: Iterable[Cost]) -> dict[str, float]:
-    columns = zip(*((x.mac_energy_pj, x.hop_energy_pj, x.fused_energy_pj) for x in costs), strict=True)
-    return dict(zip((_MACS, "Hops", "Fused parameters"), map(sum, columns), strict=True))
+    columns = zip(
+        *((x.mac_energy_pj, x.hop_energy_pj, x.vector_energy_pj, x.fused_energy_pj) for x in costs), strict=True
+    )
+    return dict(zip((_MACS, "Hops", "Vector work", "Fused parameters"), map(sum, columns), strict=True))
 
 
 def _cycle_parts(costs: Iterable[Cost]) -> dict[str, float]:

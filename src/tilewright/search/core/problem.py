@@ -220,7 +220,7 @@ class Problem:
     def _write_least_cost(self) -> tuple[float, float]:
         """Whatever the unrolling, each element passes every level that it may not bypass."""
         nest, layer = self.nest, self.request.layer
-        fixed, energies = nest.mac_energy_pj + nest.fused_energy_pj, dict.fromkeys(OPERANDS, 0.0)
+        fixed, energies = nest.fixed_energy_pj, dict.fromkeys(OPERANDS, 0.0)
         busy = dict.fromkeys(range(len(nest.ports)), 0.0)
         for name, levels in nest.routes.items():
             # Whole tiles count other elements than the real ones, but never fewer.
@@ -243,7 +243,7 @@ def _costs_energy(nest: Anatomy) -> bool:
     """If a layer meets no energy, all its mappings tie, in EDP too, and only their cycles are left to compare."""
     memories = (level.memory for levels in nest.routes.values() for level in levels)
     hop_pj = nest.hardware.hop_pj_per_bit if nest.systolic else 0
-    return any([nest.mac_energy_pj, nest.fused_energy_pj, hop_pj, *(m.read_pj + m.write_pj for m in memories)])
+    return any([nest.fixed_energy_pj, hop_pj, *(m.read_pj + m.write_pj for m in memories)])
 
 
 @lru_cache(maxsize=256)
