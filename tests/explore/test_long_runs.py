@@ -1,11 +1,9 @@
-import gc
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
-import weakref
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,7 +13,7 @@ from explore_cases import small_network, small_space
 
 import tilewright
 from tilewright.errors import UserError
-from tilewright.explore.runs.workers import local_workers
+from tilewright.explore.runs import workers
 
 # Explores with a store, and sends a signal to its own process group once a third of the designs are settled.
 INTERRUPTED = """
@@ -28,9 +26,16 @@ def progress(done, total):
         os.killpg(0, int(sys.argv[2])) if sys.argv[3] == "group" else os.kill(os.getpid(), int(sys.argv[2]))
         time.sleep(60)
 
-if __name__ == "__main__":
-    tilewright.explore(small_network(), small_space(), 1, store=sys.argv[1], workers=2, progress=progress)
+tilewright.explore(small_network(), small_space(), 1, store=sys.argv[1], workers=2, progress=progress)
 """
+UNGUARDED = """
+import os, tilewright
+from explore_cases import small_network, small_space
+print("started")
+os.register_at_fork(before=lambda: print("forked"))
+print(len(tilewright.explore(small_network(), small_space(), 1, workers=2).pareto))
+"""
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 def explore(**options):
@@ -77,9 +82,8 @@ def test_other_areas_recall_the_same_prices(tmp_path):
 def test_an_interrupted_run_resumes_and_leaves_no_worker_behind(tmp_path, stop, whom):
     store = tmp_path / "store.db"
     command = [sys.executable, "-c", INTERRUPTED, str(store), str(int(stop)), whom]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     # The pipes close, and `run` returns, only when the workers have gone too.
-    run = subprocess.run(command, env=environment, start_new_session=True, capture_output=True, timeout=120)
+    run = subprocess.run(command, env=ENVIRONMENT, start_new_session=True, capture_output=True, timeout=120)
     assert run.returncode == -stop, run.stderr
     resumed = explore(store=store)
     assert resumed.pareto == front()
@@ -92,19 +96,15 @@ def test_progress_rises_to_the_number_of_designs():
     assert seen == sorted(seen) and seen[-1] == (result.considered, result.considered)
 
 
-def test_a_worker_never_finalises_the_garbage_of_its_parent(tmp_path):
-    with local_workers(2) as workers:
-        gc.disable()
-        try:
-            cycle = type("Garbage", (), {})
-            weakref.finalize(cycle, (tmp_path / "finalised").touch)
-            del cycle
-            workers.executor.submit(gc.collect).result()
-            assert not any(tmp_path.iterdir())
-        finally:
-            gc.enable()
-    gc.collect()
-    assert any(tmp_path.iterdir())
+def test_a_script_needs_no_guard_and_forks_no_thread(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    run = subprocess.run([sys.executable, tmp_path / "script.py"], env=ENVIRONMENT, capture_output=True, text=True)
+    assert (run.stdout, run.stderr) == (f"started\n{len(front())}\n", "")
+
+
+def test_a_killed_worker_is_named():
+    with pytest.raises(UserError, match="A worker process was killed"), workers.local_workers(2) as pool:
+        pool.executor.submit(os._exit, 1).result()
 
 
 @contextmanager
@@ -117,29 +117,46 @@ def dask(folder, *arguments):
             process.kill()
 
 
-@pytest.mark.extras
-def test_a_dask_cluster_finds_the_same_front_though_a_worker_is_killed(tmp_path):
+@contextmanager
+def cluster(folder, count):
+    """The address, and the processes of the scheduler and of each worker."""
     from distributed import Client
 
-    card = tmp_path / "scheduler.json"
+    card = folder / "scheduler.json"
     with ExitStack() as stack:
-        stack.enter_context(dask(tmp_path, "scheduler", "--port", "0", "--scheduler-file", str(card)))
+        scheduler = stack.enter_context(dask(folder, "scheduler", "--port", "0", "--scheduler-file", str(card)))
         for _ in range(600):
             if card.exists() and card.read_text().rstrip().endswith("}"):
                 break
             time.sleep(0.1)
         address = json.loads(card.read_text())["address"]
         worker = ("worker", address, "--nthreads", "1", "--no-nanny")
-        victim, _ = (stack.enter_context(dask(tmp_path, *worker)) for _ in range(2))
+        started = [stack.enter_context(dask(folder, *worker)) for _ in range(count)]
         with Client(address) as client:
-            client.wait_for_workers(2, timeout=60)
+            client.wait_for_workers(count, timeout=60)
+        yield address, scheduler, *started
 
-        def progress(done, total):
-            if done > total // 3:
-                victim.kill()
 
-        result = explore(scheduler=address, progress=progress)
+def killing(victim):
+    return lambda done, total: done > total // 3 and victim.kill()
+
+
+@pytest.mark.extras
+def test_a_dask_cluster_finds_the_same_front_though_a_worker_is_killed(tmp_path):
+    with cluster(tmp_path, 2) as (address, _, victim, _):
+        result = explore(scheduler=address, progress=killing(victim))
         assert victim.wait(10) == -signal.SIGKILL
     assert result.pareto == front()
     with pytest.raises(UserError, match="Cannot reach a Dask scheduler"):
         explore(scheduler=address.replace("tcp", "nonsense"))
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(("victim", "message"), [(0, "scheduler at .* is lost"), (1, "has had no workers for 2 s")])
+def test_a_lost_scheduler_or_last_worker_is_named_and_the_store_resumes(tmp_path, monkeypatch, caplog, victim, message):
+    monkeypatch.setattr(workers, "WAIT_FOR_WORKER_SECONDS", 2)
+    with cluster(tmp_path, 1) as (address, *processes), pytest.raises(UserError, match=message):
+        explore(scheduler=address, store=tmp_path / "store.db", progress=killing(processes[victim]))
+    assert "Traceback" not in caplog.text
+    resumed = explore(store=tmp_path / "store.db")
+    assert resumed.pareto == front() and resumed.layers_recalled > 0

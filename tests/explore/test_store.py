@@ -1,7 +1,10 @@
 import re
 import shutil
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -69,6 +72,29 @@ def test_a_newer_store_is_refused_and_left_as_it_is(path):
 def test_another_program_s_database_is_refused_and_left_as_it_is(tmp_path):
     run_sql(tmp_path / "other.db", "CREATE TABLE results (x); PRAGMA user_version = 1")
     assert_refused_and_untouched(tmp_path / "other.db", "another program's database")
+
+
+def test_runs_that_start_together_share_one_new_store(tmp_path):
+    def run(path, barrier, number):
+        barrier.wait()
+        with open_store(path) as store:
+            store.put([(b"design", bytes([number]), UNFIT)])
+
+    for turn in range(12):
+        path, barrier = tmp_path / f"{turn}.db", threading.Barrier(4)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(partial(run, path, barrier), range(4)))
+        with open_store(path) as store:
+            assert len(store.get(b"design")) == 4
+
+
+def test_a_store_needs_no_shared_memory(path):
+    """Bytes 18 and 19 of an SQLite file are 2 with a write-ahead log, which a network file system cannot keep."""
+    assert path.read_bytes()[18:20] == b"\1\1"
+    run_sql(path, "PRAGMA journal_mode = WAL")
+    with open_store(path) as store:
+        assert store.get(digest(7)) == PRICES
+    assert path.read_bytes()[18:20] == b"\1\1"
 
 
 def test_a_missing_folder_is_named(tmp_path):

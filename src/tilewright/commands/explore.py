@@ -30,7 +30,6 @@ from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware
 from tilewright.hardware.space import Space
 from tilewright.search import Objective
-from tilewright.search.network import cores
 from tilewright.units import parse_area
 
 DEFAULT_SPACE = "edge"
@@ -79,8 +78,7 @@ def explore(
     with ExitStack() as stack:
         kept = stack.enter_context(open_store(store))
         search.prepare(on_compile)
-        count = cores() if workers is None else workers
-        pool = stack.enter_context(local_workers(count) if scheduler is None else cluster_workers(scheduler))
+        pool = stack.enter_context(local_workers(workers) if scheduler is None else cluster_workers(scheduler))
         explorer = Explorer(mix, goal, time_limit, kept, pool, progress or (lambda done, total: None))
         result = _search(explorer, designs, budget_mm2, given, best)
         if pick is not None:

@@ -5,7 +5,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,18 +20,15 @@ from tilewright.workload import Layer
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"tlwr")
-_WAIT_SECONDS = 30
-_SCHEMA = f"""
-    PRAGMA journal_mode = WAL;
-    BEGIN IMMEDIATE;
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT};
-    CREATE TABLE IF NOT EXISTS results (
+_WAIT_SECONDS = 120  # for another run's lock, which it holds while it checks the whole file
+_SCHEMA = (
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+    """CREATE TABLE results (
         design BLOB NOT NULL, layer BLOB NOT NULL, result TEXT NOT NULL, checksum INTEGER NOT NULL,
         PRIMARY KEY (design, layer)
-    ) WITHOUT ROWID;
-    COMMIT;
-"""
+    ) WITHOUT ROWID""",
+)
 
 
 def digest(*parts: object) -> bytes:
@@ -105,15 +102,13 @@ def open_store(path: Source | None) -> Iterator[Store]:
     try:
         name = ":memory:" if path is None else Path(path).absolute()
         with closing(sqlite3.connect(name, timeout=_WAIT_SECONDS)) as database:
-            if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or _pragma(
-                database, "user_version"
-            ):
-                _check(database, name)
-            else:
-                _check_empty(path)
-                database.executescript(_SCHEMA)
-            # With a write-ahead log, this survives a kill and never corrupts, and no result waits for the disk.
-            database.execute("PRAGMA synchronous = NORMAL")
+            if _is_new(database):
+                _create(database, path)
+            _check(database, name)
+            # Earlier versions kept a write-ahead log, which needs shared memory and so fails on a network file system.
+            # While another run has the file open, it has to stay as it is.
+            with suppress(sqlite3.OperationalError):
+                database.execute("PRAGMA journal_mode = DELETE")
             yield Store(database)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "SQLITE_ERROR") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR"):
@@ -121,10 +116,22 @@ def open_store(path: Source | None) -> Iterator[Store]:
         raise UserError(f"Cannot use the store {path}: {error}. Check its folder, its rights and the disk.") from error
 
 
-def _check_empty(path: Source | None) -> None:
-    # SQLite takes a file of one byte for an empty database.
-    if path is not None and Path(path).stat().st_size:
-        raise _damaged(path, "it holds no results table")
+def _is_new(database: sqlite3.Connection) -> bool:
+    return not (
+        database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or _pragma(database, "user_version")
+    )
+
+
+def _create(database: sqlite3.Connection, path: Source | None) -> None:
+    """Of several runs that find the file new, the first to lock it makes the table."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        if _is_new(database):
+            # SQLite takes a file of one byte for an empty database.
+            if path is not None and Path(path).stat().st_size:
+                raise _damaged(path, "it holds no results table")
+            for statement in _SCHEMA:
+                database.execute(statement)
 
 
 def _check(database: sqlite3.Connection, path: Source) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
+from itertools import chain
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from tilewright.hardware import Hardware
 from tilewright.search import Objective
 
 Progress = Callable[[int, int], None]
+
+_PATIENCE_SECONDS = 1  # between checks that there are still workers
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,7 @@ class Pruning:
                 self._tally.considered += 1
             self._collect(1)
         except KeyboardInterrupt:
-            for future, sent in self._running.items():
-                if future.done() and not future.cancelled() and not future.exception():
-                    self._keep(sent, future.result().prices)
+            self._keep(x for x in self._running if x.done() and not x.cancelled() and not x.exception())
             raise
         self._setup.progress(total, total)
         return self._tally
@@ -148,13 +149,21 @@ class Pruning:
     def _collect(self, slots: int) -> None:
         """Take in all finished jobs, and wait until fewer than `slots` are left."""
         while len(self._running) >= slots or not self._finished.empty():
-            future = self._finished.get()
-            self._keep(self._running[future], (done := future.result()).prices)
-            self._tally.layers_mapped += len(done.prices)
-            self._running.pop(future).then(done)
+            try:
+                futures = [self._finished.get(timeout=_PATIENCE_SECONDS)]
+            except Empty:
+                self._setup.workers.slots()
+                continue
+            futures += [self._finished.get() for _ in range(self._finished.qsize())]
+            self._keep(futures)
+            for future in futures:
+                self._tally.layers_mapped += len(future.result().prices)
+                self._running.pop(future).then(future.result())
 
-    def _keep(self, sent: _Sent, prices: list[Priced]) -> None:
-        self._setup.store.put((*keys, priced) for keys, priced in zip(sent.keys, prices, strict=False))
+    def _keep(self, futures: Iterable[Future[Done]]) -> None:
+        """In one transaction, so that the slower the disk, the more results share a wait for it."""
+        results = (zip(self._running[x].keys, x.result().prices, strict=False) for x in futures)
+        self._setup.store.put((*keys, priced) for keys, priced in chain.from_iterable(results))
 
     def _learn(self, design: _Design, asked: list[int], done: Done) -> None:
         mapped, prices, incumbents = asked[: len(done.prices)], done.prices, self._tally.incumbents
