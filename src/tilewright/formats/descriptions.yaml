@@ -10,6 +10,8 @@ HardwareFile:
   number_format: The numbers that the array multiplies.
   counting: Whose way of counting accesses to follow, or its four switches.
   mac: &mac The costs of a multiply-accumulate unit. Estimated from node if left out.
+  macro: Makes the array one that computes in its memory. Its clock and the MAC's costs then follow.
+  confidence: How sure a compressed tile with random zeros is to fit the room set aside for it. 99.9% if left out.
   hop_energy_per_bit: The energy of passing one bit to a neighbour on a systolic axis.
   array: The axes of the MAC array. Several arrays are one more axis.
   memories: The levels, from the innermost. An operand starts and ends in the last one that holds it.
@@ -40,6 +42,22 @@ MacEntry:
   energy: Of one multiply-accumulate.
   area: Of one unit.
   cycles: The cycles that one step of the array takes.
+MacZeros:
+  gates: The operands whose zeros cost a MAC no energy.
+  skips: The operands whose zeros cost a MAC neither energy nor a cycle.
+  pattern: The only zeros that can be skipped, such as 2:4. Any if left out.
+  lookahead: The elements that a skipping unit works through before it waits for the others. 16 if left out.
+  compacts: In place of lookahead, the elements whose non-zeros are dealt out among the units at once.
+MemoryZeros:
+  formats: "By operand, how zeros are left out: bitmask, coordinates, run-length, or a pattern such as 2:4."
+  gates: By operand, the others on whose zeros its accesses for the MACs cost no energy.
+  skips: By operand, the others on whose zeros its accesses for the MACs cost neither energy nor time.
+MacroEntry:
+  kind: Whether a column adds its products as charge, or in a tree of adders.
+  rows: The axis along which products are added.
+  columns: The axis along which an input is shared.
+  serial_bits: The bits of an input that enter in each cycle.
+  converter_bits: The resolution of an analog macro's ADCs.
 CountingEntry:
   holds_inputs: When an input that stays put under the MACs is read only once.
   skips_first_read: A sum's first term is written without reading the sum first.

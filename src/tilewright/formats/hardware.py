@@ -3,13 +3,18 @@
 from tilewright.errors import UserError, located
 from tilewright.formats import presets, scalesim_config, zigzag_hardware
 from tilewright.formats.documents import Source, parse_yaml, read_text
+from tilewright.formats.hardware_macro import checked_peak, with_macro_entry
 from tilewright.formats.hardware_schema import HARDWARE_FORMAT, HardwareFile, MemoryEntry, PortEntry, VectorUnitEntry
+from tilewright.formats.hardware_zeros import mac_zeros_to_dict, memory_zeros_to_dict
 from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
 from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
 from tilewright.formats.validation import validate
 from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port, Schedule, Throughput, VectorUnit
+from tilewright.hardware.in_memory import with_macro
+from tilewright.hardware.macro import NODE_NM
 from tilewright.hardware.validity import check_hardware
+from tilewright.hardware.zeros import CONFIDENCE
 from tilewright.precision import Precision
 from tilewright.units import format_area, format_energy, format_frequency, format_size
 
@@ -49,12 +54,13 @@ def hardware_from_dict(data: object, source: Source = "the hardware", name: str 
 def _hardware(file: HardwareFile, name: str) -> Hardware:
     widths = file.bits
     bits = Precision(widths.W, widths.I, widths.O, widths.partial or max(widths.W + widths.I, widths.O))
+    file = _following_macro(file, bits)
     mac_pj, mac_area_mm2 = _mac_costs(file, bits)
     memories = []
     for entry in file.memories:
         with located(f"memory {entry.name}"):
             memories.append(_memory(entry, file))
-    return Hardware(
+    hardware = Hardware(
         name=file.name or name,
         axes=tuple(
             Axis(x.name, x.size, x.systolic, None if x.dataflow is None else tuple(x.dataflow), x.multicast)
@@ -72,7 +78,23 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
         startup_cycles=file.startup.cycles(file.clock) if file.startup else 0,
         schedule=Schedule(file.schedule),
         vector_units=tuple(_vector_unit(entry, file.clock) for entry in file.vector_units),
+        zeros=file.mac.zeros,
+        confidence=file.confidence,
     )
+    return with_macro(hardware, file.macro.macro) if file.macro else hardware
+
+
+def _following_macro(file: HardwareFile, bits: Precision) -> HardwareFile:
+    """The file with the clock and the MAC's costs that its macro gives."""
+    if not file.macro:
+        return file
+    if given := sorted(file.mac.model_fields_set & {"energy", "area", "cycles"}):
+        raise UserError(f"the MAC's {given[0]} follows from the macro. Remove it from mac.")
+    if file.node not in (None, NODE_NM):
+        raise UserError(f"the macro's model is fitted to {NODE_NM} nm, and the node is {file.node:g} nm. Change it.")
+    peak = checked_peak(file.macro.macro, {axis.name: axis.size for axis in file.array}, bits, file.clock)
+    mac = file.mac.model_copy(update={"energy": peak.mac_pj, "area": peak.mac_area_mm2})
+    return file.model_copy(update={"clock": peak.clock_hz, "mac": mac})
 
 
 def _vector_unit(entry: VectorUnitEntry, clock_hz: float | None) -> VectorUnit:
@@ -115,6 +137,7 @@ def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
         whole_tiles=entry.whole_tiles,
         folds=entry.folds,
         latency_cycles=entry.latency.cycles(file.clock) if entry.latency else 0,
+        **entry.zero_fields(),
     )
 
 
@@ -157,7 +180,7 @@ def _port(port: PortEntry, memory: MemoryEntry, clock_hz: float | None) -> Port:
 def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
     """The content of a file that loads as exactly this accelerator. Defaults are left out."""
     counting = next((name for name, x in COUNTINGS.items() if x == hardware.counting), hardware.counting._asdict())
-    return _without_none(
+    written = _without_none(
         format=HARDWARE_FORMAT,
         name=hardware.name,
         clock=hardware.clock_hz and format_frequency(hardware.clock_hz, exact=True),
@@ -168,6 +191,7 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
             energy=format_energy(hardware.mac_pj, exact=True),
             area=_area(hardware.mac_area_mm2),
             cycles=None if hardware.mac_cycles == 1 else hardware.mac_cycles,
+            **mac_zeros_to_dict(hardware.zeros),
         ),
         startup=_duration(hardware.startup_cycles),
         hop_energy_per_bit=format_energy(hardware.hop_pj_per_bit, exact=True) if hardware.hop_pj_per_bit else None,
@@ -175,7 +199,9 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         memories=[_memory_to_dict(memory) for memory in hardware.memories],
         vector_units=[_vector_unit_to_dict(unit) for unit in hardware.vector_units] or None,
         schedule=None if hardware.schedule is Schedule.FUSED else hardware.schedule.value,
+        confidence=None if hardware.confidence == CONFIDENCE else hardware.confidence,
     )
+    return with_macro_entry(written, hardware)
 
 
 def _vector_unit_to_dict(unit: VectorUnit) -> dict[str, object]:
@@ -213,6 +239,7 @@ def _memory_to_dict(memory: Memory) -> dict[str, object]:
         whole_tiles=memory.whole_tiles or None,
         folds=memory.folds or None,
         latency=_duration(memory.latency_cycles),
+        **memory_zeros_to_dict(memory),
     )
 
 

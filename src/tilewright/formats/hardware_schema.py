@@ -17,9 +17,12 @@ from tilewright.formats.fields import (
     Share,
     Size,
 )
+from tilewright.formats.hardware_macro import MacroEntry
+from tilewright.formats.hardware_zeros import MacZeros, MemoryZeros
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document
+from tilewright.hardware.zeros import CONFIDENCE
 from tilewright.precision import MAX_BITS
 
 HARDWARE_FORMAT = 2
@@ -42,7 +45,7 @@ class PortEntry(PortSpeed):
     carries: Annotated[list[str], Listed]
 
 
-class MemoryEntry(PortSpeed):
+class MemoryEntry(PortSpeed, MemoryZeros):
     name: Name
     size: Annotated[
         Size | None,
@@ -72,7 +75,7 @@ class AxisEntry(Document):
     dataflow: Annotated[list[WrittenLoop] | None, Listed] = None
 
 
-class MacEntry(Document):
+class MacEntry(MacZeros):
     energy: Energy | None = None
     area: Area | None = None
     cycles: Annotated[float, Field(ge=1, le=2**20)] = 1.0
@@ -126,6 +129,8 @@ class HardwareFile(Document):
     number_format: Literal["int", "bfloat16", "float16"] = "int"
     counting: Literal["tilewright", "zigzag", "timeloop"] | CountingEntry = "tilewright"
     mac: MacEntry = Field(default_factory=MacEntry)
+    macro: MacroEntry | None = None
+    confidence: Share = CONFIDENCE
     hop_energy_per_bit: Energy = 0.0
     startup: Duration | None = None
     array: list[AxisEntry]

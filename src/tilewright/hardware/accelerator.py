@@ -8,7 +8,9 @@ from enum import IntEnum, StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tilewright.hardware.macro import Macro
 from tilewright.hardware.vector import VectorUnit
+from tilewright.hardware.zeros import CONFIDENCE, Encoding, Sparing, Zeros
 from tilewright.precision import Precision
 
 
@@ -84,6 +86,11 @@ class Memory:
     whole_tiles: bool = False  # every fill covers the whole systolic array, padded with zeros
     folds: bool = False  # the systolic array fills and drains for each tile held here, not once a layer
     latency_cycles: int = 0  # from asking for a tile until it starts to come down; the port is free meanwhile
+    formats: tuple[tuple[str, Encoding], ...] = ()  # by operand; the others are stored dense
+    sparing: tuple[Sparing, ...] = ()
+
+    def encoding(self, operand: str) -> Encoding | None:
+        return dict(self.formats).get(operand)
 
     def port(self, operand: str, flow: Flow) -> Port | None:
         return next((port for port in self.ports if (operand, flow) in port.carries), None)
@@ -132,6 +139,9 @@ class Hardware:
     startup_cycles: int = 0  # before each layer or fused group, in which nothing moves
     schedule: Schedule = Schedule.FUSED
     vector_units: tuple[VectorUnit, ...] = ()  # epilogues run on the first
+    zeros: Zeros = Zeros()
+    confidence: float = CONFIDENCE  # that a compressed tile fits the room set aside for it
+    macro: Macro | None = None  # set by `in_memory.with_macro`, with the figures that follow from it
     stands_for: str = ""  # set by `mapping.placed`: the vector unit whose lanes this array is
 
     @property

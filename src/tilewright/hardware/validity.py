@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.errors import UserError
 from tilewright.hardware.accelerator import Flow, Hardware, Memory
+from tilewright.hardware.in_memory import wiring_problems
 from tilewright.hardware.vector import REGISTERS, VectorUnit
 
 OPERANDS = ("W", "I", "O")
@@ -43,8 +44,12 @@ def _problems(hardware: Hardware) -> Iterator[str]:
             if unroll.exact and (unroll.size or 0) > axis.size:
                 yield f"axis {axis.name} has {axis.size} units and its dataflow unrolls {unroll.size}. Unroll less."
     for memory in hardware.memories:
-        for problem in (*_memory_problems(memory, axes), *_port_problems(hardware, memory)):
+        for problem in (*_memory_problems(memory, axes), *_zero_problems(memory), *_port_problems(hardware, memory)):
             yield f"memory {memory.name}: {problem}"
+    yield from (f"mac: {problem}" for problem in hardware.zeros.problems())
+    yield from (f"macro: {problem}" for problem in wiring_problems(hardware))
+    if not 0.5 <= hardware.confidence < 1:
+        yield f"the confidence is {hardware.confidence:.0%}. Give at least 50% and less than 100%, such as 99.9%."
     yield from _repeats((unit.name for unit in hardware.vector_units), "vector units")
     for unit in hardware.vector_units:
         yield from (f"vector unit {unit.name}: {problem}" for problem in _unit_problems(hardware, unit))
@@ -73,6 +78,19 @@ def _memory_problems(memory: Memory, axes: list[str]) -> Iterator[str]:
     for operand in memory.bypass:
         if operand not in memory.operands:
             yield f"{operand} may bypass it but is not among its operands. Add it there, or remove it from bypass."
+
+
+def _zero_problems(memory: Memory) -> Iterator[str]:
+    spared = [sparing.operand for sparing in memory.sparing]
+    for operand in (*dict(memory.formats), *spared):
+        if operand not in memory.operands:
+            yield f"it formats, gates or skips {operand}, which it does not hold. Add it to the operands, or remove it."
+    for operand, leaders, _ in memory.sparing:
+        if spared.count(operand) > 1:
+            yield f"it both gates and skips {operand}. Keep one: skipping saves the energy too."
+        if operand in leaders or not leaders:
+            others = " or ".join(x for x in "WI" if x != operand)
+            yield f"{operand} can be gated or skipped only on the zeros of {others}. For its own, give it a format."
 
 
 def _unit_problems(hardware: Hardware, unit: VectorUnit) -> Iterator[str]:

@@ -91,6 +91,7 @@ def _as_array(hardware: Hardware, unit: VectorUnit, step_cycles: float, sums: bo
         memories=tuple(memories),
         mac_cycles=step_cycles,
         vector_units=(unit,),
+        macro=None,
         stands_for=unit.name,
     )
 
