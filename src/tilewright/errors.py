@@ -1,8 +1,10 @@
-"""The errors that users are meant to read."""
+"""The errors and the notes that users are meant to read."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from os import PathLike
 
 
@@ -12,6 +14,35 @@ class UserError(Exception):
 
 class DoesNotFit(UserError):
     """A mapping, or every mapping of a layer, needs more room than a memory has."""
+
+
+_NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+def note(text: str) -> None:
+    """State an assumption. It is a warning, unless the caller collects notes for its result."""
+    if (notes := _NOTES.get()) is None:
+        warnings.warn(text, stacklevel=2)
+    elif text not in notes:
+        notes.append(text)
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[str]]:
+    notes: list[str] = []
+    token = _NOTES.set(notes)
+    try:
+        yield notes
+    finally:
+        _NOTES.reset(token)
+
+
+def listing(names: Iterable[object], most: int = 4) -> str:
+    """`a, b and c`, or the first few and a count."""
+    shown = list(dict.fromkeys(map(str, names)))
+    if len(shown) > most + 1:
+        shown[most:] = [f"{len(shown) - most:,} others"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
 def install_line(extra: str) -> str:

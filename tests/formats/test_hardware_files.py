@@ -185,7 +185,9 @@ def test_a_zigzag_file_loads_as_it_is(tmp_path):
 def test_a_zigzag_file_may_repeat_a_key_and_leave_costs_to_cacti(tmp_path):
     assert edited(tmp_path, ZIGZAG_CHIP, "r_cost: 1\n", "r_cost: 1\n    r_cost: 3\n").memories[0].read_pj == 3
     near = edited(tmp_path, ZIGZAG_CHIP, "r_cost: 1\n", "auto_cost_extraction: true\n").memories[0]
-    assert (near.read_pj, near.write_pj, near.area_mm2) == memory_costs(4096, 16, 22)
+    assert (near.read_pj, near.write_pj, near.area_mm2) == pytest.approx(
+        (0.2448, 0.256426, 0.001153), rel=1e-3
+    )  # ZigZag's
 
 
 @pytest.mark.parametrize(

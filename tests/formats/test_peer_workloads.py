@@ -169,7 +169,7 @@ def test_timeloop_shapes_by_name(load, text):
         (PRODUCTS, "1000", "1.000", "line 2: M: the point in 1.000 may mark thousands"),
         (PRODUCTS, PRODUCTS.partition("\n")[2], "", "has no row of sizes"),
         (PRODUCTS, "30", "thirty", 'line 2: N: "thirty" is not a whole number'),
-        (PRODUCTS, "M,N,K", "K,rows,N", "line 1: the heading lacks M"),
+        (PRODUCTS, "M,N,K,\nscores,1000,", "K,N,\nscores,", "line 1: the heading lacks M"),
         (TIMELOOP, "Wstride: 2", "Wstide: 2", "the key Wstide is unknown. Did you mean WSTRIDE"),
         (TIMELOOP, "R: 2, ", "R: 2, r: 3, ", "R is given twice"),
         (ZIGZAG, "iy=oy + 2*fy", "iy=oy + 2*fy, iy=oy", "dimension_relations defines iy twice"),

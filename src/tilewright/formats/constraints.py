@@ -1,16 +1,18 @@
 """Constraint files: ours, ZigZag's mapping files, and saved results."""
 
 import math
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from tilewright.errors import UserError, located, suggestion
 from tilewright.formats import saved, zigzag_mapping
-from tilewright.formats.documents import Source, load_data
+from tilewright.formats.documents import Source, load_data, parse_yaml, read_text
 from tilewright.formats.fields import Format, Listed
+from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.mappings import MappingEntry, mapping_from
-from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.notation import WrittenLoop, note_lacking
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Ordered, Rules, check_structure
@@ -42,7 +44,14 @@ def load_rules(constraints: Pins, network: Network, hardware: Hardware) -> Rules
         return rules_from(constraints.to_dict(), "the result", network, hardware)
     if isinstance(constraints, dict):
         return rules_from(constraints, "the constraints", network, hardware)
-    return rules_from(load_data(constraints), constraints, network, hardware)
+    return rules_from(load_pins(constraints), constraints, network, hardware)
+
+
+def load_pins(path: Source) -> object:
+    if Path(path).suffix.lower() == ".json":
+        return load_data(path)
+    refuse_foreign(text := read_text(path), path)
+    return parse_yaml(text, path)
 
 
 def rules_from(data: object, source: Source, network: Network, hardware: Hardware) -> Rules:
@@ -61,10 +70,16 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
                 raise UserError(f"{network.name} has no layer or operator of that name. {suggestion(key, covered)}")
             entries[key] = _constraints(entry, covered[key], hardware)
     rules = Rules(entries)
+    lacking: dict[str, list[str]] = {}
     with located(source):
         for layer in network.layers:
-            if mapping := rules.for_layer(layer).mapping:
-                check_structure(layer, hardware, mapping)
+            own = rules.for_layer(layer)
+            if own.mapping:
+                check_structure(layer, hardware, own.mapping)
+            named = {*(x.loop for _, unrolls in own.spatial for x in unrolls), *(x.loop for x in own.order)}
+            for loop in named - layer.sizes.keys() - set(LoopKind):
+                lacking.setdefault(loop, []).append(layer.name)
+    note_lacking(source, lacking)
     return rules
 
 

@@ -1,6 +1,7 @@
 """Reading the files that users write: text, safe YAML and JSON, within limits."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -17,8 +18,15 @@ MAX_YAML_BYTES = 16 * 2**20
 MAX_JSON_BYTES = 256 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000  # with every alias expanded
+TAG = "!"  # the key under which a tagged node keeps its tag
 
 Source = str | PathLike[str]
+
+
+def joined_parts(source: Source) -> list[str]:
+    """`a.yaml,b.yaml` names two files, unless one has that very name."""
+    text = os.fspath(source)
+    return [text] if os.path.exists(text) else [part.strip() for part in text.split(",") if part.strip()] or [text]  # noqa: PTH110
 
 
 def read_text(path: Source, max_bytes: int = MAX_YAML_BYTES) -> str:
@@ -42,10 +50,13 @@ def load_yaml(path: Source, may_repeat_keys: Callable[[object], bool] = lambda d
     return parse_yaml(read_text(path), path, may_repeat_keys)
 
 
-def parse_yaml(text: str, source: Source, may_repeat_keys: Callable[[object], bool] = lambda data: False) -> object:
+def parse_yaml(
+    text: str, source: Source, may_repeat_keys: Callable[[object], bool] = lambda data: False, tagged: bool = False
+) -> object:
+    """With `tagged`, a tag such as `!Container` is a label and no more."""
     loader = _Loader(text)
     try:
-        _check_limits(text, source)
+        _check_limits(text, source, tagged)
         data: object = loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         raise UserError(_syntax_message(error, text, source)) from error
@@ -128,6 +139,15 @@ def _float(loader: _Loader, node: yaml.ScalarNode) -> float:
     return _Grouped(node.value) if re.fullmatch(units.GROUPED, node.value) else loader.construct_yaml_float(node)
 
 
+def _labelled(loader: _Loader, tag: str, node: yaml.Node) -> object:
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node, deep=True)
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True) | {TAG: tag}
+    return node.value or {TAG: tag}
+
+
+_Loader.add_multi_constructor("!", _labelled)
 _FLOAT = r"[-+]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
@@ -142,13 +162,13 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _float)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_FLOAT}$"), None)
 
 
-def _check_limits(text: str, source: Source) -> None:
+def _check_limits(text: str, source: Source, tagged: bool) -> None:
     """Measure the document from its events, before anything recursive builds it."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     values = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
-        if tag := getattr(event, "tag", None):
+        if (tag := getattr(event, "tag", None)) and not (tagged and re.fullmatch(r"!\w+", tag)):
             raise UserError(f"{source} is not plain YAML: it has the tag {tag}. Remove it.")
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))

@@ -1,8 +1,9 @@
 """Hardware files: ours, read and written, and the way in for other tools'."""
 
 from tilewright.errors import UserError, located
-from tilewright.formats import presets, scalesim_config, zigzag_hardware
-from tilewright.formats.documents import Source, parse_yaml, read_text
+from tilewright.formats import presets, scalesim_config, timeloop, zigzag_hardware
+from tilewright.formats.documents import Source, joined_parts, load_yaml, parse_yaml, read_text
+from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.hardware_macro import checked_peak, with_macro_entry
 from tilewright.formats.hardware_schema import HARDWARE_FORMAT, HardwareFile, MemoryEntry, PortEntry, VectorUnitEntry
 from tilewright.formats.hardware_zeros import mac_zeros_to_dict, memory_zeros_to_dict
@@ -27,15 +28,30 @@ def load_hardware(arch: Arch) -> Hardware:
         with located(arch.name):
             check_hardware(arch)
         return arch
+    if specification := timeloop.specification(arch):
+        from tilewright.formats.timeloop.design import read_design
+
+        return read_design(specification)[0]
     if isinstance(arch, dict):
         return hardware_from_dict(arch)
-    path = presets.find(arch, "accelerators")
+    first, *others = joined_parts(arch)
+    path = presets.find(first if others else arch, "accelerators")
     text = read_text(path)
-    if scalesim_config.recognises(text):
+    refuse_foreign(text, path)
+    if scalesim_config.recognises(text) and not others:
         with located(path):
             return load_hardware(scalesim_config.read(text, path.stem))
     # ZigZag's own files repeat keys, and it takes the last.
-    return hardware_from_dict(parse_yaml(text, path, may_repeat_keys=zigzag_hardware.recognises), path, path.stem)
+    data = parse_yaml(text, path, may_repeat_keys=zigzag_hardware.recognises)
+    if not others:
+        return hardware_from_dict(data, path, path.stem)
+    if not zigzag_hardware.recognises(data):
+        raise UserError(
+            f"{arch} joins files by commas, as only Timeloop's and Stream's can be. Repeat --arch to compare."
+        )
+    return load_hardware(
+        zigzag_hardware.read(data, path, [(load_yaml(x, zigzag_hardware.recognises), x) for x in others])
+    )
 
 
 def hardware_from_dict(data: object, source: Source = "the hardware", name: str = "accelerator") -> Hardware:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator, WithJsonSchema
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, listing, note
 from tilewright.formats.validation import parsed_by
 from tilewright.hardware import Unroll
 from tilewright.units import parse_count
@@ -38,6 +38,15 @@ def _read_loop(text: str) -> Unroll:
 
 def format_loop(unroll: Unroll) -> str:
     return unroll.loop if unroll.size is None else f"{unroll.loop} {'' if unroll.exact else '<= '}{unroll.size}"
+
+
+def note_lacking(source: object, lacking: dict[str, list[str]]) -> None:
+    """`lacking` has, for each loop that a file constrains, the layers without it."""
+    loops: dict[tuple[str, ...], list[str]] = {}
+    for loop, layers in sorted(lacking.items()):
+        loops.setdefault(tuple(layers), []).append(loop)
+    if cases := [f"{listing(names)} in {listing(layers, 2)}" for layers, names in loops.items()]:
+        note(f"{source} constrains loops that some layers lack, and these are passed over: {'; '.join(cases)}.")
 
 
 WrittenLoop = Annotated[Unroll, PlainValidator(parsed_by(parse_loop)), LOOP_SCHEMA]

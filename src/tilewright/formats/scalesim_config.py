@@ -2,14 +2,16 @@
 
 import configparser
 import difflib
+import re
 from dataclasses import replace
+from itertools import compress
 
-from tilewright.errors import UserError, located
+from tilewright.errors import UserError, listing, located, note
 from tilewright.formats.memory_costs import MOST_SRAM_BITS, mac_costs, memory_costs
-from tilewright.hardware import Axis, Hardware, Memory, Port, Unroll
+from tilewright.hardware import Axis, Hardware, Memory, Port, Schedule, Unroll
 from tilewright.hardware.validity import flows_of
 from tilewright.precision import Precision
-from tilewright.units import parse_count
+from tilewright.units import format_size, parse_count
 from tilewright.workload import LoopKind
 
 UNLIMITED_RATE = 2.0**60  # accesses a cycle; unlike infinity it can be saved as JSON
@@ -22,6 +24,7 @@ _DATAFLOWS = {
 }
 _SLIP = 0.93  # the likeness of a key with a letter wrong; IfmapSramSzkB and OfmapSramSzkB have 0.92
 _BUFFERS = {"W": "filter", "I": "ifmap", "O": "ofmap"}
+_NOT_MODELLED = ("MemoryBanks", "UseRamulatorTrace", "IfmapCustomLayout", "FilterCustomLayout")
 _BITS = Precision(W=8, I=8, O=8, partial=32)
 # SCALE-Sim has no energies. These are at 45 nm: Horowitz's DDR3 access of 64 bits, and Aladdin's register bit.
 _NODE_NM, _DRAM_PJ_PER_BIT, _REGISTER_PJ_PER_BIT = 45, 1300 / 64, 0.009
@@ -41,10 +44,9 @@ def read(text: str, name: str) -> Hardware:
     axes = (Axis("rows", rows, True, (Unroll(on_rows),)), Axis("columns", columns, True, (Unroll(on_columns),)))
     edges = {"W": rows if stationary == "I" else columns, "I": columns if stationary == "I" else rows}
     edges["O"] = rows * columns if stationary == "O" else columns
-    buffers = [
-        _buffer(operand, 1024 * settings.count(f"{kind.title()}SramSzkB"), rows * columns, edges[operand])
-        for operand, kind in _BUFFERS.items()
-    ]
+    words = {operand: 1024 * settings.count(settings.size_key(kind)) for operand, kind in _BUFFERS.items()}
+    buffers = [_buffer(operand, words[operand], rows * columns, edges[operand]) for operand in _BUFFERS]
+    _note_assumptions(settings, buffers, [words[operand] < 2 * rows * columns for operand in _BUFFERS])
     mac_pj, mac_area_mm2 = mac_costs(_BITS, _NODE_NM)
     return Hardware(
         settings.get("run_name", name) or name,
@@ -54,6 +56,7 @@ def read(text: str, name: str) -> Hardware:
         mac_area_mm2,
         _BITS,
         hop_pj_per_bit=_REGISTER_PJ_PER_BIT,
+        schedule=Schedule.LAYERWISE,
     )
 
 
@@ -85,11 +88,25 @@ class _Settings:
             raise UserError(f"{key} has different values in two sections. Keep one.")
         return value.strip("\"'")
 
+    def size_key(self, kind: str) -> str:
+        """Version 1 leaves out the unit."""
+        key = f"{kind.title()}SramSz"
+        if key.lower() in self._values and f"{key}kB".lower() in self._values:
+            raise UserError(f"{key} and {key}kB both give a size. Keep one.")
+        return key if key.lower() in self._values else f"{key}kB"
+
+    def has(self, key: str) -> bool:
+        """Whether a switch is on, or a count above 1."""
+        return not self._values.get(key.lower(), set()).issubset({"False", "false", "0", "1"})
+
     def count(self, key: str, default: int | None = None) -> int:
         text = self.get(key, None if default is None else str(default))
         with located(key):
-            # SCALE-Sim allows a list of bandwidths, of which it uses the first.
-            count = parse_count(text.partition(",")[0] if key == "Bandwidth" else text)
+            # A list of bandwidths, or a range of version 1. In 1,024 the comma marks thousands.
+            first, _, rest = text.partition(",")
+            count = parse_count(text if re.fullmatch(r"0\d\d", rest) else first)
+        if rest.strip():
+            note(f"{key} lists {text[:40]}. As in SCALE-Sim, only {count} is used.")
         if not 1 <= count < 2**32:
             raise UserError(f"{key} is {count}. Give a number from 1 to {2**32 - 1:,}.")
         return count
@@ -98,6 +115,17 @@ class _Settings:
         if (value := self.get(key, default).lower()) not in choices:
             raise UserError(f'{key} is "{value[:40]}". Choose from {", ".join(choices)}.')
         return value
+
+
+def _note_assumptions(settings: _Settings, buffers: list[Memory], grown: list[bool]) -> None:
+    note(
+        f"SCALE-Sim's files give no energies, so they are estimated at {_NODE_NM} nm. Sizes count words, "
+        f"and those of the ofmap SRAM are sums of {_BITS.partial} bit."
+    )
+    if sizes := [f"{x.name} {format_size(x.size_bits or 0)}" for x in compress(buffers, grown)]:
+        note(f"SCALE-Sim fills the array whatever the SRAMs' sizes, so they grow to two tiles: {listing(sizes)}.")
+    if unused := [key for key in _NOT_MODELLED if settings.has(key)]:
+        note(f"Not modelled: {listing(unused)}.")
 
 
 def _ports(operand: str, bits: int, rates: tuple[float, float] = (1, 1)) -> tuple[Port, ...]:

@@ -4,12 +4,15 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import UserError, located, suggestion
-from tilewright.formats.documents import parse_yaml, read_text
+from tilewright.errors import UserError, collected_notes, located, suggestion
+from tilewright.formats import timeloop
+from tilewright.formats.documents import joined_parts, parse_yaml, read_text
+from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.networks import NETWORKS, builtin_name, builtin_network
 from tilewright.formats.sizes import check_sizes
 from tilewright.workload import Layer, Network, parse_einsum
@@ -34,7 +37,9 @@ def load_network(workload: Workload, sizes: Mapping[str, int] | None = None, exa
     if isinstance(workload, tuple) and len(workload) == 2 and example_inputs is None:
         workload, example_inputs = workload
     if isinstance(workload, str | PathLike):
-        network = _named(workload, sizes)
+        with collected_notes() as notes:
+            network = _named(workload, sizes)
+        network = replace(network, notes=(*network.notes, *notes)) if notes else network
     elif _is_a(workload, "onnx", "ModelProto"):
         from tilewright.formats.onnx.reader import read_model
 
@@ -81,7 +86,7 @@ def _named(workload: str | PathLike[str], sizes: dict[str, int]) -> Network:
         if re.match(r"\s*\w+\s*\[.*(=|\]\s*[*+])|[\w.,\s]+->", workload, re.DOTALL) and not _exists(workload):
             return Network.of(parse_einsum(workload, sizes))
     path = Path(workload)
-    if not _exists(path):
+    if not _exists(path) and not _exists(joined_parts(path)[0]):
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"Cannot read {path}: there is no such file. Check the path.")
         raise UserError(f"{workload} is no file, no einsum and no built-in network. {suggestion(workload, NETWORKS)}")
@@ -98,6 +103,11 @@ def _exists(path: str | Path) -> bool:
 def _from_file(path: Path, sizes: dict[str, int]) -> Network:
     if path.suffix.lower() in _OTHER_MODELS:
         raise UserError(f"{path} is in a format that Tilewright does not read. Export the model to ONNX.")
+    if not is_onnx(path) and (specification := timeloop.specification(path)):
+        from tilewright.formats.timeloop.problems import read_problems
+
+        check_sizes(sizes, (), str(path))
+        return read_problems(specification)
     if is_onnx(path):
         from tilewright.formats.onnx.file import read_structure
         from tilewright.formats.onnx.reader import read_model
@@ -119,21 +129,19 @@ def is_onnx(path: Path) -> bool:
 
 
 def _from_text(text: str, path: Path, sizes: dict[str, int]) -> Network:
-    from tilewright.formats.peer_workloads import scalesim, timeloop, zigzag
+    from tilewright.formats.peer_workloads import scalesim, zigzag
     from tilewright.formats.workload_file import read_workload
 
+    refuse_foreign(text, path)
     if _TABLE_ROW.search(text) and (path.suffix.lower() == ".csv" or not _YAML_LINE.search(text)):
         check_sizes(sizes, (), str(path))
         return scalesim.read_scalesim(text, path, path.stem)
-    data = parse_yaml(timeloop.without_template(text), path)
+    data = parse_yaml(text, path)
     if isinstance(data, list):
         check_sizes(sizes, (), str(path))
         return zigzag.read_zigzag(data, path, path.stem)
     if not isinstance(data, dict):
         raise UserError(f"{path} is no workload. Give ONNX, YAML with `layers`, or a table with a row for each layer.")
-    if "problem" in data:
-        check_sizes(sizes, (), str(path))
-        return timeloop.read_timeloop(data["problem"], path, path.stem)
     if "memories" in data:
         raise UserError(f"{path} describes an accelerator. Give it to --arch, and name a network as the workload.")
     return read_workload(data, path, path.stem, sizes)

@@ -1,14 +1,15 @@
-"""ZigZag's mapping files, as of its version 3.9, read as constraints."""
+"""ZigZag's mapping files, of its version 3.9 and of 2024, read as constraints."""
 
+import math
 import re
 from typing import Literal
 
 from pydantic import Field, RootModel
 
-from tilewright.errors import UserError, located
+from tilewright.errors import UserError, listing, located, note
 from tilewright.formats.documents import Source
 from tilewright.formats.fields import Count
-from tilewright.formats.notation import WrittenLoop
+from tilewright.formats.notation import WrittenLoop, note_lacking
 from tilewright.formats.validation import Document, validate
 from tilewright.formats.zigzag_hardware import OPERANDS
 from tilewright.hardware import Hardware, Unroll
@@ -23,31 +24,71 @@ class _Entry(Document):
     spatial_mapping: dict[str, list[WrittenLoop]] | None = None
     spatial_mapping_hint: dict[str, list[WrittenLoop]] | None = None
     temporal_ordering: list[tuple[str, Count | Literal["*"]]] | None = None
+    core_allocation: list[int] | int | None = None  # of 2024, when an accelerator was a list of one core
+    core_allocation_is_fixed: bool = False
     memory_operand_links: dict[str, str] = Field(default_factory=dict)
 
 
 def read(data: object, source: Source, network: Network, hardware: Hardware) -> Rules:
     """A layer takes the first entry with its name, else with its operator, else `default`. Others are ignored."""
     entries = {entry.name: entry for entry in reversed(validate(RootModel[list[_Entry]], data, source).root)}
-    constraints, unrolled = {}, dict[str, None]()
+    constraints, unrolled, used = {}, dict[str, list[bool]](), set[str]()
+    lacking: dict[str, list[str]] = {}
     for layer in network.layers:
         keys = (layer.name, layer.op, "Pooling" if "Pool" in layer.op else layer.op, "default")
         if entry := next((entries[key] for key in keys if key in entries), None):
-            unrolled |= dict.fromkeys(x.loop for loops in (entry.spatial_mapping or {}).values() for x in loops)
+            used.add(entry.name)
+            loops = _loops(layer, network)
+            for name in (x.loop for listed in (entry.spatial_mapping or {}).values() for x in listed):
+                unrolled.setdefault(name, []).append(name in loops)
+            for name in _named(entry) - loops.keys():
+                lacking.setdefault(name, []).append(layer.name)
             with located(f"{source}, at {entry.name}"):
                 _check_links(entry)
                 constraints[layer.name] = Constraints(
-                    _spatial(entry, layer, hardware), _order(entry, layer), lenient=True
+                    _spatial(entry, loops, hardware), _order(entry, loops), lenient=True
                 )
     if not constraints:
         raise UserError(f"{source} has no entry for any layer of {network.name}. Add one with `name: default`.")
-    if unrolled and not any(_loop(name, layer) for name in unrolled for layer in network.layers):
+    if unrolled and not any(map(any, unrolled.values())):
         known = dict.fromkeys(loop for layer in network.layers for loop in layer.sizes)
         raise UserError(
             f"{source} unrolls {', '.join(unrolled)}, and no layer of {network.name} has such a loop, so the array "
             f"would stand idle. Use the layers' loops: {', '.join(known)}."
         )
+    note_lacking(source, lacking)
+    if unused := [name for name in reversed(entries) if name not in used and name != "default"]:
+        note(f"{source}: no layer takes the entry for {listing(unused)}.")
+    if len({str(entry.core_allocation) for entry in entries.values()} - {"None"}) > 1:
+        note(f"{source}: core_allocation is not used, since {hardware.name} is one core.")
     return Rules(constraints)
+
+
+def _named(entry: _Entry) -> set[str]:
+    unrolled = {x.loop for loops in (entry.spatial_mapping or {}).values() for x in loops}
+    return unrolled | {loop for loop, _ in entry.temporal_ordering or () if loop != "*"}
+
+
+def _loops(layer: Layer, network: Network) -> dict[str, Unroll]:
+    """The layer's loops by ZigZag's names, each with the most that the name covers.
+
+    ZigZag's matrix product has a batch B, heads H and rows D. We merge the first two into B if the second matrix
+    differs along them, and otherwise into M, the rows.
+    """
+    sizes = layer.sizes
+    loops = {name: Unroll(name) for name in sizes}
+    if "M" in sizes:
+        loops.setdefault("D", Unroll("M"))
+    if sizes.keys() == set("BMKC") and layer.op != "Einsum":
+        tensors = (network.tensors.get(operand.tensor) for operand in (layer.output, *reversed(layer.inputs)))
+        leading = (tensor.shape[:-1] for tensor in tensors if tensor)
+        outer = next((shape[:-1] for shape in leading if math.prod(shape) == sizes["B"] * sizes["M"]), ())
+        merged = "B" if sizes["B"] > 1 else "M"
+        if outer:
+            loops["B"] = Unroll(merged, outer[0])
+        if len(outer) > 1 or merged == "B":
+            loops["H"] = Unroll(merged, math.prod(outer[1:]) if len(outer) > 1 else None)
+    return loops
 
 
 def _check_links(entry: _Entry) -> None:
@@ -59,9 +100,13 @@ def _check_links(entry: _Entry) -> None:
             )
 
 
-def _spatial(entry: _Entry, layer: Layer, hardware: Hardware) -> tuple[tuple[str, tuple[Unroll, ...]], ...]:
+def _spatial(entry: _Entry, known: dict[str, Unroll], hardware: Hardware) -> tuple[tuple[str, tuple[Unroll, ...]], ...]:
     def limits(loops: list[Unroll]) -> tuple[Unroll, ...]:
-        return tuple(Unroll(name, x.size) for x in loops if (name := _loop(x.loop, layer)))
+        most: dict[str, list[int | None]] = {}
+        for written in loops:
+            if own := known.get(written.loop):
+                most.setdefault(own.loop, []).append(min(filter(None, (written.size, own.size)), default=None))
+        return tuple(Unroll(loop, math.prod(filter(None, x)) if all(x) else None) for loop, x in most.items())
 
     axes = _axes(hardware)
     # A hint narrows an axis that the mapping leaves open. As in ZigZag, one that does not apply is passed over.
@@ -75,18 +120,12 @@ def _spatial(entry: _Entry, layer: Layer, hardware: Hardware) -> tuple[tuple[str
     return tuple(spatial.items())
 
 
-def _order(entry: _Entry, layer: Layer) -> tuple[Ordered, ...]:
+def _order(entry: _Entry, known: dict[str, Unroll]) -> tuple[Ordered, ...]:
     ordering = entry.temporal_ordering or []
     if any(loop == "*" for loop, _ in ordering[:-1]):
         raise UserError('temporal_ordering pins outermost loops, after ["*", "*"]. Only the innermost can be pinned.')
-    return tuple(
-        Ordered(name, None if size == "*" else size) for loop, size in ordering if (name := _loop(loop, layer))
-    )
-
-
-def _loop(name: str, layer: Layer) -> str | None:
-    """ZigZag calls the rows of a matrix product D."""
-    return next((loop for loop in (name, "M" if name == "D" else name) if loop in layer.sizes), None)
+    order = [(known[loop], size) for loop, size in ordering if loop in known]
+    return tuple(Ordered(own.loop, own.size if size == "*" else size) for own, size in order)
 
 
 def _axes(hardware: Hardware) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""The workload files of ZigZag, SCALE-Sim and Timeloop."""
+"""The workload files of ZigZag and SCALE-Sim."""

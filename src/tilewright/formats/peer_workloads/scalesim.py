@@ -5,9 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
-from tilewright.errors import UserError, located
+from tilewright.errors import UserError, listing, located
 from tilewright.formats.documents import Source
 from tilewright.formats.listed import network_of_layers, on_its_own
 from tilewright.units import parse_count
@@ -47,17 +47,23 @@ def read_scalesim(text: str, source: Source, name: str) -> Network:
     heading = max(above, key=lambda row: len(_known_columns(row[1])), default=None)
     with located(f"{source}, line {(heading or rows[first])[0]}"):
         columns = _columns(heading[1] if heading else [], rows[first][1], notes)
-    names, layers = Names(), []
+    names, layers, titles = Names(), [], []
     for line, cells in rows[rows.index(heading) + 1 if heading else first :]:
         if heading and cells == heading[1]:
+            continue
+        if len(cells) == 1:
+            titles.append(f'"{cells[0][:40]}" (line {line})')
             continue
         if re.fullmatch(r"(grand )?totals?:?", cells[0], re.IGNORECASE):
             notes.append(f"Line {line} is taken for a row of totals, and is no layer.")
             continue
         with located(f"{source}, line {line}"):
-            _check_other_cells(cells, columns, heading[1] if heading else [], notes)
-            layer = _layer(cells, columns, notes)
+            layer = _layer(cells, _with_other_cells(cells, columns, heading[1] if heading else [], notes), notes)
         layers.append(on_its_own(replace(layer, name=names.take(layer.name or f"line{line}"))))
+    if titles:
+        notes.append(f"Rows without sizes are taken for titles: {listing(titles)}.")
+    if split := [layer.name for layer in layers if layer.sizes.get("G", 1) > 1]:
+        notes.append(f"As in SCALE-Sim, DP in its name makes a layer depthwise: {listing(split)}.")
     with located(source):
         return replace(network_of_layers(name, layers), notes=tuple(dict.fromkeys(notes)))
 
@@ -106,13 +112,19 @@ def _columns(heading: list[str], first: list[str], notes: list[str]) -> dict[str
     columns = {column: place for place, column in enumerate(kind)}
     if any(columns.get(column, place) != place for column, place in found.items()):
         missing = ", ".join(column for column in kind[1:] if column not in found)
-        raise UserError(f"the heading lacks {missing}. Give the columns {', '.join(kind)}.")
+        if _numbers(first) < len(kind) - 1:
+            raise UserError(f"the heading lacks {missing}. Give the columns {', '.join(kind)}.")
+        notes.append(f"The heading lacks {missing}, so as in SCALE-Sim the columns are {', '.join(kind)}.")
     if not heading:
         notes.append("The file has no heading, so its first row is a layer; SCALE-Sim would pass over that row.")
     return columns
 
 
-def _check_other_cells(cells: list[str], columns: dict[str, int], heading: list[str], notes: list[str]) -> None:
+def _with_other_cells(
+    cells: list[str], columns: dict[str, int], heading: list[str], notes: list[str]
+) -> dict[str, int]:
+    """The columns of one row. SCALE-Sim 2 takes a ninth number for the stride along the width."""
+    own = dict(columns)
     for place, cell in enumerate(cells):
         if place in columns.values() or not cell:
             continue
@@ -120,8 +132,25 @@ def _check_other_cells(cells: list[str], columns: dict[str, int], heading: list[
             notes += ["Sparsity is not modelled: layers are priced as dense."] * (ratio[1] != ratio[2])
         elif title := _cell(heading, place):
             notes.append(f"The column {title} is not used.")
-        elif _NUMBER.fullmatch(cell) and place == len(columns):
+        elif not _NUMBER.fullmatch(cell) or place != len(columns):
+            notes.append("Cells after the last column are not used.")
+        elif _may_be_split(cells, columns):
             raise UserError(f"{cell} stands in a column without a heading. Remove it, or any comma inside a number.")
+        elif tuple(columns) == _CONVOLUTION:
+            notes.append("A number after the stride is taken for the stride along the width, as in SCALE-Sim 2.")
+            own["stride width"] = place
+        else:
+            notes.append("Cells after the last column are not used.")
+    return own
+
+
+def _may_be_split(cells: list[str], columns: dict[str, int]) -> bool:
+    """Whether a row may have a cell too many because a comma marks thousands."""
+    groups = [low for high, low in pairwise(cells[1:]) if re.fullmatch(r"\d{1,3},\d{3}", f"{high},{low}")]
+    strides = cells[len(columns) - 1 : len(columns) + 1]
+    # Shifted by a cell, the number of filters would stand in the stride's place.
+    like_strides = "M" not in columns and all(len(stride) == 1 for stride in strides)
+    return any(group.startswith("0") or not like_strides for group in groups)
 
 
 def _cell(cells: list[str], place: int | None) -> str:

@@ -1,6 +1,5 @@
 """Timeloop's problem files: one layer, as a shape of data spaces and an instance that gives its sizes."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,12 +7,15 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field, RootModel
 
-from tilewright.errors import UserError, located, suggestion
+from tilewright.errors import UserError, located, note, suggestion
 from tilewright.formats.documents import Source
 from tilewright.formats.fields import Count
-from tilewright.formats.listed import network_of_layers, on_its_own
+from tilewright.formats.listed import network_of_layers
+from tilewright.formats.timeloop.architecture import Scope
+from tilewright.formats.timeloop.files import Specification
 from tilewright.formats.validation import Document, validate
-from tilewright.workload import Network, parse_einsum
+from tilewright.workload import Layer, Network, parse_einsum
+from tilewright.workload.graph import Names
 
 
 class _Shape(NamedTuple):
@@ -22,6 +24,7 @@ class _Shape(NamedTuple):
     einsum: str
     dimensions: tuple[str, ...]
     defaults: dict[str, int]
+    spaces: Mapping[str, str] = {}  # by operand
 
 
 _STEPS = dict.fromkeys(("WSTRIDE", "HSTRIDE", "WDILATION", "HDILATION"), 1)
@@ -36,7 +39,6 @@ _NAMED_SHAPES = {
 _DENSITIES = {"DENSITIES", "COMMONDENSITY"}
 _INPUT_GEOMETRY = {"H", "W", "HPAD", "WPAD"}  # written by converters; Timeloop counts padding as input
 _LABELS = {"version", "name", "dnn_name", "notes", "histograms"}
-_INCLUDED_BASE = re.compile(r"^\{\{\s*include_text\(.*problem_base\.yaml.*\}\}[ \t\r]*$", re.MULTILINE)
 
 
 class _Coefficient(Document):
@@ -61,34 +63,46 @@ class _WrittenShape(Document):
     data_spaces: list[_DataSpace] = Field(alias="data-spaces")
 
 
-def without_template(text: str) -> str:
-    """Timeloop's example layers merge in a file from the folder above. We read no other file, and know that shape."""
-    if not _INCLUDED_BASE.search(text):
-        return text
-    return re.sub(r"<<<?:\s*\*problem_base", "shape: problem-base", _INCLUDED_BASE.sub("", text))
+def read_problems(specification: Specification) -> Network:
+    """A layer for each problem. Those of a folder are not connected, as in Timeloop."""
+    if not (sections := specification.all("problem")):
+        raise UserError(
+            f"{specification.name} has no `problem`. If it is an architecture or a mapping of Timeloop's, "
+            "give it to --arch or --mapping."
+        )
+    names, layers = Names(), []
+    for content, source in sections:
+        label = source.stem if len(sections) > 1 else specification.name
+        layer, spaces = _layer(content, source, label, Scope(specification.variables()))
+        name = names.take(layer.name)
+        *inputs, output = (
+            x._replace(tensor=f"{name}/{spaces.get(x.name, x.name)}") for x in (*layer.inputs, layer.output)
+        )
+        layers.append(replace(layer, name=name, inputs=tuple(inputs), output=output))
+    with located(specification.name):
+        return network_of_layers(specification.name, layers)
 
 
-def read_timeloop(problem: object, source: Source, name: str) -> Network:
-    """Read what a file has under `problem`. Its other keys describe hardware and mappings."""
+def _layer(problem: object, source: Source, name: str, variables: Scope) -> tuple[Layer, Mapping[str, str]]:
+    """With the name of each operand's data space."""
     place = f"{source}, in problem"
     entries = validate(RootModel[dict[str, object]], problem, place).root
-    notes = []
     written = entries.get("shape", "cnn-layer")
     shape = _named_shape(written, place) if isinstance(written, str) else _written_shape(written, f"{place} > shape")
-    if written == "problem-base":
-        notes.append("The included problem_base.yaml is not read; the usual convolution over NGMCPQRS is assumed.")
     # The sizes stand under `instance`, or in old files beside `shape`.
     given = {key: value for key, value in entries.items() if key not in (*_LABELS, "shape", "instance")}
     given |= validate(RootModel[dict[str, object]], entries.get("instance", {}), f"{place} > instance").root
-    if _DENSITIES & set(map(str.upper, given)):
-        notes.append("Densities are not modelled: the layer is priced as dense.")
+    if any(value for key, value in given.items() if key.upper() in _DENSITIES):
+        note("Densities are not modelled: the layer is priced as dense.")
+    with located(place):
+        scope = Scope(given, variables)
+        given |= {key: scope[key] for key, value in given.items() if isinstance(value, str) and key.isidentifier()}
     values = _values(given, shape, place)
     with located(source):
         sizes = {dimension: values[dimension] for dimension in shape.dimensions}
         label = str(entries.get("name") or name)
         layer = parse_einsum(shape.einsum.format_map(values), sizes, label, sizes_key="dimensions")
-        layer = replace(layer, loops=tuple(sizes.items()), op="Conv" if layer.windows("I") else layer.op)
-        return replace(network_of_layers(name, [on_its_own(layer)]), notes=tuple(notes))
+        return replace(layer, loops=tuple(sizes.items()), op="Conv" if layer.windows("I") else layer.op), shape.spaces
 
 
 def _values(given: Mapping[str, object], shape: _Shape, place: str) -> dict[str, int]:
@@ -97,6 +111,11 @@ def _values(given: Mapping[str, object], shape: _Shape, place: str) -> dict[str,
         if key.upper() not in (*known, *_DENSITIES, *_INPUT_GEOMETRY):
             raise UserError(f"{place}: the key {key} is unknown. {suggestion(key, [*known, 'shape', 'instance'])}")
     numbers = validate(RootModel[dict[str, Count]], {x: given[x] for x in given if x.upper() in known}, place).root
+    for key in [key for key in numbers if key.upper() in shape.defaults.keys() - set(shape.dimensions)]:
+        # The example layers write HStride over their base's Hstride of 1.
+        if numbers[key] == 1 and (other := next((x for x in numbers if x != key and x.upper() == key.upper()), None)):
+            note(f"{other} is taken for {key}, though Timeloop goes by the exact spelling.")
+            del numbers[key]
     if twice := [key for key, count in Counter(map(str.upper, numbers)).items() if count > 1]:
         raise UserError(f"{place}: {twice[0]} is given twice, in different cases. Keep one.")
     values = shape.defaults | {key.upper(): value for key, value in numbers.items()}
@@ -137,7 +156,8 @@ def _written_shape(data: object, place: str) -> _Shape:
             f"{place}: it has {len(inputs)} data spaces to read and {len(outputs)} to write. "
             "Give one or two to read, and one with `read-write: True`."
         )
-    return _Shape(f"{tensor('O', outputs[0])}+={'*'.join(map(tensor, 'IW', inputs))}", dimensions, defaults)
+    spaces = {part: space.name for part, space in zip("OIW", (*outputs, *inputs), strict=False)}
+    return _Shape(f"{tensor('O', outputs[0])}+={'*'.join(map(tensor, 'IW', inputs))}", dimensions, defaults, spaces)
 
 
 def _likeness_to_weights(space: _DataSpace) -> tuple[bool, bool, bool]:
