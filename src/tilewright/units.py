@@ -1,4 +1,4 @@
-"""Quantities as people write them: `108 KiB`, `6 pJ`, `2 mm2`. Code keeps bits, pJ, mm², Hz, nm and seconds."""
+"""Quantities as people write them: `108 KiB`, `6 pJ`, `2 mm2`. Code keeps bits, pJ, mW, mm², Hz, nm and seconds."""
 
 import math
 import re
@@ -35,6 +35,9 @@ _ENERGY = _Kind(
     "an energy",
     "6 pJ, 40 fJ or 1.3 nJ",
     {prefix + joule: Fraction(10**12, scale) for prefix, scale in _SMALL.items() for joule in "Jj"},
+)
+_POWER = _Kind(
+    "a power", "300 mW, 2 W or 5 uW", {f"{p}W": Fraction(1000, n) for p, n in _SMALL.items()} | {"kW": Fraction(10**6)}
 )
 _AREA = _Kind(
     "an area", "2 mm2 or 282 um2", {"cm2": Fraction(100), "mm2": Fraction(1), "um2": Fraction(1, 10**6)}, False
@@ -98,6 +101,11 @@ def parse_size(text: object) -> int:
 def parse_energy(text: object) -> float:
     """Picojoules."""
     return float(_parse(text, _ENERGY))
+
+
+def parse_power(text: object) -> float:
+    """Milliwatts."""
+    return float(_parse(text, _POWER))
 
 
 def parse_area(text: object) -> float:
@@ -172,6 +180,10 @@ def format_size(bits: float, exact: bool = False) -> str:
 
 def format_energy(pj: float, exact: bool = False) -> str:
     return _exactly(pj, "pJ") if exact else _scaled(pj, {"pJ": 1, "nJ": 1e3, "µJ": 1e6, "mJ": 1e9, "J": 1e12})
+
+
+def format_power(mw: float, exact: bool = False) -> str:
+    return _exactly(mw, "mW") if exact else _scaled(mw, {"nW": 1e-6, "µW": 1e-3, "mW": 1, "W": 1e3, "kW": 1e6})
 
 
 def format_area(mm2: float, exact: bool = False) -> str:

@@ -72,7 +72,7 @@ def test_the_generator_makes_each_valid_design_once(seed):
     designs = generate(space, budget_mm2)
     made = [
         (space.arrays[array], *(frozenset(level[:2] for level in x) for x in (designs.inner[pe], designs.outer[chip])))
-        for array, pe, chip in designs.choices
+        for array, pe, chip, _ in designs.choices
     ]
     assert len(set(made)) == len(made)
     assert set(made) == expected

@@ -20,6 +20,7 @@ from tilewright.explore.search.mix import Mix
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
+from tilewright.precision import Precision
 from tilewright.search import Objective
 from tilewright.workload import Network, parse_einsum
 
@@ -152,11 +153,12 @@ def test_a_weight_counts_a_network_that_many_times():
 
 
 def test_a_design_that_a_layer_does_not_fit_is_passed_over():
-    result = tilewright.explore(small_network(), small_space(), 1, bits="partial=64")
+    network = small_network().with_bits(Precision(partial=64))
+    result = tilewright.explore(network, small_space(), 1)
     assert not any(x.operands.count("O") and not x.serves for point in result.pareto for x in point.hardware.memories)
     with pytest.raises(DoesNotFit, match=r"No design of small can run every layer.*pe_O_4B"):
         rules = {"levels_in_pe": [1, 1], "levels_outside_pe": [1, 1]}
-        tilewright.explore(small_network(), small_space(rules=rules), 1, bits="partial=64")
+        tilewright.explore(network, small_space(rules=rules), 1)
 
 
 def test_doublings_cover_every_part_and_are_really_mapped():

@@ -47,14 +47,14 @@ def test_a_pool_of_one_s_own_needs_no_node(tmp_path):
 
 def test_the_node_fills_in_only_the_costs_that_are_left_out():
     pool = {"outside_pe": {"size": "8 KiB", "width": "64 bit", "area": "1 mm2"}}
-    assert load_space(small_space(pool=pool)).outside_pe.parts == (Part(65536, 64, 6.137, 7.878, 1),)
+    assert load_space(small_space(pool=pool)).outside_pe.parts == (Part(65536, 64, 6.137, 7.878, 1, node_nm=45),)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"node": None}, "mac: its costs are missing"),
-        ({"node": "7 nm"}, "CACTI holds from 22 to 90 nm"),
+        ({"node": "3 nm"}, "estimated from 5 to 90 nm"),
         ({"arrays": [16, 16]}, "no unrolling has 1 entries, one for each axis of the array 16"),
         ({"arrays": "0x4"}, "at arrays: 0 is too small"),
         ({"unrollings": ["K", "C"]}, "Give a list"),
@@ -66,7 +66,7 @@ def test_the_node_fills_in_only_the_costs_that_are_left_out():
         ({"pool": {"in_pe": {"size": "1 B", "width": "16 bit"}}}, "a word of 16 bit does not fit in 1 B"),
         ({"pool": {"in_pe": {"size": ["2 B", "4 B"], "width": "8 bit", "energy": "1 pJ"}}}, "one cost for 2 memories"),
         ({"dram": {"width": "64 bit"}}, "dram: its energy is missing"),
-        ({"format": 2}, "Upgrade tilewright"),
+        ({"format": 3}, "Upgrade tilewright"),
     ],
 )
 def test_mistakes_are_named(changes, message):

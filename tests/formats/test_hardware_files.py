@@ -10,9 +10,9 @@ import tilewright
 from tilewright import UserError
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
-from tilewright.formats.memory_costs import mac_costs, memory_costs
 from tilewright.formats.presets import presets
 from tilewright.hardware import COUNTINGS, Axis, Counting, Flow, Hardware, Memory, Port, Unroll
+from tilewright.hardware.technology import mac_costs, memory_costs
 from tilewright.hardware.validity import flows_of
 from tilewright.precision import Precision
 
@@ -108,8 +108,12 @@ def test_a_node_fills_in_only_what_is_left_out(tmp_path):
     text = CHIP.replace("mac: {energy: 0.25 pJ}", "node: 45 nm")
     chip = edited(tmp_path, text, "read_energy: 8 pJ, ", "")
     buffer = chip.memory("buffer")
-    assert (buffer.read_pj, buffer.write_pj, buffer.area_mm2) == (memory_costs(32768, 64, 45).read_pj, 10, 0.02)
-    assert (chip.mac_pj, chip.mac_area_mm2) == mac_costs(chip.bits, 45)
+    assert (buffer.read_pj, buffer.write_pj, buffer.area_mm2) == (
+        memory_costs(32768, 64, 45, len(buffer.ports)).read_pj,
+        10,
+        0.02,
+    )
+    assert (chip.mac_pj, chip.mac_area_mm2) == mac_costs(chip.bits, 45)[:2]
     assert chip.memory("dram").area_mm2 == 0
 
 

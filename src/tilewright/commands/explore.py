@@ -14,7 +14,7 @@ from tilewright.errors import DoesNotFit, UserError, located
 from tilewright.explore.analysis.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.analysis.robustness import robustness
 from tilewright.explore.analysis.sensitivity import doublings, limits
-from tilewright.explore.designs.generation import AREA_DECIMALS, Designs, check_unrollings, generate
+from tilewright.explore.designs.generation import AREA_DECIMALS, Designs, check_unrollings, generate, with_widths
 from tilewright.explore.results import Answers, Exploration, Unfinished
 from tilewright.explore.runs.store import open_store
 from tilewright.explore.runs.workers import cluster_workers, local_workers
@@ -72,6 +72,7 @@ def explore(
     mix = _mix(workloads, weights, size, bits)
     given, shape = (None if x is None else load_hardware(x) for x in (arch, baseline))
     loaded, budget_mm2 = load_space(DEFAULT_SPACE if space is None else space), None if area is None else _budget(area)
+    loaded = with_widths(loaded, parse_bits(bits), mix.layers)
     designs = None if budget_mm2 is None else _designs(loaded, budget_mm2, mix, pick)
     if shape:
         check_pool(shape, loaded, _area_of(given or cast(Designs, designs).hardware(-1)))

@@ -8,6 +8,7 @@ from tilewright.cost.boundary import Boundary, Link
 from tilewright.cost.traffic import Dim, Share, Side
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
+from tilewright.hardware.estimates import mac_energy_pj
 from tilewright.mapping import Level, Residence, precision_of, route, vector_work
 from tilewright.workload import Index, Layer
 from tilewright.workload.windows import Window, distinct
@@ -59,7 +60,7 @@ class Anatomy:
 
     @property
     def mac_energy_pj(self) -> float:
-        return self.layer.macs // self.layer.repeats * self.hardware.mac_pj
+        return self.layer.macs // self.layer.repeats * mac_energy_pj(self.hardware, self.bits)
 
     def side(self, operand: str, served: frozenset[str], padded: bool = False) -> int:
         key = (operand, served, padded)

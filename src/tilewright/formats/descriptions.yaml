@@ -5,7 +5,7 @@ HardwareFile:
   format: &format The version of this format. Earlier ones open too.
   name: The name in reports. The file's name if left out.
   clock: &clock Turns cycles into time. A bandwidth per second needs it.
-  node: &node The technology, from 22 to 90 nm, for which the energies and areas that are left out are estimated.
+  node: &node The technology, from 5 to 90 nm, for which the energies, areas and leakage that are left out are estimated.
   bits: &bits "Widths for a model that has none: one number, or W, I, O and partial."
   number_format: The numbers that the array multiplies.
   counting: Whose way of counting accesses to follow, or its four switches.
@@ -15,6 +15,7 @@ HardwareFile:
   hop_energy_per_bit: The energy of passing one bit to a neighbour on a systolic axis.
   array: The axes of the MAC array. Several arrays are one more axis.
   memories: The levels, from the innermost. An operand starts and ends in the last one that holds it.
+  leakage: &leakage What the rest of the chip draws all the time, such as its clock tree and its links.
   startup: Time before each layer or fused group, in cycles or in seconds.
   vector_units: What does the work other than products. Each layer takes the first that can; epilogues take the first.
   schedule: &schedule What may stay on the chip between layers by default. Nothing, whole tensors, or tiles too.
@@ -22,8 +23,9 @@ VectorUnitEntry:
   name: What reports and mappings call this unit.
   lanes: Elements worked on at once, at each instance of its memory.
   memory: The memory that it reads and writes, which holds I and O.
-  operations: The classes of work that it can do.
+  operations: The classes of work that it can do. If left out, all, with the costs estimated from node.
   area: Of one instance.
+  leakage: Of one instance.
   bandwidth: Of a read port and a write port of its own. It uses the memory's ports if left out.
 OperationsEntry:
   arithmetic: Sums, products, comparisons and conversions.
@@ -39,6 +41,7 @@ BitsEntry:
   O: Bits of a finished output.
   partial: Bits of a partial sum. As wide as a product if left out.
 MacEntry:
+  leakage: Of one unit. Estimated if its area is.
   energy: Of one multiply-accumulate.
   area: Of one unit.
   cycles: The cycles that one step of the array takes.
@@ -90,6 +93,8 @@ MemoryEntry:
   read_energy: Of one read of the full width, in place of energy.
   write_energy: Of one write of the full width, in place of energy.
   area: Of one instance.
+  leakage: Of one instance. Estimated if its area is.
+  banks: For estimates, the memory is this many SRAMs that share out its size and its width.
   node: This memory's technology, in place of the file's.
   ports: separate (one reads, one writes), shared (one does both), or a list. Shared if there is a bandwidth.
   bypass: The operands that may skip this level. The mapper decides.
@@ -166,7 +171,16 @@ SpaceFile:
   pool: The memories from which designs are built.
   dram: The memory outside the chip.
   rules: Which hierarchies count as designs.
+  vector_unit: Gives each design a vector unit, with each number of lanes in turn.
+  leakage: *leakage
+  schedule: *schedule
+_VectorEntry:
+  lanes: One number or several.
+  operations: The rate and the energy of every class of work. Estimated from node if left out.
+  area: Of one lane.
+  leakage: Of one lane.
 _MacEntry:
+  leakage: Of one unit.
   energy: Of one multiply-accumulate.
   area: Of one unit.
 _PoolEntry:
@@ -180,6 +194,7 @@ _PartEntry:
   size: One size or several. The entry stands for each size with each width.
   width: One word's size, or several.
   area: Of one such memory. Like the energies, it needs an entry with one size and one width.
+  leakage: Of one such memory. Estimated if its area is.
 _DramEntry:
   width: The size of one word.
   bandwidth: Per second or per cycle. One word a cycle if left out.

@@ -54,6 +54,7 @@ Count = Annotated[int, _quantity(units.parse_count), count_schema(1)]  # 1 or mo
 Whole = Annotated[int, _quantity(units.parse_count, zero=True), count_schema(0)]
 Size = Annotated[int, _quantity(units.parse_size), quantity_schema("108 KiB", "16 bit")]  # bits
 Energy = Annotated[float, _quantity(units.parse_energy, zero=True), quantity_schema("6 pJ", 0)]  # pJ
+Power = Annotated[float, _quantity(units.parse_power, zero=True), quantity_schema("2 mW", 0)]  # mW
 Area = Annotated[float, _quantity(units.parse_area, zero=True), quantity_schema("2 mm2", 0)]  # mm²
 Frequency = Annotated[float, _quantity(units.parse_frequency), quantity_schema("700 MHz")]  # Hz
 Node = Annotated[float, _quantity(units.parse_node), quantity_schema("45 nm")]  # nm

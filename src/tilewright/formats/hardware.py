@@ -1,23 +1,23 @@
 """Hardware files: ours, read and written, and the way in for other tools'."""
 
 from tilewright.errors import UserError, located
+from tilewright.formats import hardware_costs as costs
 from tilewright.formats import presets, scalesim_config, timeloop, zigzag_hardware
 from tilewright.formats.documents import Source, joined_parts, load_yaml, parse_yaml, read_text
 from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.hardware_macro import checked_peak, with_macro_entry
 from tilewright.formats.hardware_schema import HARDWARE_FORMAT, HardwareFile, MemoryEntry, PortEntry, VectorUnitEntry
 from tilewright.formats.hardware_zeros import mac_zeros_to_dict, memory_zeros_to_dict
-from tilewright.formats.memory_costs import MemoryCosts, mac_costs, memory_costs
 from tilewright.formats.notation import format_loop
 from tilewright.formats.ports import LAYOUTS, format_carried, parse_carried
 from tilewright.formats.validation import validate
-from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port, Schedule, Throughput, VectorUnit
+from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port, Schedule, VectorUnit
 from tilewright.hardware.in_memory import with_macro
 from tilewright.hardware.macro import NODE_NM
 from tilewright.hardware.validity import check_hardware
 from tilewright.hardware.zeros import CONFIDENCE
 from tilewright.precision import Precision
-from tilewright.units import format_area, format_energy, format_frequency, format_size
+from tilewright.units import format_energy, format_frequency, format_power, format_size
 
 Arch = Source | Hardware | dict[str, object]
 
@@ -71,7 +71,7 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
     widths = file.bits
     bits = Precision(widths.W, widths.I, widths.O, widths.partial or max(widths.W + widths.I, widths.O))
     file = _following_macro(file, bits)
-    mac_pj, mac_area_mm2 = _mac_costs(file, bits)
+    mac_pj, mac_area_mm2, mac_leakage_mw = costs.read_mac(file, bits)
     memories = []
     for entry in file.memories:
         with located(f"memory {entry.name}"):
@@ -93,7 +93,10 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
         mac_cycles=file.mac.cycles,
         startup_cycles=file.startup.cycles(file.clock) if file.startup else 0,
         schedule=Schedule(file.schedule),
-        vector_units=tuple(_vector_unit(entry, file.clock) for entry in file.vector_units),
+        vector_units=tuple(_vector_unit(entry, file, bits) for entry in file.vector_units),
+        node_nm=file.node,
+        mac_leakage_mw=mac_leakage_mw,
+        rest_leakage_mw=file.leakage,
         zeros=file.mac.zeros,
         confidence=file.confidence,
     )
@@ -113,40 +116,26 @@ def _following_macro(file: HardwareFile, bits: Precision) -> HardwareFile:
     return file.model_copy(update={"clock": peak.clock_hz, "mac": mac})
 
 
-def _vector_unit(entry: VectorUnitEntry, clock_hz: float | None) -> VectorUnit:
-    operations = tuple(Throughput(name, own.rate, own.energy) for name, own in entry.operations if own)
+def _vector_unit(entry: VectorUnitEntry, file: HardwareFile, bits: Precision) -> VectorUnit:
     with located(f"vector unit {entry.name}"):
-        bits_per_cycle = entry.bandwidth.bits_per_cycle(clock_hz) if entry.bandwidth else None
-    return VectorUnit(entry.name, entry.lanes, entry.memory, operations, entry.area, bits_per_cycle)
-
-
-def _mac_costs(file: HardwareFile, bits: Precision) -> tuple[float, float]:
-    energy_pj, area_mm2 = file.mac.energy, file.mac.area
-    if energy_pj is not None and (area_mm2 is not None or file.node is None):
-        return energy_pj, area_mm2 or 0.0
-    if file.node is None or file.number_format != "int":
-        raise UserError(
-            "the MAC's costs are missing. Give `mac: {energy: 1 pJ, area: 600 um2}`, "
-            "or for integers `node: 45 nm` to have them estimated."
-        )
-    estimated_pj, estimated_mm2 = mac_costs(bits, file.node)
-    return estimated_pj if energy_pj is None else energy_pj, estimated_mm2 if area_mm2 is None else area_mm2
+        bits_per_cycle = entry.bandwidth.bits_per_cycle(file.clock) if entry.bandwidth else None
+        unit = VectorUnit(entry.name, entry.lanes, entry.memory, (), bits_per_cycle=bits_per_cycle)
+        return costs.priced_unit(unit, entry, bits, file.node)
 
 
 def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
     axes = [axis.name for axis in file.array]
     serves_all = [name.lower() for name in entry.serves if name not in axes] == ["all"] and len(entry.serves) == 1
     ports = tuple(_port(port, entry, file.clock) for port in _port_entries(entry))
-    read_pj, write_pj, area_mm2 = _costs(entry, ports, entry.node or file.node)
-    return Memory(
+    memory = Memory(
         name=entry.name,
         size_bits=entry.size,
         operands=tuple(entry.operands),
         serves=tuple(axes if serves_all else entry.serves),
         ports=ports,
-        read_pj=read_pj,
-        write_pj=write_pj,
-        area_mm2=area_mm2,
+        read_pj=0.0,
+        write_pj=0.0,
+        banks=entry.banks,
         bypass=tuple(entry.bypass),
         buffers=entry.buffers,
         window=entry.window,
@@ -155,20 +144,7 @@ def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
         latency_cycles=entry.latency.cycles(file.clock) if entry.latency else 0,
         **entry.zero_fields(),
     )
-
-
-def _costs(entry: MemoryEntry, ports: tuple[Port, ...], node_nm: float | None) -> MemoryCosts:
-    """What the file gives wins over an estimate."""
-    read_pj, write_pj = (entry.energy if own is None else own for own in (entry.read_energy, entry.write_energy))
-    if read_pj is not None and write_pj is not None and (entry.area is not None or not (node_nm and entry.size)):
-        return MemoryCosts(read_pj, write_pj, entry.area or 0.0)
-    if node_nm is None or entry.size is None or not ports:
-        raise UserError("its energy is missing. Give `energy: 6 pJ`, or a size and `node: 45 nm` to have it estimated.")
-    if len({port.width_bits for port in ports}) > 1:
-        raise UserError("its costs cannot be estimated for ports of several widths. Give its energy and its area.")
-    estimate = memory_costs(entry.size, ports[0].width_bits, node_nm)
-    given = (read_pj, write_pj, entry.area)
-    return MemoryCosts(*(estimated if own is None else own for own, estimated in zip(given, estimate, strict=True)))
+    return costs.priced_memory(memory, entry, entry.node or file.node)
 
 
 def _port_entries(entry: MemoryEntry) -> list[PortEntry]:
@@ -200,36 +176,35 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         format=HARDWARE_FORMAT,
         name=hardware.name,
         clock=hardware.clock_hz and format_frequency(hardware.clock_hz, exact=True),
+        node=costs.node_entry(hardware.node_nm),
         bits=hardware.bits._asdict(),
         number_format=None if hardware.number_format == "int" else hardware.number_format,
         counting=None if hardware.counting == Counting() else counting,
         mac=_without_none(
-            energy=format_energy(hardware.mac_pj, exact=True),
-            area=_area(hardware.mac_area_mm2),
+            **costs.mac_entries(hardware),
             cycles=None if hardware.mac_cycles == 1 else hardware.mac_cycles,
             **mac_zeros_to_dict(hardware.zeros),
-        ),
+        )
+        or None,
+        leakage=format_power(hardware.rest_leakage_mw, exact=True) if hardware.rest_leakage_mw else None,
         startup=_duration(hardware.startup_cycles),
         hop_energy_per_bit=format_energy(hardware.hop_pj_per_bit, exact=True) if hardware.hop_pj_per_bit else None,
         array=[_axis_to_dict(axis) for axis in hardware.axes],
-        memories=[_memory_to_dict(memory) for memory in hardware.memories],
-        vector_units=[_vector_unit_to_dict(unit) for unit in hardware.vector_units] or None,
+        memories=[_memory_to_dict(memory, hardware) for memory in hardware.memories],
+        vector_units=[_vector_unit_to_dict(unit, hardware) for unit in hardware.vector_units] or None,
         schedule=None if hardware.schedule is Schedule.FUSED else hardware.schedule.value,
         confidence=None if hardware.confidence == CONFIDENCE else hardware.confidence,
     )
     return with_macro_entry(written, hardware)
 
 
-def _vector_unit_to_dict(unit: VectorUnit) -> dict[str, object]:
+def _vector_unit_to_dict(unit: VectorUnit, hardware: Hardware) -> dict[str, object]:
     return _without_none(
         name=unit.name,
         lanes=unit.lanes,
         memory=unit.memory,
         bandwidth=unit.bits_per_cycle and f"{unit.bits_per_cycle!r} bit/cycle",
-        area=_area(unit.area_mm2),
-        operations={
-            name: {"rate": rate, "energy": format_energy(pj, exact=True)} for name, rate, pj in unit.operations
-        },
+        **costs.unit_entries(unit, hardware),
     )
 
 
@@ -239,15 +214,13 @@ def _axis_to_dict(axis: Axis) -> dict[str, object]:
     return _without_none(name=axis.name, size=axis.size, **switches, dataflow=dataflow)
 
 
-def _memory_to_dict(memory: Memory) -> dict[str, object]:
+def _memory_to_dict(memory: Memory, hardware: Hardware) -> dict[str, object]:
     return _without_none(
         name=memory.name,
         size="unlimited" if memory.size_bits is None else format_size(memory.size_bits, exact=True),
         operands=list(memory.operands),
         serves=list(memory.serves),
-        read_energy=format_energy(memory.read_pj, exact=True),
-        write_energy=format_energy(memory.write_pj, exact=True),
-        area=_area(memory.area_mm2),
+        **costs.memory_entries(memory, hardware),
         **_ports_to_dict(memory),
         bypass=list(memory.bypass) or None,
         buffers=memory.buffers,
@@ -280,10 +253,6 @@ def _ports_to_dict(memory: Memory) -> dict[str, object]:
 
 def _duration(cycles: int) -> str | None:
     return f"{cycles} cycles" if cycles else None
-
-
-def _area(mm2: float) -> str | None:
-    return format_area(mm2, exact=True) if mm2 else None
 
 
 def _without_none(**entries: object) -> dict[str, object]:

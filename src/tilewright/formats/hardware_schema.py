@@ -14,6 +14,7 @@ from tilewright.formats.fields import (
     Frequency,
     Listed,
     Node,
+    Power,
     Share,
     Size,
 )
@@ -22,6 +23,7 @@ from tilewright.formats.hardware_zeros import MacZeros, MemoryZeros
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document
+from tilewright.hardware import Throughput
 from tilewright.hardware.zeros import CONFIDENCE
 from tilewright.precision import MAX_BITS
 
@@ -57,7 +59,9 @@ class MemoryEntry(PortSpeed, MemoryZeros):
     read_energy: Energy | None = None
     write_energy: Energy | None = None
     area: Area | None = None
+    leakage: Power | None = None
     node: Node | None = None
+    banks: Annotated[Count, Field(le=2**16)] = 1
     ports: Literal["separate", "shared"] | list[PortEntry] | None = None
     bypass: Annotated[list[OperandName], Listed] = Field(default_factory=list)
     buffers: Count | None = None
@@ -78,6 +82,7 @@ class AxisEntry(Document):
 class MacEntry(MacZeros):
     energy: Energy | None = None
     area: Area | None = None
+    leakage: Power | None = None
     cycles: Annotated[float, Field(ge=1, le=2**20)] = 1.0
 
 
@@ -92,13 +97,17 @@ class OperationsEntry(Document):
     special: ThroughputEntry | None = None
     opaque: ThroughputEntry | None = None
 
+    def throughputs(self) -> tuple[Throughput, ...]:
+        return tuple(Throughput(name, own.rate, own.energy) for name, own in self if own)
+
 
 class VectorUnitEntry(Document):
     name: Name
     lanes: Count
     memory: Name
-    operations: OperationsEntry
-    area: Area = 0.0
+    operations: OperationsEntry | None = None
+    area: Area | None = None
+    leakage: Power | None = None
     bandwidth: Bandwidth | None = None
 
 
@@ -132,6 +141,7 @@ class HardwareFile(Document):
     macro: MacroEntry | None = None
     confidence: Share = CONFIDENCE
     hop_energy_per_bit: Energy = 0.0
+    leakage: Power = 0.0
     startup: Duration | None = None
     array: list[AxisEntry]
     memories: list[MemoryEntry]

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import compress
 
 from tilewright.errors import UserError, listing, located, note
-from tilewright.formats.memory_costs import MOST_SRAM_BITS, mac_costs, memory_costs
 from tilewright.hardware import Axis, Hardware, Memory, Port, Schedule, Unroll
+from tilewright.hardware.technology import MOST_SRAM_BITS, mac_costs, memory_costs
 from tilewright.hardware.validity import flows_of
 from tilewright.precision import Precision
 from tilewright.units import format_size, parse_count
@@ -47,7 +47,7 @@ def read(text: str, name: str) -> Hardware:
     words = {operand: 1024 * settings.count(settings.size_key(kind)) for operand, kind in _BUFFERS.items()}
     buffers = [_buffer(operand, words[operand], rows * columns, edges[operand]) for operand in _BUFFERS]
     _note_assumptions(settings, buffers, [words[operand] < 2 * rows * columns for operand in _BUFFERS])
-    mac_pj, mac_area_mm2 = mac_costs(_BITS, _NODE_NM)
+    mac_pj, mac_area_mm2, _ = mac_costs(_BITS, _NODE_NM)
     return Hardware(
         settings.get("run_name", name) or name,
         axes,
@@ -148,7 +148,7 @@ def _buffer(operand: str, words: int, tile: int, edge: int) -> Memory:
     """Sizes count words, as in SCALE-Sim, which also fills the array whatever they are: two tiles always fit."""
     word_bits = _BITS.partial if operand == "O" else _BITS.of(operand)
     size_bits = max(words, 2 * tile) * word_bits
-    read_pj, write_pj, area_mm2 = memory_costs(min(size_bits, MOST_SRAM_BITS), 64, _NODE_NM)
+    read_pj, write_pj, area_mm2, _ = memory_costs(min(size_bits, MOST_SRAM_BITS), 64, _NODE_NM)
     width = edge * word_bits
     ports = _ports(operand, width, (1, UNLIMITED_RATE))
     name = f"{_BUFFERS[operand]}_sram"

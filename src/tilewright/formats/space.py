@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,15 +11,16 @@ from pydantic import Field
 from tilewright.errors import UserError, located
 from tilewright.formats import presets
 from tilewright.formats.documents import Source, load_yaml
-from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format, Frequency, Node, Size, Whole
-from tilewright.formats.hardware_schema import BitsEntry, Name, Widths
-from tilewright.formats.memory_costs import mac_costs, memory_costs
+from tilewright.formats.fields import Area, Bandwidth, Count, Energy, Format2, Frequency, Node, Power, Size, Whole
+from tilewright.formats.hardware_schema import BitsEntry, Name, OperationsEntry, Widths
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.validation import Document, validate
-from tilewright.hardware import Axis, Unroll
+from tilewright.hardware import Axis, Schedule, Unroll, VectorUnit
+from tilewright.hardware.estimates import vector_estimate
 from tilewright.hardware.space import Array, Part, Pool, Space
-from tilewright.hardware.validity import MAX_AXES, MAX_MEMORIES, MAX_UNITS
+from tilewright.hardware.technology import MacCosts, MemoryCosts, mac_costs, memory_costs
+from tilewright.hardware.validity import MAX_AXES, MAX_LANES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
 from tilewright.units import format_size
 
@@ -26,6 +28,7 @@ MAX_LEVELS = 3
 MAX_LEVELS_IN_ALL = (MAX_MEMORIES - 1) // 3  # each private to an operand, under one DRAM
 MAX_PARTS = 100
 MAX_ARRAYS = 1000
+_PE_PORTS = (2, 4, 6)  # one each way for each operand
 
 
 def _share(value: object) -> object:
@@ -60,6 +63,7 @@ class _PartEntry(_Priced):
     size: Annotated[list[Size], Field(min_length=1, max_length=MAX_PARTS), _Several]
     width: Annotated[list[Size], Field(min_length=1, max_length=MAX_PARTS), _Several]
     area: Area | None = None
+    leakage: Power | None = None
 
 
 class _DramEntry(_Priced):
@@ -75,6 +79,14 @@ class _PoolEntry(Document):
 class _MacEntry(Document):
     energy: Energy
     area: Area
+    leakage: Power = 0.0
+
+
+class _VectorEntry(Document):
+    lanes: Annotated[list[Annotated[Count, Field(le=MAX_LANES)]], Field(min_length=1, max_length=MAX_PARTS), _Several]
+    operations: OperationsEntry | None = None
+    area: Area | None = None
+    leakage: Power | None = None
 
 
 class _RulesEntry(Document):
@@ -87,7 +99,7 @@ class _RulesEntry(Document):
 
 
 class SpaceFile(Document):
-    format: Format = 1
+    format: Format2 = 2
     name: Name | None = None
     node: Node | None = None
     clock: Frequency | None = None
@@ -102,6 +114,9 @@ class SpaceFile(Document):
     pool: _PoolEntry
     dram: _DramEntry
     rules: _RulesEntry = Field(default_factory=_RulesEntry)
+    vector_unit: _VectorEntry | None = None
+    leakage: Power = 0.0
+    schedule: Literal["layerwise", "resident", "fused"] = "fused"
 
 
 def load_space(space: Source | Space | dict[str, object]) -> Space:
@@ -122,11 +137,13 @@ def _space(file: SpaceFile, name: str) -> Space:
     if (levels := rules.levels_in_pe[1] + rules.levels_outside_pe[1]) > MAX_LEVELS_IN_ALL:
         raise UserError(f"the rules allow {levels} levels in all and the limit is {MAX_LEVELS_IN_ALL}. Allow fewer.")
     with located("mac"):
-        mac_pj, mac_area_mm2 = (file.mac.energy, file.mac.area) if file.mac else mac_costs(bits, _node(file))
+        mac = MacCosts(file.mac.energy, file.mac.area, file.mac.leakage) if file.mac else mac_costs(bits, _node(file))
     with located("pool > in_pe"):
-        in_pe = _pool(file.pool.in_pe, [1], rules.levels_in_pe, file)
+        in_pe = _pool(file.pool.in_pe, [1], _PE_PORTS, rules.levels_in_pe, file)
     with located("pool > outside_pe"):
-        outside_pe = _pool(file.pool.outside_pe, rules.banks, rules.levels_outside_pe, file)
+        outside_pe = _pool(file.pool.outside_pe, rules.banks, (1,), rules.levels_outside_pe, file)
+    with located("vector_unit"):
+        vector_units = tuple(_vector_units(file.vector_unit, bits, file)) if file.vector_unit else ()
     with located("dram"):
         dram, dram_rate = _dram(file.dram, file.clock)
     return Space(
@@ -137,13 +154,32 @@ def _space(file: SpaceFile, name: str) -> Space:
         dram=dram,
         dram_rate=dram_rate,
         bits=bits,
-        mac_pj=mac_pj,
-        mac_area_mm2=mac_area_mm2,
+        mac_pj=mac.energy_pj,
+        mac_area_mm2=mac.area_mm2,
         size_ratio=rules.size_ratio,
         least_share=rules.least_share,
         hierarchies=rules.hierarchies,
         clock_hz=file.clock,
+        node_nm=file.node,
+        mac_leakage_mw=mac.leakage_mw,
+        rest_leakage_mw=file.leakage,
+        schedule=Schedule(file.schedule),
+        vector_units=vector_units,
     )
+
+
+def _vector_units(entry: _VectorEntry, bits: Precision, file: SpaceFile) -> Iterator[VectorUnit]:
+    """The file's area and leakage are a lane's."""
+    if lacking := [name for name, own in entry.operations or () if not own]:
+        raise UserError(f"its operations lack {', '.join(lacking)}. A design has no host, so give every class.")
+    for lanes in sorted(set(entry.lanes)):
+        unit = VectorUnit("vector", lanes, "", entry.operations.throughputs() if entry.operations else ())
+        if entry.area is None or not entry.operations:
+            estimate = vector_estimate(unit, bits, _node(file))
+            unit = estimate._replace(operations=unit.operations or estimate.operations)
+        if entry.area is not None:
+            unit = unit._replace(area_mm2=lanes * entry.area, leakage_mw=0.0)
+        yield unit if entry.leakage is None else unit._replace(leakage_mw=lanes * entry.leakage)
 
 
 def _node(file: SpaceFile) -> float:
@@ -162,32 +198,39 @@ def _dram(entry: _DramEntry, clock_hz: float | None) -> tuple[Part, float]:
     return Part(0, entry.width, read_pj, write_pj, 0.0), rate
 
 
-def _pool(entries: list[_PartEntry], banks: list[int], levels: tuple[int, int], file: SpaceFile) -> Pool:
+def _pool(
+    entries: list[_PartEntry], banks: list[int], ports: tuple[int, ...], levels: tuple[int, int], file: SpaceFile
+) -> Pool:
     least, most = levels
     if least > most:
         raise UserError(f"the rules ask for {least} to {most} levels here. Put the smaller number first.")
     if least and not entries:
         raise UserError(f"it is empty and the rules ask for {least} or more levels here. Add a memory, or allow 0.")
     parts = {
-        part._replace(size_bits=count * part.size_bits, area_mm2=count * part.area_mm2, banks=count)
+        part._replace(
+            size_bits=count * part.size_bits,
+            area_mm2=count * part.area_mm2,
+            leakage_mw=count * part.leakage_mw,
+            banks=count,
+        )
         for entry in entries
-        for part in _parts(entry, file)
+        for part in _parts(entry, ports, file)
         for count in banks
     }
     if len(parts) > MAX_PARTS:
         raise UserError(
             f"it has {len(parts):,} memories, with banks, and the limit is {MAX_PARTS}. List fewer sizes or widths."
         )
-    return Pool(tuple(sorted(parts)), least, most)
+    return Pool(tuple(sorted(parts, key=lambda part: (*part[:7], part.node_nm or 0))), least, most)
 
 
-def _parts(entry: _PartEntry, file: SpaceFile) -> list[Part]:
+def _parts(entry: _PartEntry, ports: tuple[int, ...], file: SpaceFile) -> list[Part]:
     """Each size with each width that fits in it."""
     shapes = [(size, width) for size in entry.size for width in entry.width if width <= size]
     given = (*entry.energies(), entry.area)
     if not shapes:
         raise UserError(f"a word of {min(entry.width)} bit does not fit in {format_size(max(entry.size))}. Narrow it.")
-    if len(shapes) > 1 and any(cost is not None for cost in given):
+    if len(shapes) > 1 and any(cost is not None for cost in (*given, entry.leakage)):
         raise UserError(
             f"the entry with {format_size(entry.size[0])} gives one cost for {len(shapes)} memories. "
             "Give each size and width an entry of its own."
@@ -195,10 +238,17 @@ def _parts(entry: _PartEntry, file: SpaceFile) -> list[Part]:
     parts = []
     for size, width in shapes:
         with located(f"{format_size(size)} with {width} bit"):
-            modelled = memory_costs(size, width, _node(file)) if None in given else (0.0, 0.0, 0.0)
-        read_pj, write_pj, area_mm2 = (cost if own is None else own for own, cost in zip(given, modelled, strict=True))
-        parts.append(Part(size, width, read_pj, write_pj, area_mm2))
+            first, *shared = (_part(entry, size, width, count, file) for count in ports)
+        parts.append(first._replace(shared=tuple(shared) if first.node_nm else ()))
     return parts
+
+
+def _part(entry: _PartEntry, size: int, width: int, ports: int, file: SpaceFile) -> Part:
+    given = (*entry.energies(), entry.area)
+    node_nm = _node(file) if None in given else None
+    estimate = memory_costs(size, width, node_nm, ports) if node_nm else MemoryCosts(0.0, 0.0, 0.0)
+    read_pj, write_pj, area_mm2, leakage_mw = estimate.under(*given, entry.leakage)
+    return Part(size, width, read_pj, write_pj, area_mm2, 1, leakage_mw, node_nm)
 
 
 def _arrays(file: SpaceFile) -> tuple[Array, ...]:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from tilewright.errors import note
-from tilewright.formats.memory_costs import memory_costs
+from tilewright.hardware.technology import memory_costs
 
 NODE_NM = 22  # whatever the file
 _REGISTER_FILE_SCALE = 128

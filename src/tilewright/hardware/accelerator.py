@@ -92,6 +92,10 @@ class Memory:
     def encoding(self, operand: str) -> Encoding | None:
         return dict(self.formats).get(operand)
 
+    leakage_mw: float = 0.0
+    node_nm: float | None = None  # if any cost is an estimate
+    banks: int = 1  # for the estimates
+
     def port(self, operand: str, flow: Flow) -> Port | None:
         return next((port for port in self.ports if (operand, flow) in port.carries), None)
 
@@ -121,6 +125,14 @@ class Schedule(StrEnum):
     FUSED = "fused"
 
 
+class Power(NamedTuple):
+    """Mean power with leakage, the energy that leaks for each run, and the runs a second."""
+
+    watts: float
+    leakage_pj: float
+    rate: float
+
+
 @dataclass(frozen=True)
 class Hardware:
     """A MAC array and its memories, innermost first. An operand starts and ends in the last one that holds it."""
@@ -143,6 +155,9 @@ class Hardware:
     confidence: float = CONFIDENCE  # that a compressed tile fits the room set aside for it
     macro: Macro | None = None  # set by `in_memory.with_macro`, with the figures that follow from it
     stands_for: str = ""  # set by `mapping.placed`: the vector unit whose lanes this array is
+    node_nm: float | None = None
+    mac_leakage_mw: float = 0.0
+    rest_leakage_mw: float = 0.0  # of all that is neither a unit nor a memory
 
     @property
     def units(self) -> int:
@@ -153,6 +168,22 @@ class Hardware:
         memories = sum(self.instances(memory) * memory.area_mm2 for memory in self.memories)
         vectors = sum(self.instances(self.memory(unit.memory)) * unit.area_mm2 for unit in self.vector_units)
         return self.units * self.mac_area_mm2 + memories + vectors
+
+    @property
+    def leakage_mw(self) -> float:
+        memories = sum(self.instances(memory) * memory.leakage_mw for memory in self.memories)
+        vectors = sum(self.instances(self.memory(unit.memory)) * unit.leakage_mw for unit in self.vector_units)
+        return self.units * self.mac_leakage_mw + memories + vectors + self.rest_leakage_mw
+
+    def power(self, energy_pj: float, cycles: float, rate: float | None = None) -> Power | None:
+        """Of runs with this dynamic energy: one after the other or, if the chip can keep up, `rate` a second.
+
+        None without a clock. The chip leaks between runs too.
+        """
+        if not self.clock_hz or not cycles:
+            return None
+        rate = min(rate or math.inf, self.clock_hz / cycles)
+        return Power(energy_pj / 1e12 * rate + self.leakage_mw / 1e3, self.leakage_mw * 1e9 / rate, rate)
 
     def vector_unit(self, name: str) -> VectorUnit:
         return next(unit for unit in self.vector_units if unit.name == name)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tilewright.hardware.accelerator import Axis
+from tilewright.hardware.accelerator import Axis, Schedule
+from tilewright.hardware.vector import VectorUnit
 from tilewright.precision import Precision
 
 Array = tuple[Axis, ...]
@@ -18,6 +19,12 @@ class Part(NamedTuple):
     write_pj: float
     area_mm2: float
     banks: int = 1
+    leakage_mw: float = 0.0
+    node_nm: float | None = None  # if any cost is an estimate
+    shared: tuple["Part", ...] = ()  # in a PE: the same with the ports for two operands, and for three
+
+    def serving(self, operands: int) -> "Part":
+        return self.shared[operands - 2] if self.shared and operands > 1 else self
 
 
 class Pool(NamedTuple):
@@ -45,3 +52,8 @@ class Space:
     least_share: float = 0.0
     hierarchies: Literal["all", "even", "uneven"] = "all"
     clock_hz: float | None = None
+    node_nm: float | None = None
+    mac_leakage_mw: float = 0.0
+    rest_leakage_mw: float = 0.0
+    schedule: Schedule = Schedule.FUSED
+    vector_units: tuple[VectorUnit, ...] = ()  # a design has one of them, if there are any

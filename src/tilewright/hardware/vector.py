@@ -25,6 +25,7 @@ class VectorUnit(NamedTuple):
     operations: tuple[Throughput, ...]
     area_mm2: float = 0.0
     bits_per_cycle: float | None = None
+    leakage_mw: float = 0.0
 
     @property
     def classes(self) -> frozenset[str]:

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from tilewright.cost.loop_info import LoopInfo, loop_info
 from tilewright.errors import UserError, suggestion
-from tilewright.mapping import Mapping
+from tilewright.hardware.estimates import sized_for
+from tilewright.mapping import Mapping, precision_of
 from tilewright.plan.tree import Leaf, Plan
 from tilewright.precision import Precision
 from tilewright.viewable import Viewable
@@ -45,7 +46,11 @@ class Result(Plan, Viewable):
 
     @classmethod
     def of(cls, plan: Plan, **more: Any) -> Self:
-        return cls(**{x.name: getattr(plan, x.name) for x in fields(Plan)}, **more)
+        """Estimated MACs take the area that the plan's widths need."""
+        widths = (precision_of(leaf.layer, plan.hardware) for leaf in plan.layers if leaf.cost.macs)
+        own = {x.name: getattr(plan, x.name) for x in fields(Plan)}
+        own["hardware"] = sized_for(plan.hardware, widths)
+        return cls(**own, **more)
 
     def layer(self, name: str | int | Leaf) -> Leaf:
         """A layer by its name, or by its number from 1."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.errors import UserError
-from tilewright.explore.designs.generation import AREA_DECIMALS, build, memory_of
+from tilewright.explore.designs.generation import AREA_DECIMALS, attached, build, memory_of
 from tilewright.explore.designs.hierarchies import Placement
 from tilewright.explore.designs.places import Place, place_of
 from tilewright.explore.search.explorer import Explorer
@@ -62,7 +62,9 @@ def _candidates(shape: Hardware, space: Space, area_mm2: float) -> Iterator[Hard
         for axes in _with_dataflows(shape.axes, space):
             bare = build(space, axes, (), f"{shape.name}-shaped")
             hardware = replace(bare, memories=(*memories, *bare.memories))
-            yield from filter(None, (_filled(hardware, area_mm2), _reshaped(hardware, space, area_mm2)))
+            for units in [[unit] for unit in space.vector_units] or [[]]:
+                whole = replace(hardware, vector_units=attached(units, hardware.memories, [x.name for x in axes]))
+                yield from filter(None, (_filled(whole, area_mm2), _reshaped(whole, space, area_mm2)))
 
 
 def _pe_part(memory: Memory, shape: Hardware, space: Space) -> Part:
@@ -84,9 +86,9 @@ def _nearest(parts: Sequence[Part], size_bits: float, word_bits: float) -> Part:
 
 
 def _rebuilt(memory: Memory, part: Part, in_pe: bool) -> Memory:
-    new = memory_of(Placement(part, memory.operands, in_pe), ())
-    costs = {"read_pj": new.read_pj, "write_pj": new.write_pj, "area_mm2": new.area_mm2}
-    return replace(memory, size_bits=new.size_bits, ports=new.ports, **costs)  # type: ignore[arg-type]
+    new = memory_of(Placement(part.serving(len(memory.operands)), memory.operands, in_pe), ())
+    taken = ("size_bits", "ports", "read_pj", "write_pj", "area_mm2", "leakage_mw", "node_nm", "banks")
+    return replace(memory, **{name: getattr(new, name) for name in taken})
 
 
 def _with_dataflows(axes: Array, space: Space) -> Iterator[Array]:

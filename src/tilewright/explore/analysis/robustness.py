@@ -68,6 +68,7 @@ def _scaled_hardware(hardware: Hardware, scenario: Scenario) -> Hardware:
 def _scaled_space(space: Space, scenario: Scenario) -> Space:
     def scaled(x: Part, place: Place) -> Part:
         energy = scenario.energy_at(place)
+        x = x._replace(shared=tuple(scaled(each, place) for each in x.shared))
         return x._replace(read_pj=energy * x.read_pj, write_pj=energy * x.write_pj, area_mm2=scenario.area * x.area_mm2)
 
     return replace(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.cost.anatomy import Anatomy
 from tilewright.explore.bounds.demands import (
     TABULATED_CAPACITY,
     Demand,
@@ -24,7 +25,7 @@ from tilewright.explore.bounds.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, 
 from tilewright.explore.designs.generation import Designs, Floats, Indices
 from tilewright.explore.designs.hierarchies import Placement, Stack, levels, path_of
 from tilewright.hardware.validity import OPERANDS
-from tilewright.mapping import precision_of
+from tilewright.mapping import Residence, precision_of
 from tilewright.workload import Layer
 
 _MARGIN = 1 - 1e-9  # keeps a bound that is exact on paper under the cost as computed
@@ -87,7 +88,7 @@ class Bounds:
         self._steps = np.zeros((len(space.arrays), len(layers)))  # filled as needed, since each row takes the mapper
         self._units = np.array([[most_unrolled(x, array, x.sizes) for x in layers] for array in space.arrays], float)
         self._repeats = np.array([layer.repeats for layer in layers], float)
-        self._mac_pj = np.array([layer.macs / layer.repeats * space.mac_pj for layer in layers])
+        self._mac_pj = np.array([Anatomy(layer, sample, Residence()).fixed_energy_pj for layer in layers])
         second_inputs = (x.elements("W") * precision_of(x, sample).W if _streams(x) else 0 for x in layers)
         self._streamed_bits = np.array(list(second_inputs), float)
 
@@ -96,7 +97,7 @@ class Bounds:
 
         Few designs share the crossing at the array's edge. Rough bounds, which are quick, give it the best of buffers.
         """
-        arrays, inner, outer = self._designs.choices[numbers].T
+        arrays, inner, outer, _ = self._designs.choices[numbers].T
         inner, outer = self._inner[inner], self._outer[outer]
         for array in np.unique(arrays[self._steps[arrays, 0] == 0]):
             self._steps[array] = [least_steps(layer, self._designs.space.arrays[array]) for layer in self._layers]

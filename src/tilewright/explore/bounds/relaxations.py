@@ -51,7 +51,7 @@ class Relaxation(NamedTuple):
         *on_chip, dram = (replace(memory, read_pj=0.0, write_pj=0.0) for memory in built.memories)
         if self.inner is None:
             on_chip = [replace(x, ports=(x.ports[0]._replace(rate=_ENDLESS_RATE),)) for x in on_chip]
-        return replace(built, memories=(*on_chip, dram), mac_pj=0.0)
+        return replace(built, memories=(*on_chip, dram), mac_pj=0.0, node_nm=None)
 
 
 def _unbeaten_width(widths: set[int]) -> int:
@@ -62,7 +62,7 @@ def _unbeaten_width(widths: set[int]) -> int:
 
 def relaxations_of(designs: Designs, number: int) -> list[Relaxation]:
     """In one, only the MACs and the DRAM take time. The other keeps the PEs, with the pool's best buffers."""
-    array, inner, outer = designs.choices[number].tolist()
+    array, inner, outer, _ = designs.choices[number].tolist()
     depths = tuple(len(path_of(designs.outer[outer], operand)) for operand in OPERANDS)
     # An operand without a buffer may go from DRAM straight to the MACs, which exposes nothing.
     return [Relaxation(array)] * all(depths) + [Relaxation(array, designs.inner[inner], depths)]

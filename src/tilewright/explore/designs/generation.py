@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 from tilewright.errors import UserError, suggestion
 from tilewright.explore.designs.hierarchies import Placement, Stack, count_stacks, is_even, path_of, stacks
 from tilewright.formats.ports import parse_carried
-from tilewright.hardware import Hardware, Memory, Port
+from tilewright.hardware import Hardware, Memory, Port, VectorUnit
+from tilewright.hardware.estimates import sized_for, vector_estimate, with_bits
 from tilewright.hardware.space import Array, Space
 from tilewright.hardware.validity import OPERANDS
+from tilewright.mapping import precision_of
+from tilewright.precision import Precision
 from tilewright.units import format_area, format_share, format_size
 from tilewright.workload import Layer, LoopKind
 
@@ -34,7 +37,7 @@ class NoDesign(UserError):
 
 @dataclass(frozen=True, eq=False)
 class Designs:
-    """Designs by rising area. Each is a row of `choices`: the numbers of its array and of its two stacks."""
+    """Designs by rising area. Each is a row of `choices`: the numbers of its array, two stacks and vector unit."""
 
     space: Space
     inner: tuple[Stack, ...]
@@ -46,17 +49,18 @@ class Designs:
         return len(self.choices)
 
     def hardware(self, number: int) -> Hardware:
-        array, inner, outer = self.choices[number]
-        levels = self.inner[inner] + self.outer[outer]
-        return build(self.space, self.space.arrays[array], levels, f"{self.space.name}-{number + 1}")
+        space, (array, inner, outer, vector) = self.space, self.choices[number]
+        levels, units = self.inner[inner] + self.outer[outer], space.vector_units[vector : vector + 1]
+        return build(space, space.arrays[array], levels, f"{space.name}-{number + 1}", units)
 
 
 class _Family(NamedTuple):
     """Some inner stacks on one array, and outer stacks by rising area, such that any two go together."""
 
     array: int
+    vector: int
     inner: Indices
-    inner_mm2: Floats  # with the MACs
+    inner_mm2: Floats  # with the MACs and the vector unit
     outer: Indices
     outer_mm2: Floats
 
@@ -72,17 +76,19 @@ def generate(space: Space, budget_mm2: float) -> Designs:
     inner, outer = _stacks(space, in_pe=True), _stacks(space, in_pe=False)
     count, choices, areas = 0, [], []
     for family in _families(space, inner, outer):
-        starts, ends = family.spans(space.least_share * budget_mm2, budget_mm2)
+        starts, ends = family.spans(space.least_share * budget_mm2 if budget_mm2 < math.inf else 0, budget_mm2)
         lengths = ends - starts
         count += int(lengths.sum())
         if count <= MAX_DESIGNS and lengths.any():
             rows = np.repeat(np.arange(len(lengths)), lengths)
             columns = np.arange(len(rows)) + (ends - np.cumsum(lengths))[rows]
-            choices.append(np.stack([np.full(len(rows), family.array), family.inner[rows], family.outer[columns]], 1))
+            parts = family.array, family.inner[rows], family.outer[columns], family.vector
+            choices.append(np.stack(np.broadcast_arrays(*parts), 1))
             areas.append(family.inner_mm2[rows] + family.outer_mm2[columns])
     if count > MAX_DESIGNS:
+        under = f" under {format_area(budget_mm2)}" if budget_mm2 < math.inf else ""
         raise UserError(
-            f"The space {space.name} has {count:,} designs under {format_area(budget_mm2)} and the limit is "
+            f"The space {space.name} has {count:,} designs{under} and the limit is "
             f"{MAX_DESIGNS:,}. List fewer arrays, sizes, widths or banks, or raise size_ratio or least_share."
         )
     if not count:
@@ -90,6 +96,21 @@ def generate(space: Space, budget_mm2: float) -> Designs:
     all_choices, all_areas = np.concatenate(choices), np.concatenate(areas).round(AREA_DECIMALS)
     order = np.lexsort((*all_choices.T, all_areas))
     return Designs(space, inner, outer, all_choices[order], all_areas[order])
+
+
+def with_widths(space: Space, bits: Precision, layers: Sequence[Layer]) -> Space:
+    """The space as if its file gave these widths. Estimated MACs are then sized for the widest of the products."""
+    before = build(space, (), (), space.name)
+    wanted = bits.over(space.bits)
+    if wanted != space.bits and not bits.partial:
+        wanted = wanted._replace(partial=max(wanted.partial, wanted.W + wanted.I, wanted.O))
+    chip = with_bits(before, wanted)
+    chip = sized_for(chip, (precision_of(layer, chip) for layer in layers if layer.macs))
+    units = space.vector_units
+    if space.node_nm and all(unit == vector_estimate(unit, space.bits, space.node_nm) for unit in units):
+        units = tuple(vector_estimate(unit, wanted, space.node_nm) for unit in units)
+    costs = {name: getattr(chip, name) for name in ("mac_pj", "mac_area_mm2", "mac_leakage_mw")}
+    return replace(space, bits=wanted, vector_units=units, **costs)
 
 
 def check_unrollings(space: Space, layers: Sequence[Layer]) -> None:
@@ -138,7 +159,8 @@ def _families(space: Space, inner: tuple[Stack, ...], outer: tuple[Stack, ...]) 
             units = units_of(array)
             if len(fitting := np.flatnonzero(allowed & (units <= most_units))):
                 area_mm2 = units * (space.mac_area_mm2 + inner_mm2[fitting])
-                yield _Family(array_number, fitting, area_mm2, numbers, outer_mm2[numbers])
+                for vector, unit_mm2 in enumerate([unit.area_mm2 for unit in space.vector_units] or [0.0]):
+                    yield _Family(array_number, vector, fitting, area_mm2 + unit_mm2, numbers, outer_mm2[numbers])
 
 
 def _sizes(stack: Stack, position: int, default: float) -> tuple[float, ...]:
@@ -167,7 +189,7 @@ def units_of(array: Array) -> int:
     return math.prod(axis.size for axis in array)
 
 
-def build(space: Space, array: Array, levels: Stack, name: str) -> Hardware:
+def build(space: Space, array: Array, levels: Stack, name: str, units: tuple[VectorUnit, ...] = ()) -> Hardware:
     """The accelerator with these levels, innermost first, and the space's DRAM above them."""
     axes, dram = tuple(axis.name for axis in array), space.dram
     link = Port("port", dram.word_bits, dram.word_bits, parse_carried("all", OPERANDS), space.dram_rate)
@@ -175,7 +197,26 @@ def build(space: Space, array: Array, levels: Stack, name: str) -> Hardware:
         *(memory_of(level, axes) for level in levels),
         Memory("dram", None, OPERANDS, axes, (link,), dram.read_pj, dram.write_pj),
     )
-    return Hardware(name, array, memories, space.mac_pj, space.mac_area_mm2, space.bits, clock_hz=space.clock_hz)
+    return Hardware(
+        name,
+        array,
+        memories,
+        space.mac_pj,
+        space.mac_area_mm2,
+        space.bits,
+        clock_hz=space.clock_hz,
+        schedule=space.schedule,
+        vector_units=attached(units, memories, axes),
+        node_nm=space.node_nm,
+        mac_leakage_mw=space.mac_leakage_mw,
+        rest_leakage_mw=space.rest_leakage_mw,
+    )
+
+
+def attached(units: Sequence[VectorUnit], memories: Sequence[Memory], axes: Sequence[str]) -> tuple[VectorUnit, ...]:
+    """A vector unit works from the innermost memory that holds inputs and outputs for the whole array."""
+    able = (x.name for x in memories if {"I", "O"} <= set(x.operands) and set(x.serves) == set(axes))
+    return tuple(unit._replace(memory=next(able)) for unit in units)
 
 
 @lru_cache(maxsize=2**12)
@@ -200,4 +241,7 @@ def memory_of(level: Placement, axes: tuple[str, ...]) -> Memory:
         read_pj=part.banks * part.read_pj,
         write_pj=part.banks * part.write_pj,
         area_mm2=part.area_mm2,
+        leakage_mw=part.leakage_mw,
+        node_nm=part.node_nm,
+        banks=part.banks,
     )

@@ -27,7 +27,7 @@ def levels(space: Space, in_pe: bool) -> list[Placement]:
     """Each memory with each group of operands of which it can hold one element apiece, by rising size."""
     bits = space.bits._replace(O=max(space.bits.O, space.bits.partial))
     return [
-        Placement(part, operands, in_pe)
+        Placement(part.serving(len(operands)), operands, in_pe)
         for part in _pool(space, in_pe).parts
         for operands in _SHARINGS
         if part.size_bits >= sum(map(bits.of, operands))

@@ -36,8 +36,10 @@ def digest(*parts: object) -> bytes:
 
 
 def design_key(hardware: Hardware, objective: Objective, seconds: float) -> bytes:
-    """Covers every field but the accelerator's name and the areas, which change no layer's price."""
-    rest = replace(hardware, name="", memories=(), mac_area_mm2=0.0)
+    """Covers every field but the accelerator's name, areas and leakage, which change no layer's price."""
+    units = tuple(unit._replace(area_mm2=0.0, leakage_mw=0.0) for unit in hardware.vector_units)
+    static = dict.fromkeys(("mac_area_mm2", "mac_leakage_mw", "rest_leakage_mw"), 0.0)
+    rest = replace(hardware, name="", memories=(), vector_units=units, **static)  # type: ignore[arg-type]
     return digest(model_digest(), objective, float(seconds), repr(rest), *map(_described, hardware.memories))
 
 
@@ -50,7 +52,8 @@ def needs_weights(layer: Layer, hardware: Hardware) -> bool:
 
 def without_weights(hardware: Hardware) -> Hardware:
     """All that a layer such as pooling meets of an accelerator, in a form that many designs have in common."""
-    if any(memory.folds for memory in hardware.memories):  # even the weights' folds change every layer's systolic fill
+    # Even the weights' folds change every layer's systolic fill, and a vector unit knows its memory by name.
+    if hardware.vector_units or any(memory.folds for memory in hardware.memories):
         return hardware
     kept = tuple(_without_weights(memory) for memory in hardware.memories if memory.operands != ("W",))
     axes = tuple(axis._replace(dataflow=None) for axis in hardware.axes)
@@ -75,7 +78,7 @@ def _without_weights(memory: Memory) -> Memory:
 def _described(memory: Memory) -> str:
     """Sets are sorted, since their order changes from run to run."""
     ports = [(*port._replace(carries=frozenset()), sorted(port.carries)) for port in memory.ports]
-    return repr((replace(memory, ports=(), area_mm2=0.0), ports))
+    return repr((replace(memory, ports=(), area_mm2=0.0, leakage_mw=0.0, node_nm=None), ports))
 
 
 class Store:

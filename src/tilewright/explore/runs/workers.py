@@ -112,7 +112,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
                     f"Start some with `dask worker {address}`. {_RESUME}"
                 )
             time.sleep(0.2)
-        return 2 * threads
+        return 2 * int(threads)
 
     with _silenced("distributed.client"), client:
         try:

@@ -5,7 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilewright.errors import UserError, listing, located, note
-from tilewright.formats.memory_costs import (
+from tilewright.formats.ports import parse_carried
+from tilewright.formats.scalesim_config import UNLIMITED_RATE
+from tilewright.formats.timeloop.architecture import Stage
+from tilewright.formats.timeloop.directives import Directives
+from tilewright.formats.timeloop.tables import Tables
+from tilewright.hardware import COUNTINGS, Axis, Hardware, Memory, Port, Schedule
+from tilewright.hardware.technology import (
     LEAST_NODE_NM,
     MOST_NODE_NM,
     MOST_SRAM_BITS,
@@ -14,12 +20,6 @@ from tilewright.formats.memory_costs import (
     mac_costs,
     memory_costs,
 )
-from tilewright.formats.ports import parse_carried
-from tilewright.formats.scalesim_config import UNLIMITED_RATE
-from tilewright.formats.timeloop.architecture import Stage
-from tilewright.formats.timeloop.directives import Directives
-from tilewright.formats.timeloop.tables import Tables
-from tilewright.hardware import COUNTINGS, Axis, Hardware, Memory, Port, Schedule
 from tilewright.precision import MAX_BITS, Precision
 
 _WORD = ("word_bits", "word_width", "datawidth")
@@ -204,7 +204,7 @@ def _estimate(stage: Stage, geometry: _Geometry) -> MemoryCosts:
     size = max(words * word_bits * cluster, width)
     arrays = -(-width // MOST_SRAM_WIDTH_BITS)
     priced = min(size // arrays, MOST_SRAM_BITS)
-    read_pj, write_pj, area_mm2 = memory_costs(priced, width // arrays, _node_nm(stage))
+    read_pj, write_pj, area_mm2, _ = memory_costs(priced, width // arrays, _node_nm(stage))
     return MemoryCosts(read_pj * arrays, write_pj * arrays, area_mm2 * size / priced)
 
 
@@ -217,7 +217,7 @@ def _mac_costs(stage: Stage, bits: int, tables: Tables, estimated: list[str]) ->
     estimated.append(f"{stage.name} (as integers)" if "fp" in stage.component else stage.name)
     width = stage.attributes.count("multiplier_width", "width", *_WORD) or bits
     widths = Precision(width, width, width, stage.attributes.count("adder_width") or 2 * width)
-    energy_pj, guess_mm2 = mac_costs(widths, _node_nm(stage))
+    energy_pj, guess_mm2, _ = mac_costs(widths, _node_nm(stage))
     return energy_pj, guess_mm2 if area_mm2 is None else area_mm2
 
 
