@@ -1,6 +1,6 @@
 """How a layer runs on an accelerator: loops, cuts, and the limits that users put on them."""
 
-from tilewright.mapping.constraints import Constraints, Ordered, Rules
+from tilewright.mapping.constraints import Constraints, Ordered, PinnedGroup, Rules
 from tilewright.mapping.packing import GROUP_IN, GROUP_OUT, packings
 from tilewright.mapping.placement import alike, placed, resolved
 from tilewright.mapping.routes import Level, precision_of, route
@@ -17,6 +17,7 @@ __all__ = [
     "Loop",
     "Mapping",
     "Ordered",
+    "PinnedGroup",
     "Residence",
     "Rules",
     "Work",

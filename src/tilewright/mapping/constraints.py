@@ -32,11 +32,25 @@ class Constraints:
     lenient: bool = False
 
 
+class PinnedGroup(NamedTuple):
+    """Layers that are to be fused, and perhaps their outermost shared `loop`, by its name in the last of them."""
+
+    layers: tuple[str, ...]
+    loop: str = ""
+    tile: int = 0
+    recomputed: bool | None = None
+
+
 @dataclass(frozen=True)
 class Rules:
-    """A network's constraints, keyed by a layer's name, by its operator or by `default`. The closest key wins."""
+    """A network's constraints, keyed by a layer's name, by its operator or by `default`. The closest key wins.
+
+    No fused group has two layers of a list in `apart`, or the only one.
+    """
 
     entries: dict[str, Constraints] = field(default_factory=dict)
+    groups: tuple[PinnedGroup, ...] = ()
+    apart: tuple[tuple[str, ...], ...] = ()
 
     def for_layer(self, layer: Layer) -> Constraints:
         keys = (layer.name, layer.op, "default")

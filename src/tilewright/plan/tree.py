@@ -18,7 +18,7 @@ from tilewright.workload import Layer, Network
 
 
 class Leaf(NamedTuple):
-    """A layer's mapping, and its share of the plan's cost. Under a shared loop it is the mapping of one tile.
+    """A layer's mapping, and its share of the plan's cost. Under a shared loop it is that of a full `tile`.
 
     `parts` has the mappings of the steps that a tile takes beside its own work, such as adding to the sums so far.
     """
@@ -28,7 +28,13 @@ class Leaf(NamedTuple):
     cost: Cost
     gap: float | None = None
     priced: int = 0
+    tile: Layer | None = None
     parts: tuple[tuple[str, Mapping], ...] = ()
+
+    @property
+    def mapped(self) -> Layer:
+        """The layer that the mapping is of."""
+        return self.tile or self.layer
 
 
 class Split(NamedTuple):
@@ -42,12 +48,14 @@ class Split(NamedTuple):
 class SharedLoop(NamedTuple):
     """A step takes `tile` values of a digit of the last member. The other members make what that needs.
 
-    Where windows overlap, the overlap waits in a line buffer unless it is `recomputed`.
+    Where windows overlap, the overlap waits in a line buffer unless it is `recomputed`. An `overlapped` loop
+    has second buffers, so that transfers and vector work run beside the array.
     """
 
     split: Split
     tile: int
     recomputed: bool = False
+    overlapped: bool = False
 
 
 class Kept(NamedTuple):

@@ -10,6 +10,7 @@ from tilewright.search.network import (
     solve_all,
     solve_leaves,
 )
+from tilewright.search.plans import complete, default_schedule, plan_network, replan
 from tilewright.search.request import Found, Objective, Request, Strategy
 
 __all__ = [
@@ -19,10 +20,14 @@ __all__ = [
     "Request",
     "Solved",
     "Strategy",
+    "complete",
+    "default_schedule",
     "exact",
     "lower_bound",
     "map_network",
+    "plan_network",
     "prepare",
+    "replan",
     "solve_all",
     "solve_leaves",
 ]

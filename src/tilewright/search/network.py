@@ -92,11 +92,16 @@ class Solved(NamedTuple):
 
 
 def solve_leaves(
-    requests: Sequence[Request], *, tolerance: float = 0.0, work: float = math.inf, threads: int | None = None
+    requests: Sequence[Request],
+    *,
+    tolerance: float = 0.0,
+    work: float = math.inf,
+    threads: int | None = None,
+    on_work: Callable[[float], None] = lambda work: None,
 ) -> list[Solved | UserError]:
     """Search each request until its gap is within `tolerance` or it has had `work`, in roughly nanoseconds.
 
-    An answer depends on nothing but its request and these two limits.
+    An answer depends on nothing but its request and these two limits. `on_work` hears what all of them took.
     """
     from tilewright.search.mapper.solver import Solver
 
@@ -108,6 +113,7 @@ def solve_leaves(
                 solver = Solver(request, tolerance=tolerance)
                 while solver.advance() and solver.workers.spent < work:
                     pass
+                spent.append(int(solver.workers.spent))
                 found = solver.found()
             cost = evaluate(request.layer, request.hardware, found.mapping)
         except UserError as error:
@@ -119,8 +125,10 @@ def solve_leaves(
         return Solved(leaf, value, value / (1 + (leaf.gap or 0.0)))
 
     prepare()
+    spent: list[int] = []
     with ThreadPoolExecutor(threads or cores()) as pool:
         answers = over_variants(requests, lambda plain: list(pool.map(solve, plain)))
+    on_work(sum(spent))
     return [x if isinstance(x, UserError) else valued(request, x) for request, x in zip(requests, answers, strict=True)]
 
 

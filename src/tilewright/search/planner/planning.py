@@ -1,0 +1,138 @@
+"""From a network to its plan: layer by layer, then with residency, then with fusion, each no worse than the last."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.errors import UserError
+from tilewright.hardware import Schedule
+from tilewright.mapping import Rules
+from tilewright.plan import Plan
+from tilewright.plan.footprint import Footprint
+from tilewright.plan.fusion import Fuser
+from tilewright.plan.prefetch import fetched_ahead
+from tilewright.plan.pricing import Pricer
+from tilewright.plan.uses import Uses
+from tilewright.search.network import Progress, Solved, solve_all, solve_leaves
+from tilewright.search.planner.assembly import assembled
+from tilewright.search.planner.candidates import BareFusions
+from tilewright.search.planner.edges import Workshop
+from tilewright.search.planner.graph import Graph, choices_of
+from tilewright.search.planner.leaves import Ask, Leaves
+from tilewright.search.planner.pins import Pins, allowed_spans, pinned_spans, refusal
+from tilewright.search.planner.relaxation import Relaxer
+from tilewright.search.planner.search import EXACT, Budget, Search
+from tilewright.search.planner.spans import Span, Spans
+from tilewright.search.planner.weighting import ENERGY, TIME, Weighting
+from tilewright.search.request import Objective, Request
+
+WORK = 3e9  # for each schedule
+_LEAF_WORK, _CALL_WORK = 1e8, 1.5e6
+_BOUND_TOLERANCE = 0.02
+
+Cutoff = Callable[[float, float, float], bool]  # hears the least energy, cycles and objective that are proven so far
+
+
+class CutOff(Exception):
+    """The caller has heard enough."""
+
+
+@dataclass(frozen=True)
+class Options:
+    objective: Objective
+    rules: Rules
+    strategy: str
+    even: bool
+    deadline: float | None
+    threads: int | None
+    progress: Progress | None
+    cutoff: Cutoff | None
+
+
+class Planner:
+    def __init__(self, uses: Uses, footprint: Footprint, options: Options) -> None:
+        self.uses, self.footprint, self.options = uses, footprint, options
+        self.constraints = [options.rules.for_layer(layer) for layer in uses.layers]
+        for layer, constraints in zip(uses.layers, self.constraints, strict=True):
+            if constraints.mapping:
+                uses.bound.update(operand.tensor for operand in layer.operands.values())
+        self.fuser, self.pricer = Fuser(uses), Pricer(uses)
+        self.bare, self.choices = BareFusions(self.fuser), choices_of(uses)
+        self.leaves = Leaves(uses.hardware, options.even, self._solve)
+        self.budget = Budget(WORK, options.deadline)
+
+    def plan(self, schedule: Schedule, apart: Plan | None) -> Plan:
+        """`apart` is the plan layer by layer, if there is one."""
+        objective, finder = self.options.objective, Spans(self.fuser, self.constraints)
+        pins = pinned_spans(self.fuser, self.options.rules)
+        spans = allowed_spans(finder, self.options.rules, pins) if schedule is Schedule.FUSED else []
+        plans = [fetched_ahead(apart, self.pricer)] if apart and not pins else []
+        for leaf, constraints in zip(apart.layers if apart else (), self.constraints, strict=False):
+            self.leaves.offer(Ask(self.leaves.family(leaf.layer, constraints, ()), ()), leaf)
+        scale = apart.energy_pj / apart.cycles if apart and apart.energy_pj else float(self.uses.hardware.units)
+        rounds = [[]] * (not pins) + [spans] * bool(spans)
+        raw = [apart] if plans and apart else []
+        for own in rounds:
+            search = self._search(own, pins, scale, own is rounds[-1])
+            if search.best:
+                raw.append(assembled(self.uses, search.graph, search.best))
+                plans.append(fetched_ahead(raw[-1], self.pricer))
+        if not plans:
+            raise refusal(search.graph, pins, schedule)
+        best = min(reversed(plans), key=lambda x: objective.rank(x.energy_pj, x.cycles))
+        figure = min(search.figure(x.energy_pj, x.cycles) for x in raw)
+        gap = figure / search.least - 1 if search.least else math.inf if figure else 0.0
+        return replace(
+            best, gap=None if self.options.strategy != "exact" or gap == math.inf else gap if gap > 3 * EXACT else 0.0
+        )
+
+    def _search(self, spans: list[Span], pins: Pins, scale: float, is_last: bool) -> Search:
+        uses = self.uses
+        fusable = {place for span in spans for place in span.places}
+        movable = {
+            (place, name)
+            for place, layer in enumerate(uses.layers)
+            for name, (_, _, tensor, *_) in layer.operands.items()
+            if tensor in self.choices
+            or (place in fusable and uses.staging(place, name) and not uses.is_constant(tensor))
+        }
+        relaxer = Relaxer(self.leaves, self.pricer, self.constraints, movable)
+        shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints)
+        graph = Graph(shop, self.footprint, self.choices, spans, pins)
+        search = Search(graph, shop, self.options.objective, scale, self.budget, lambda x: self._report(x, is_last))
+        search.run()
+        return search
+
+    def _report(self, search: Search, is_last: bool) -> None:
+        if self.options.progress:
+            self.options.progress(min(self.budget.spent, int(2 * WORK)), int(2 * WORK))
+        least_pj, least_cycles = search.bounds.get(ENERGY, 0.0), search.bounds.get(TIME, 0.0) / search.scale
+        if is_last and self.options.cutoff and self.options.cutoff(least_pj, least_cycles, search.least):
+            raise CutOff
+
+    def _solve(self, requests: Sequence[Request], weighting: Weighting) -> Sequence[Solved | UserError]:
+        options = self.options
+        self.budget.spend(_CALL_WORK * len(requests))
+        if options.strategy != "exact":
+            return self._solve_classically(requests)
+        only_bounds = options.objective is Objective.EDP and weighting.share in (ENERGY, TIME)
+        work = _LEAF_WORK
+        if options.deadline is not None:
+            work = max(0.0, options.deadline - time.monotonic()) * 1e9 / (4 * len(requests) + 16)
+        tolerance = _BOUND_TOLERANCE * only_bounds
+        return solve_leaves(
+            requests, tolerance=tolerance, work=work, threads=options.threads, on_work=self.budget.spend
+        )
+
+    def _solve_classically(self, requests: Sequence[Request]) -> list[Solved | UserError]:
+        """These prove nothing, so each result stands in for its own bound."""
+        started, deadline = time.monotonic(), self.options.deadline
+        seconds = 1.0 if deadline is None else max(0.0, deadline - started) / 4
+        answers = solve_all(requests, strategy=self.options.strategy, time_limit=seconds, threads=self.options.threads)
+        self.budget.spend(1e9 * (time.monotonic() - started))
+        pairs = zip(requests, answers, strict=True)
+        return [
+            x if isinstance(x, UserError) else Solved(x, *[y.rank(x.cost.energy_pj, x.cost.cycles)[0]] * 2)
+            for y, x in pairs
+        ]

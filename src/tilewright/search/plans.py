@@ -1,0 +1,143 @@
+"""The plan for a network under a schedule, and the plan that given groups and mappings make."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tilewright.errors import UserError
+from tilewright.hardware import Hardware, Schedule
+from tilewright.mapping import Constraints, Residence, Rules
+from tilewright.plan import Group, Leaf, Plan
+from tilewright.plan.footprint import Footprint
+from tilewright.plan.uses import Uses
+from tilewright.search.network import Progress, map_network, prepare, solve_all
+from tilewright.search.request import Objective, Request
+from tilewright.workload import Network
+
+if TYPE_CHECKING:
+    from tilewright.plan.pricing import Mappings
+    from tilewright.search.planner.planning import Cutoff
+
+
+def default_schedule(network: Network, hardware: Hardware, rules: Rules, strategy: str, even: bool) -> Schedule:
+    """The best that the chip can run. The classic strategies, even mappings and pinned ones are about single layers."""
+    if rules.groups:
+        return Schedule.FUSED
+    pinned = any(rules.for_layer(layer).mapping for layer in network.layers)
+    return Schedule.LAYERWISE if strategy != "exact" or even or pinned else hardware.schedule
+
+
+def plan_network(
+    network: Network,
+    hardware: Hardware,
+    *,
+    schedule: Schedule | None = None,
+    objective: Objective = Objective.EDP,
+    rules: Rules | None = None,
+    strategy: str = "exact",
+    even: bool = False,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    cutoff: "Cutoff | None" = None,
+) -> Plan:
+    """Layer by layer the objective is each layer's, and otherwise the network's.
+
+    `cutoff` ends the search with `CutOff` by returning true.
+    """
+    prepare(strategy=strategy)
+    start, rules, objective = time.monotonic(), rules or Rules(), Objective(objective)
+    schedule = schedule or default_schedule(network, hardware, rules, strategy, even)
+    if rules.groups and schedule is not Schedule.FUSED:
+        raise UserError(f"The constraints pin a fused group, and the schedule is {schedule}. Add --fuse.")
+    uses = Uses(network, hardware)
+    footprint, alone = Footprint(uses), schedule is Schedule.LAYERWISE or len(network.layers) < 2
+    footprint.check_static()
+    apart = None
+    try:
+        advice = "Keep tiles of them on the chip with --fuse" * (len(network.layers) > 1)
+        footprint.check(((range(place, place + 1), ()) for place in range(len(network.layers))), advice)
+        apart = map_network(
+            network,
+            hardware,
+            objective=objective,
+            rules=rules,
+            strategy=strategy,
+            even=even,
+            time_limit=time_limit if alone or time_limit is None else time_limit / 3,
+            threads=threads,
+            progress=progress if alone else _half(progress, 0),
+        )
+    except UserError:
+        if alone:
+            raise
+    if apart and (alone or any(leaf.mapping.residence != Residence() for leaf in apart.layers)):
+        return apart
+    from tilewright.search.planner.planning import Options, Planner
+
+    deadline = None if time_limit is None else start + time_limit
+    options = Options(objective, rules, strategy, even, deadline, threads, _half(progress, 1), cutoff)
+    return replace(Planner(uses, footprint, options).plan(schedule, apart), search_seconds=time.monotonic() - start)
+
+
+def complete(
+    network: Network,
+    hardware: Hardware,
+    groups: Sequence[Group],
+    mappings: "dict[str, Mappings]",
+    *,
+    overlaps: bool = False,
+    objective: Objective = Objective.EDP,
+    exchange: float | None = None,
+    rules: Rules | None = None,
+) -> Plan:
+    """Price groups with the `mappings` of their layers, by name. What has no mapping yet is searched."""
+    from tilewright.plan.fusion import Fuser, Fusion
+    from tilewright.plan.jobs import jobs_of
+    from tilewright.plan.prefetch import fetched_ahead
+    from tilewright.plan.pricing import Pricer
+    from tilewright.plan.stages import grouped, stages
+
+    uses, rules = Uses(network, hardware), rules or Rules()
+    every = [(stage, [jobs_of(uses, x) for x in stage.flat()]) for stage in stages(Fuser(uses), groups)]
+    Footprint(uses).check((stage.places, stage.on_chip) for stage, _ in every)
+    known = [dict(mappings.get(layer.name, {})) for layer in network.layers]
+    requests: dict[tuple[int, str], Request] = {}
+    for stage, jobs in every:
+        for place, own in zip(stage.places, jobs, strict=True):
+            for _, part, layer, residence in (job for job in reversed(own) if job.part not in known[place]):
+                constraints = Constraints() if part else rules.for_layer(network.layers[place])
+                requests[place, part] = Request(layer, hardware, objective, constraints, False, residence, exchange)
+    for (place, part), answer in zip(requests, solve_all(list(requests.values())) if requests else (), strict=True):
+        if isinstance(answer, UserError):
+            raise answer
+        known[place][part] = answer.mapping
+    pricer, leaves = Pricer(uses), list[Leaf]()
+    for stage, jobs in every:
+        leaves += pricer.leaves(stage, [known[place] for place in stage.places], jobs)
+    resident = {
+        x.tensor: x.memory for group in groups for inner in group.nested() if not inner.loop for x in inner.kept
+    }
+    fused = [stage.group for stage, _ in every if isinstance(stage, Fusion)]
+    plan = Plan(network, hardware, tuple(leaves), grouped(uses, fused, resident))
+    return fetched_ahead(plan, pricer) if overlaps else plan
+
+
+def replan(plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | None = None) -> Plan:
+    """The same groups on another accelerator, with each leaf searched anew."""
+    exchange = plan.energy_pj / plan.cycles if plan.overlaps and objective is Objective.EDP else None
+    return complete(
+        plan.network,
+        hardware,
+        plan.groups,
+        {},
+        overlaps=plan.overlaps,
+        objective=objective,
+        exchange=exchange,
+        rules=rules,
+    )
+
+
+def _half(progress: Progress | None, half: int) -> Progress | None:
+    return progress and (lambda done, total: progress(half * 1000 + 1000 * done // total, 2000))
