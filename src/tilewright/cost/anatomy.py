@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from tilewright.cost.boundary import Boundary, Link
+from tilewright.cost.storage import Storage, storage
 from tilewright.cost.traffic import Dim, Share, Side
+from tilewright.cost.zeros import arithmetic_of, passing_share
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
 from tilewright.hardware.estimates import mac_energy_pj
@@ -28,7 +30,9 @@ class Anatomy:
         self.ports, self._links = _wiring(hardware)
         self.systolic = frozenset(axis.name for axis in hardware.axes if axis.systolic)
         self.unicast = frozenset(axis.name for axis in hardware.axes if not axis.multicast)
-        self.step_cycles = hardware.mac_cycles
+        self.arithmetic = arithmetic_of(layer, hardware, mac_energy_pj(hardware, self.bits), self.bits.I)
+        # Until there is an unrolling, these are the least that any has.
+        self.step_cycles, self.mac_energy_pj = self.arithmetic.least_step_cycles, self.arithmetic.least_energy_pj
         self.vector_cycles, self.vector_energy_pj = vector_work(layer, hardware, hardware.stands_for)
         self.systolic_axes = _mask(self.axes, self.systolic)
         self.dims: Sequence[Dim] = [*(Dim(layer.sizes[name]) for name in self.loops), Dim(1)]
@@ -46,21 +50,32 @@ class Anatomy:
 
     @property
     def fixed_energy_pj(self) -> float:
-        """What one repeat takes under any mapping."""
+        """What one repeat takes whatever its temporal loops."""
         return self.mac_energy_pj + self.vector_energy_pj + self.fused_energy_pj
+
+    @property
+    def parameter_bits(self) -> int:
+        return sum(view.elements for view in self.layer.parameters) * self.bits.W
 
     @property
     def fused_energy_pj(self) -> float:
         """Fused operators read their parameters once, from the weights' home."""
-        parameters = sum(view.elements for view in self.layer.parameters)
-        if not parameters:
+        if not (bits := self.parameter_bits):
             return 0.0
         link = self.link(route(self.layer, self.hardware, "W")[-1], Flow.READ_DOWN)
-        return math.ceil(parameters * self.bits.W / link.word_bits) * link.word_pj
+        return math.ceil(bits / link.word_bits) * link.word_pj
 
-    @property
-    def mac_energy_pj(self) -> float:
-        return self.layer.macs // self.layer.repeats * mac_energy_pj(self.hardware, self.bits)
+    def storage(self, operand: str, level: Level | None) -> Storage:
+        """The MAC units hold their values dense."""
+        encoding = level.memory.encoding(level.travels_as) if level and level.memory.formats else None
+        return storage(self.layer, operand, encoding, self.bits.of(operand), self.hardware.confidence)
+
+    def sparing(self, operand: str, level: Level) -> tuple[float, bool]:
+        """A boundary's `passing` and `skips`, where this level feeds the MAC units."""
+        for spared, leaders, skips in level.memory.sparing:
+            if spared == level.travels_as:
+                return passing_share(self.layer, leaders, operand), skips
+        return 1.0, False
 
     def side(self, operand: str, served: frozenset[str], padded: bool = False) -> int:
         key = (operand, served, padded)
@@ -91,6 +106,11 @@ class Anatomy:
         padded = child is not None and self._padded(operand, child)
         overlapping = self._overlapping_outputs() if output else 0
         down = (self.link(child, Flow.WRITE_FROM_ABOVE), self.link(parent, Flow.READ_DOWN))
+        stored = self.storage(operand, parent)
+        passing, skips = (1.0, False) if child else self.sparing(operand, parent)
+        if not child and not output and stored.compressed:
+            # The units' reads are too short to pack into words, but zeros take none.
+            down = (_NO_LINK, down[1].scaled(stored.bits / stored.dense_bits))
         up = (self.link(child, Flow.READ_UP), self.link(parent, Flow.WRITE_FROM_BELOW)) if output else down
         holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
         home = parent is self.routes[operand][-1]
@@ -106,6 +126,10 @@ class Anatomy:
             source=self.side(operand, parent.served if output else below | (parent.served - self.unicast), padded),
             group=self.side(operand, below | (parent.served & self.systolic), padded),
             bits=self.bits.of(operand),
+            child_bits=self.storage(operand, child).bits,
+            parent_bits=stored.bits if child else stored.dense_bits,
+            passing=passing,
+            skips=skips,
             partial_bits=self.bits.partial if output else self.bits.of(operand),
             reduction=(~self.relevant[operand] & (1 << self.dim_count) - 1) | overlapping if output else 0,
             skips_first_read=counting.skips_first_read and not overlapping,

@@ -19,6 +19,9 @@ class Link(NamedTuple):
     width_bits: int = 1
     access_cycles: float = 0.0
 
+    def scaled(self, share: float) -> "Link":
+        return self._replace(word_pj=self.word_pj * share, access_cycles=self.access_cycles * share)
+
 
 class Boundary(NamedTuple):
     """An operand between a child and a parent. Inputs use only the first two links; `back` is for partial sums."""
@@ -32,7 +35,11 @@ class Boundary(NamedTuple):
     source: int  # the children that one read reaches; the parent again if all its axes multicast
     group: int  # the children along the systolic axes; the child again if nothing hops
     bits: int
+    child_bits: float  # this and the next: what an input or a finished output takes on average, in each side's format
+    parent_bits: float
     partial_bits: int
+    passing: float  # at the MACs, the share of the points at which zeros do not spare the parent its access
+    skips: bool  # and whether a spared access takes no time either
     reduction: int  # the loops that outputs are summed over; none for an input
     skips_first_read: bool
     packs_sums: bool
@@ -74,10 +81,10 @@ def round_up(value: float) -> float:
     return -(-value * ROUNDING // 1) if value > 2.0**52 else float(math.ceil(value * ROUNDING))
 
 
-def whole(traffic: Moved, bits: int, unit_bits: int) -> float:
+def whole(traffic: Moved, bits: float, unit_bits: int) -> float:
     """The units, words or accesses, that the traffic takes when each transfer is rounded up to whole ones."""
     units = traffic.elements * bits / unit_bits
-    if traffic.elements == 0 or (unit_bits <= bits and bits % unit_bits == 0):
+    if traffic.elements == 0 or unit_bits == 1 or (unit_bits <= bits and int(bits / unit_bits) * unit_bits == bits):
         return units
     return traffic.transfers * round_up(units / traffic.transfers)
 
@@ -87,14 +94,52 @@ def stays_put(nest: Nest, boundary: Boundary) -> bool:
     return not boundary.at_macs or held(nest, nest.sides[boundary.parent]) * boundary.bits <= boundary.holding_bits
 
 
+def leaves_narrow(nest: Nest, boundary: Boundary) -> bool:
+    """Whether outputs that reach the parent finished are so in the children too, and not still to be added up."""
+    return boundary.packs_sums or summed(nest, nest.sides[boundary.child], boundary.reduction, False)
+
+
+def unspared(nest: Nest, boundary: Boundary) -> float:
+    """The share of the parent's accesses for the MACs that zeros leave.
+
+    An access that several units share is always made. An input that can stay put does so, unless reading it for each
+    of the steps that need it takes fewer.
+    """
+    steps = steps_held(nest, nest.sides[boundary.source])
+    return min(1.0, boundary.passing * steps) if is_private(nest, boundary) else 1.0
+
+
+def is_private(nest: Nest, boundary: Boundary) -> bool:
+    side = nest.sides[boundary.source]
+    for d in range(nest.dim_count):
+        if not side.relevant >> d & 1 and side.shares[d].served > 1:
+            return False
+    for w in range(nest.window_count if side.in_windows else 0):
+        if side.shares[nest.windows[w].outer].served > 1 and side.shares[nest.windows[w].taps].served > 1:
+            return False
+    return True
+
+
+def steps_held(nest: Nest, side: Side) -> float:
+    """The steps that one fetch serves on average, where each unit fetches for itself."""
+    steps = 1.0
+    for d in range(nest.dim_count):
+        if not side.relevant >> d & 1 and nest.dims[d].tile > 1:
+            steps *= side.shares[d].size / (nest.dims[d].positions * side.shares[d].copies)
+    return steps
+
+
+def thinned(side: Flux, share: float, skips: bool) -> Flux:
+    time = share if skips else 1.0
+    return Flux(side.elements, side.returned, side.energy_pj * share, side.cycles * time, side.back_cycles * time)
+
+
 def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     """The cut at the nest's tile. If `run` is above 1, its window slides that many steps along loop `along`."""
     child_side, parent_side = nest.sides[boundary.child], nest.sides[boundary.parent]
     finished = summed(nest, parent_side, boundary.reduction, True)
-    bits = boundary.bits if finished else boundary.partial_bits
-    child_bits = bits
-    if not boundary.packs_sums and not summed(nest, child_side, boundary.reduction, False):
-        child_bits = boundary.partial_bits
+    bits = boundary.parent_bits if finished else boundary.partial_bits
+    child_bits = boundary.child_bits if finished and leaves_narrow(nest, boundary) else boundary.partial_bits
 
     below = fetched(nest, boundary, child_side, along, run, False)
     above = fetched(nest, boundary, nest.sides[boundary.source], along, run, boundary.shares_window)
@@ -106,6 +151,8 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
         hops = below.elements - group.elements
     child = flux(boundary, boundary.child_link, boundary.child_back, below, child_bits, finished)
     parent = flux(boundary, boundary.parent_link, boundary.parent_back, above, bits, finished)
+    if boundary.passing < 1:
+        parent = thinned(parent, unspared(nest, boundary), boundary.skips)
 
     periods, steps, single, double = 1.0, 1.0, 0.0, 0.0
     if not boundary.at_macs:
@@ -149,7 +196,7 @@ def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, sh
     return Moved(elements, traffic.transfers, traffic.first, traffic.instances)
 
 
-def flux(boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: int, finished: bool) -> Flux:
+def flux(boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: float, finished: bool) -> Flux:
     returned = traffic.elements - (traffic.first if boundary.skips_first_read else 0) if not finished else 0
     if link.port < 0:
         return Flux(traffic.elements, returned, 0.0, 0.0, 0.0)

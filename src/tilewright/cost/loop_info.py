@@ -151,8 +151,8 @@ class _Ladder:
     def _bandwidths(self, number: int) -> Iterator[Bandwidth]:
         if number == len(self.crossings):
             return
-        nest, (boundary, price, _, _), child = self.nest, self.crossings[number], self.route[number]
-        cycles: float = math.prod(dim.steps for dim in nest.dims)
+        nest, (boundary, price, *_), child = self.nest, self.crossings[number], self.route[number]
+        cycles = math.prod(dim.steps for dim in nest.dims) * nest.step_cycles
         if child and self.mapping.cuts[self.operand][child.memory.name].buffers == 1:
             # A single buffer's data is needed until the last round of the irrelevant loops at its top.
             relevant = nest.layer.operands[self.operand].loops
@@ -165,7 +165,8 @@ class _Ladder:
         for level, link, back, flux, side in ends:
             if level:
                 alone = boundary.packs_sums or summed(nest, nest.sides[side], boundary.reduction, False)
-                bits = boundary.bits if price.finished and alone else boundary.partial_bits
+                narrow = boundary.child_bits if level is child else boundary.parent_bits
+                bits = narrow if price.finished and alone else boundary.partial_bits
                 elements, port = _tightest(flux, link, back)
                 required = elements * bits / nest.sides[side].instances / cycles
                 yield Bandwidth(level.memory.name, required, _bits_a_cycle(port))

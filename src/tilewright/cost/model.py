@@ -4,35 +4,64 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 from typing import NamedTuple
 
 from tilewright.cost.anatomy import Anatomy
-from tilewright.cost.boundary import Boundary, Flux, Price, concurrent, overlap, price, round_up, stays_put
+from tilewright.cost.arithmetic import mac_energy_pj, macro_energy_pj, step_cycles
+from tilewright.cost.boundary import (
+    Boundary,
+    Flux,
+    Price,
+    concurrent,
+    leaves_narrow,
+    overlap,
+    price,
+    round_up,
+    stays_put,
+    unspared,
+)
 from tilewright.cost.capacity import check_capacity
 from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
+from tilewright.cost.storage import room
 from tilewright.cost.traffic import held, share_out
+from tilewright.cost.zeros import passing_share, spared_operands
 from tilewright.hardware import REGISTERS, Hardware
+from tilewright.hardware.in_memory import circuits_of
 from tilewright.mapping import Cut, Level, Mapping, check_structure, resolved
 from tilewright.workload import Layer
+from tilewright.workload.pruning import share_of
+
+
+class Tile(NamedTuple):
+    elements: int
+    bits: int  # as an input or as finished outputs, in its memory's format
+
+
+class End(NamedTuple):
+    """For each element at one end of a boundary: the chance that zeros do not spare it, and the bits that move."""
+
+    share: float
+    bits: float
 
 
 class Crossing(NamedTuple):
-    """A priced boundary, the elements in the child's tile, and the temporal loops under its cut once that has slid."""
+    """A priced boundary, the child's tile, and the temporal loops under its cut once that has slid."""
 
     boundary: Boundary
     price: Price
-    held: int
+    held: Tile
     loops: int
+    child: End
+    parent: End
 
 
 class Dissection(NamedTuple):
-    """For each operand: the levels that have a cut, the crossing under each, and the elements in the last."""
+    """For each operand: the levels that have a cut, the crossing under each, and the tile in the last."""
 
     nest: Anatomy
     used: dict[str, list[Level]]
     crossings: dict[str, list[Crossing]]
-    at_home: dict[str, int]
+    at_home: dict[str, Tile]
 
 
 def evaluate(layer: Layer, hardware: Hardware, mapping: Mapping) -> Cost:
@@ -64,6 +93,7 @@ def _unplaced(cost: Cost, mapping: Mapping) -> Cost:
     return replace(
         cost,
         macs=cost.macs // mapping.packed,
+        spared_macs=cost.spared_macs // mapping.packed,
         levels=tuple(level for level in cost.levels if level.memory != hidden),
         ports=tuple(port for port in cost.ports if port.memory != hidden),
         compute_cycles=compute,
@@ -80,7 +110,7 @@ def dissect(layer: Layer, hardware: Hardware, mapping: Mapping) -> Dissection:
     _unroll(nest, mapping, used[layer.windowed])
     crossings = {x: list(_cross(nest, mapping, x, used[x], boundaries[x])) for x in used}
     cover(nest, mapping, len(mapping.temporal))
-    return Dissection(nest, used, crossings, {x: held(nest, nest.sides[homes[x]]) for x in used})
+    return Dissection(nest, used, crossings, {x: _tile(nest, homes[x], x, used[x][-1]) for x in used})
 
 
 def _unroll(nest: Anatomy, mapping: Mapping, windowed_levels: list[Level]) -> None:
@@ -95,6 +125,8 @@ def _unroll(nest: Anatomy, mapping: Mapping, windowed_levels: list[Level]) -> No
             dim.steps, dim.starters = _in_range(digits, dim.size, False), _in_range(digits, dim.size, True)
     for side in nest.sides:
         share_out(nest, side)
+    if nest.arithmetic.varies:
+        nest.step_cycles, nest.mac_energy_pj = step_cycles(nest, nest.arithmetic), mac_energy_pj(nest, nest.arithmetic)
 
 
 def _digits(mapping: Mapping, loop: str, levels: list[Level], cuts: dict[str, Cut]) -> Iterator[tuple[int, bool]]:
@@ -135,7 +167,7 @@ def _cross(
 ) -> Iterator[Crossing]:
     relevant = nest.layer.operands[operand].loops
     cuts = [Cut(0), *(mapping.cuts[operand][level.memory.name] for level in levels)]
-    for boundary, cut in zip(boundaries, cuts, strict=False):
+    for boundary, cut, child, parent in zip(boundaries, cuts, [None, *levels], levels, strict=False):
         loops, along, run = cut.loops, -1, 1
         cover(nest, mapping, loops)
         if cut.window:
@@ -145,11 +177,33 @@ def _cross(
             loops = next((n for n in moving if n >= cut.loops), len(mapping.temporal))
             if loops > cut.loops:
                 cover(nest, mapping, loops)
-        yield Crossing(boundary, price(nest, boundary, along, run), held(nest, nest.sides[boundary.child]), loops)
+        priced = price(nest, boundary, along, run)
+        ends = _ends(nest, operand, boundary, priced.finished, child, parent)
+        yield Crossing(boundary, priced, _tile(nest, boundary.child, operand, child), loops, *ends)
+
+
+def _tile(nest: Anatomy, side: int, operand: str, level: Level | None) -> Tile:
+    elements = held(nest, nest.sides[side])
+    return Tile(elements, int(room(nest, nest.sides[side], nest.storage(operand, level), elements)))
+
+
+def _ends(
+    nest: Anatomy, operand: str, boundary: Boundary, finished: bool, child: Level | None, parent: Level
+) -> tuple[End, End]:
+    """The child's and the parent's. Outputs are compressed only once they are finished and have left the MAC units."""
+    density = nest.layer.sparsity.of(operand)
+
+    def end(level: Level | None, narrow: bool) -> End:
+        stored = nest.storage(operand, level if child or operand != "O" else None)
+        share = share_of(nest.layer, operand, density) if narrow and stored.compressed else 1.0
+        return End(share, stored.bits if narrow else boundary.partial_bits)
+
+    above, made = end(parent, finished), unspared(nest, boundary) if boundary.passing < 1 else 1.0
+    return end(child, finished and leaves_narrow(nest, boundary)), End(above.share * made, above.bits * made)
 
 
 def _levels(
-    nest: Anatomy, mapping: Mapping, operand: str, levels: list[Level], crossings: list[Crossing], home_held: int
+    nest: Anatomy, mapping: Mapping, operand: str, levels: list[Level], crossings: list[Crossing], at_home: Tile
 ) -> Iterator[LevelCost]:
     repeats = nest.layer.repeats
     for level, below, above in zip(levels, crossings, [*crossings[1:], None], strict=True):
@@ -160,22 +214,26 @@ def _levels(
         else:
             counts = (lower.elements, 0, 0, upper.elements)
         narrow = below.price.finished or (below.boundary.packs_sums and (not above or above.price.finished))
-        bits = below.boundary.bits if narrow else below.boundary.partial_bits
+        tile = above.held if above else at_home
+        flows = list(zip(counts, (below.parent,) * 2 + (above.child if above else End(1.0, 0.0),) * 2, strict=True))
+        made = [count if end.share == 1 else round(count * end.share) for count, end in flows]
         buffers = mapping.cuts[operand][level.memory.name].buffers
         exposed = 0.0 if not above else above.price.double_cycles if buffers > 1 else above.price.single_cycles
         yield LevelCost(
             operand,
             level.memory.name,
-            Accesses(*(count * repeats for count in counts)),
+            Accesses(*(count * repeats for count in made)),
             (lower.energy_pj + upper.energy_pj) * repeats,
-            (above.held if above else home_held) * bits * buffers,
+            (tile.bits if narrow else tile.elements * below.boundary.partial_bits) * buffers,
             exposed * repeats,
+            Accesses(*((count - own) * repeats for count, own in zip(counts, made, strict=True))),
+            sum(count * end.bits for count, end in flows) * repeats,
         )
 
 
 def _port_cycles(crossings: list[Crossing]) -> dict[int, float]:
     busy: dict[int, float] = defaultdict(float)
-    for boundary, cut, _, _ in crossings:
+    for boundary, cut, *_ in crossings:
         links = (boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back)
         loads = (cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles)
         for link, cycles in zip(links, loads, strict=True):
@@ -191,19 +249,26 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     fill = int(sum(crossing.price.fill_cycles for crossing in every))
     if nest.fills_once:
         fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
-    compute = math.ceil(-(-layer.iterations // nest.hardware.units) * Fraction(nest.step_cycles)) * repeats
-    steps = math.ceil(math.prod(dim.steps for dim in nest.dims) * Fraction(nest.step_cycles)) * repeats
+    count, balanced = math.prod(dim.steps for dim in nest.dims), nest.arithmetic.least_step_cycles
+    compute = _cycles(-(-layer.iterations // nest.hardware.units), balanced) * repeats
+    steps = _cycles(count, nest.step_cycles) * repeats
+    imbalance = steps - _cycles(count, balanced) * repeats
     startup = nest.hardware.startup_cycles
     active = steps + fill * repeats
     exposed = int(sum(level.exposed_cycles for level in levels))
     busiest = max(ports, key=lambda port: port.busy_cycles)
-    for boundary, cut, _, _ in every:
+    for boundary, cut, *_ in every:
         busy[boundary.parent_link.port] -= cut.parent.cycles - concurrent(boundary, cut)
-    for operand, (*_, (boundary, cut, _, _)) in crossings.items():
+    for operand, (*_, (boundary, cut, *_)) in crossings.items():
         waited = sum([level.exposed_cycles for level in levels if level.operand == operand][-2:]) / repeats
         busy[boundary.parent_link.port] -= overlap(boundary, cut.parent.cycles, waited - cut.tail_cycles)
     cycles = max(steps, int(round_up(max(busy.values()))) * repeats) + fill * repeats + exposed + startup
-    causes = {"compute": compute, "start-up": startup, "idle units": active - compute}
+    causes = {
+        "compute": compute,
+        "start-up": startup,
+        "idle units": active - compute - imbalance,
+        "imbalance": imbalance,
+    }
     if busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
         causes = {f"{busiest.memory} bandwidth": cycles}
     else:
@@ -225,9 +290,25 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
         temporal_stall_cycles=cycles - active - startup,
         fill_cycles=fill * repeats,
         ports=ports,
-        utilisation=layer.iterations * repeats * nest.step_cycles / (cycles * nest.hardware.units),
+        utilisation=layer.iterations * repeats * balanced / (cycles * nest.hardware.units),
         bottleneck=max(causes, key=causes.__getitem__),
         unit=nest.hardware.stands_for,
         vector_cycles=math.ceil(nest.vector_cycles) * repeats,
         vector_energy_pj=nest.vector_energy_pj * repeats,
+        spared_macs=_spared_macs(layer, nest.hardware),
+        parameter_bits=nest.parameter_bits * repeats,
+        imbalance_cycles=imbalance,
+        macro_energy_pj={
+            circuit.name: macro_energy_pj(nest, nest.arithmetic, circuit.draw) * repeats
+            for circuit in (circuits_of(nest.hardware) if layer.is_product else ())
+        },
     )
+
+
+def _cycles(steps: int, each: float) -> int:
+    return steps * int(each) if each == int(each) else int(round_up(steps * each))
+
+
+def _spared_macs(layer: Layer, hardware: Hardware) -> int:
+    done = passing_share(layer, spared_operands(layer, hardware)) if any(layer.sparsity) else 1
+    return 0 if done == 1 else layer.macs - round(layer.iterations * done) * layer.repeats

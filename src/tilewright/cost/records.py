@@ -1,6 +1,6 @@
 """What a mapping costs. Every figure covers all instances of a memory and all repeats of the layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -22,6 +22,8 @@ class LevelCost(NamedTuple):
     energy_pj: float
     held_bits: int  # in one instance, with all its buffers
     exposed_cycles: float  # spent waiting for this tile to come from, or go to, the level above
+    spared: Accesses = Accesses()  # what a format, gating or skipping has taken off `accesses`
+    moved_bits: float = 0.0  # in all four flows, at their real widths and with their metadata
 
 
 class PortLoad(NamedTuple):
@@ -49,7 +51,11 @@ class Cost:
     fill_cycles: int  # the systolic part of the spatial stalls
     ports: tuple[PortLoad, ...]
     utilisation: float  # the share of unit-cycles that do work
-    bottleneck: str  # "compute", "start-up", "idle units", "<memory> bandwidth" or "<memory> refill"
+    bottleneck: str  # "compute", "start-up", "idle units", "imbalance", "<memory> bandwidth" or "<memory> refill"
     unit: str = ""  # the vector unit that the compute cycles are spent on; the MAC array if empty
     vector_cycles: int = 0  # for which that unit is busy, or the first one with a product's epilogue
     vector_energy_pj: float = 0.0
+    parameter_bits: int = 0  # read from the weights' home for fused operators, and not among its accesses
+    spared_macs: int = 0  # gated or skipped, and still among `macs`
+    imbalance_cycles: int = 0  # of the spatial stalls, the wait for units that had fewer zeros to skip
+    macro_energy_pj: dict[str, float] = field(default_factory=dict)  # `mac_energy_pj` by an in-memory array's circuits

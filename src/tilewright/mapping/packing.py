@@ -69,7 +69,8 @@ def pack(layer: Layer, packed: int) -> Layer:
         )
 
     inputs, output = tuple(map(divided, layer.inputs)), divided(layer.output)
-    return replace(layer, loops=tuple((layer.sizes | sizes).items()), inputs=inputs, output=output)
+    sparsity = layer.sparsity._replace(W=None)  # the tiles are laid out dense, zeros and all
+    return replace(layer, loops=tuple((layer.sizes | sizes).items()), inputs=inputs, output=output, sparsity=sparsity)
 
 
 def _room(layer: Layer, hardware: Hardware, kind: LoopKind) -> int:

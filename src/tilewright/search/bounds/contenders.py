@@ -135,4 +135,5 @@ def _set_footprint(search: Search, contender: Contender, edge: Edge) -> None:
         search.memories.free[level.memory],
         side.in_windows != 0,
     )
-    contender.unit, contender.wide_unit = elements * operand.bits, elements * operand.partial_bits
+    contender.unit = elements * level.storage.bits
+    contender.wide_unit = max(contender.unit, elements * level.partial_bits)

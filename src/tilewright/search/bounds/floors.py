@@ -2,9 +2,10 @@
 
 import math
 
-from tilewright.cost.boundary import Price, price, round_up, stays_put
-from tilewright.cost.traffic import held, share_out
+from tilewright.cost.boundary import Price, is_private, price, round_up, stays_put, steps_held
+from tilewright.cost.traffic import share_out
 from tilewright.search.compiler.jit import kernel
+from tilewright.search.core.capacity import measure
 from tilewright.search.core.cuts import loads, port_floor
 from tilewright.search.core.objective import beats, plain_rank
 from tilewright.search.records.bounds import Rank
@@ -95,11 +96,9 @@ def _take_homes(search: Search) -> bool:
         operand = search.operands[x]
         if operand.home:
             home = operand.levels[operand.home]
-            elements = held(search, search.sides[home.side])
-            operand.home_footprint = (
-                0 if search.memories.packs_sums else elements * (operand.partial_bits - operand.bits)
-            )
-            search.memories.free[home.memory] -= elements * operand.bits
+            measure(search, home)
+            operand.home_footprint = 0 if search.memories.packs_sums else home.wide_room - home.room
+            search.memories.free[home.memory] -= home.room
             if search.memories.free[home.memory] < 0:
                 return False
     return True
@@ -134,6 +133,11 @@ def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
     energy = cut.child.energy_pj + cut.parent.energy_pj
     cycles = edge.floor_loads[2]
     edge.energy.jump, edge.energy.slope, edge.cycles.jump, edge.cycles.slope = 0.0, energy, 0.0, cycles
+    if ideal.passing < 1 and is_private(search, ideal):
+        # Refetches cost no more once the input is read in each step that needs it. The chord lies below that curve.
+        steps = steps_held(search, search.sides[ideal.source])
+        chord = max(0.0, steps * ideal.passing - 1) / max(steps - 1, 1e-9)
+        edge.energy.slope, edge.cycles.slope = energy * chord, cycles * (chord if ideal.skips else 1.0)
     if edge.operand == 2 and edge.source:
         # Partial sums are wider than results, and travel both ways.
         below, above = cut.child.elements * ideal.partial_bits, cut.parent.elements * ideal.partial_bits

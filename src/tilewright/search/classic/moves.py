@@ -224,10 +224,10 @@ def _under_roofs(search: Search, walk: Walk, tables: Tables, frame: Frame) -> bo
 @kernel
 def _least_room(search: Search, tables: Tables, frame: Frame, route: Route, x: int) -> float:
     """The bits of the operand's next cut if it is made here. Sums count as wide once they are known to be partial."""
-    number, operand = frame.placed[x], search.operands[x]
+    number = frame.placed[x]
     cut = priced_cut(search, tables, route.stages[number].edge, frame.point)
     if cut == NONE:
         return math.nan
     wide = x == OUTPUT and frame.priced[x] == number and not tables.cuts[route.stages[number - 1].cut].finished
-    bits = operand.partial_bits if wide and not search.memories.packs_sums else operand.bits
-    return tables.cuts[cut].held * bits * max(route.stages[number].buffers, 1)
+    room = tables.cuts[cut].wide_room if wide and not search.memories.packs_sums else tables.cuts[cut].room
+    return room * max(route.stages[number].buffers, 1)

@@ -48,7 +48,7 @@ def _fits(search: Search, walk: Walk, tables: Tables) -> bool:
             stage = route.stages[number]
             cut = tables.cuts[stage.cut]
             wide = wide and not (search.memories.packs_sums and cut.finished)
-            stage.room, stage.double = cut.held * (operand.partial_bits if wide else operand.bits), stage.buffers > 1
+            stage.room, stage.double = cut.wide_room if wide else cut.room, stage.buffers > 1
             walk.used[stage.memory] += stage.room * max(stage.buffers, 1)
     for memory in range(search.memories.count):  # noqa: SIM110, as Numba compiles no generators
         if walk.used[memory] > search.memories.free[memory]:

@@ -1,5 +1,6 @@
 """The room that cuts take in their memories."""
 
+from tilewright.cost.storage import room
 from tilewright.cost.traffic import held, summed
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.records.pools import PricedCut
@@ -19,8 +20,8 @@ def set_least_footprints(search: Search) -> bool:
             level = operand.levels[number]
             level.held_at, level.least_footprint = -1, 0.0
             if not level.optional:
-                bits = operand.partial_bits if x == 2 and _holds_partial_sums(search, number) else operand.bits
-                level.least_footprint = held_at(search, level, 0) * bits * max(level.buffers, 1)
+                wide = x == 2 and _holds_partial_sums(search, number)
+                level.least_footprint = room_at(search, level, 0, wide) * max(level.buffers, 1)
             search.memories.unclaimed[level.memory] -= level.least_footprint
             if search.memories.unclaimed[level.memory] < 0:
                 return False
@@ -38,10 +39,20 @@ def _holds_partial_sums(search: Search, number: int) -> bool:
 
 
 @kernel
-def held_at(search: Search, level: RouteLevel, point: int) -> float:
+def room_at(search: Search, level: RouteLevel, point: int, wide: bool) -> float:
+    """The bits of a level's tile at the current point."""
     if level.held_at != point:
-        level.held_at, level.held = point, held(search, search.sides[level.side])
-    return level.held
+        level.held_at = point
+        measure(search, level)
+    return level.wide_room if wide else level.room
+
+
+@kernel
+def measure(search: Search, level: RouteLevel) -> None:
+    side = search.sides[level.side]
+    elements = held(search, side)
+    level.room = room(search, side, level.storage, elements)
+    level.wide_room = max(level.room, elements * level.partial_bits)
 
 
 @kernel
@@ -59,8 +70,8 @@ def fits(search: Search, state: State, point: int) -> bool:
         if state.levels[x] == operand.home:
             operand.room = operand.home_footprint if wide else 0.0
         elif state.levels[x]:
-            bits = operand.partial_bits if wide and not search.memories.packs_sums else operand.bits
-            operand.room = held_at(search, level, point) * bits * max(level.buffers, 1)
+            wide = wide and not search.memories.packs_sums
+            operand.room = room_at(search, level, point, wide) * max(level.buffers, 1)
     for x in range(3):
         operand = search.operands[x]
         operand.spare = state.left[x]
@@ -90,4 +101,4 @@ def footprint(search: Search, cut: PricedCut, state: State, double: bool) -> flo
     operand = search.operands[edge.operand]
     wide = state.wide and not (search.memories.packs_sums and cut.finished)
     buffers = max(operand.levels[edge.source].buffers, 2) if double else 1
-    return cut.held * (operand.partial_bits if wide else operand.bits) * buffers
+    return (cut.wide_room if wide else cut.room) * buffers

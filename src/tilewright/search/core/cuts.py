@@ -4,7 +4,7 @@ import math
 
 from tilewright.cost.boundary import Boundary, Price, concurrent, overlap, price, round_up
 from tilewright.search.compiler.jit import kernel
-from tilewright.search.core.capacity import held_at
+from tilewright.search.core.capacity import room_at
 from tilewright.search.core.lattice import follows_order, within
 from tilewright.search.records.pools import PricedCut
 from tilewright.search.records.search import Search
@@ -83,7 +83,8 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
     cut.single = priced.single_cycles + priced.fill_cycles if level.buffers <= 1 else math.inf
     cut.double = priced.double_cycles + priced.fill_cycles if level.buffers != 1 and edge.source else math.inf
     cut.tail = priced.tail_cycles + priced.fill_cycles
-    cut.held = held_at(search, level, point) if edge.source else 0.0
+    cut.room = room_at(search, level, point, False) if edge.source else 0.0
+    cut.wide_room = level.wide_room
     ports, cycles = edge.ports, loads(edge.boundary, priced)
     cut.inner = cut.peak = 0.0
     for k in range(4):

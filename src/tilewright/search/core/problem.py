@@ -64,7 +64,7 @@ class Problem:
             self.aim_at(Objective.LATENCY)
         assign(self.search["space"], even=request.even)
         startup = hardware.startup_cycles / request.layer.repeats
-        assign(self.search, step_cycles=self.nest.step_cycles)
+        assign(self.search, step_cycles=self.nest.step_cycles, arithmetic=self.nest.arithmetic)
         assign(self.search["candidate"], fills_once=self.nest.fills_once, startup=startup)
         assign(self.search["incumbent"], primary=math.inf, secondary=math.inf)
 
@@ -142,7 +142,7 @@ class Problem:
         for x, (name, levels) in enumerate(zip(OPERANDS, self.routes, strict=True)):
             operand = self.search["operands"][x]
             operand["home"], operand["relevant"] = len(levels), nest.relevant.get(name, -1)
-            operand["bits"], operand["partial_bits"] = nest.bits.of(name), nest.bits.of("partial" if x == 2 else name)
+            stored = [nest.storage(name, level) for level in (None, *levels)]
             windowed = name == layer.windowed and nest.window_count > 0
             operand["spanning"] = operand["relevant"] & ~sum(
                 windowed << taps for taps in {w.taps for w in nest.windows}
@@ -157,6 +157,8 @@ class Problem:
                 operand["levels"],
                 side=[0, *(nest.holder(name, level) for level in levels)],
                 memory=[len(names), *(names.index(level.memory.name) for level in levels)],
+                storage=stored,
+                partial_bits=[nest.bits.partial * (name == "O")] * len(stored),
                 tier=[-1, *(tiers[level.memory.name] for level in levels)],
                 buffers=[1, *(level.memory.buffers or 0 for level in levels)],
                 slides=[False, *(slides and level.memory.window != "none" for level in levels)],
@@ -164,7 +166,8 @@ class Problem:
                 first_edge=starts[:-1],
                 end_edge=starts[1:],
             )
-            least = [0 if level.optional else operand["bits"] * (level.memory.buffers or 1) for level in levels]
+            pairs = zip(levels, stored[1:], strict=True)
+            least = [0 if level.optional else own.bits * (level.memory.buffers or 1) for level, own in pairs]
             fill(operand["levels"]["one_step"][1:, 0], least)
             operand["end_side"] = len(nest.sides)
         assign(self.search["memories"], count=len(names), packs_sums=hardware.counting.packs_sums)
@@ -224,19 +227,22 @@ class Problem:
         busy = dict.fromkeys(range(len(nest.ports)), 0.0)
         for name, levels in nest.routes.items():
             # Whole tiles count other elements than the real ones, but never fewer.
-            bits = layer.elements(name) * nest.bits.of(name) * (1 - 1e-12)
+            elements = layer.elements(name) * (1 - 1e-12)
             lower, upper = (
                 (Flow.WRITE_FROM_BELOW, Flow.READ_UP) if name == "O" else (Flow.READ_DOWN, Flow.WRITE_FROM_ABOVE)
             )
             for level in (level for level in levels if not level.optional):
                 units = math.prod(axis.size for axis in nest.hardware.axes if axis.name not in level.served)
-                for link in (nest.link(level, flow) for flow in (lower, upper)[: 1 + (level is not levels[-1])]):
+                for flow in (lower, upper)[: 1 + (level is not levels[-1])]:
+                    link, bits = nest.link(level, flow), elements * nest.storage(name, level).bits
+                    bits *= nest.sparing(name, level)[0] if flow is lower else 1.0
                     energies[name] += bits / link.word_bits * link.word_pj
                     busy[link.port] += bits / link.width_bits * link.access_cycles / units
         energy, cycles = fixed + sum(energies.values()), max(busy.values())
         self.search["operands"]["least_energy"] = list(energies.values())
         assign(self.search["floors"], fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
-        return energy, max(cycles, layer.iterations / self.search["space"]["spare_units"][0])
+        assign(self.search["floors"], side_energy=nest.vector_energy_pj + nest.fused_energy_pj)
+        return energy, max(cycles, layer.iterations * nest.step_cycles / self.search["space"]["spare_units"][0])
 
 
 def _costs_energy(nest: Anatomy) -> bool:

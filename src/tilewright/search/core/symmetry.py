@@ -8,12 +8,14 @@ from functools import lru_cache
 from tilewright.cost.anatomy import Anatomy
 from tilewright.hardware import Axis, Hardware
 from tilewright.search.space import Freedom, Option
+from tilewright.workload.pruning import grouped_loop
 
 
 def kind(hardware: Hardware, axis: Axis) -> tuple[bool, ...]:
     """Equal for axes between which a loop can move at no change in traffic."""
     served = (hardware.served(memory, operand) for memory in hardware.memories for operand in memory.operands)
-    return (axis.systolic, axis.multicast, *(axis.name in axes for axes in served))
+    wires = (axis.name == name for name in (hardware.macro.kinds if hardware.macro else ()))
+    return (axis.systolic, axis.multicast, *wires, *(axis.name in axes for axes in served))
 
 
 @lru_cache(maxsize=64)
@@ -28,6 +30,9 @@ def grouped(hardware: Hardware) -> tuple[Hardware, list[int]]:
 
 def mirror(nest: Anatomy, freedoms: list[Freedom], by_axis: list[tuple[Option, ...]]) -> list[int]:
     """Each loop's image under a swap that leaves the problem as it is, such as rows for columns. Or the loop itself."""
+    layer = nest.layer
+    sparse = (x.name for x in layer.inputs if layer.sparsity.of(x.name).sparse)
+    grouped_loops = [loop for name in sparse if (loop := grouped_loop(layer, name))]
     for swap in _swaps(nest):
         image = [swap.get(d, d) for d in range(nest.dim_count)]
         alike = all(
@@ -35,6 +40,7 @@ def mirror(nest: Anatomy, freedoms: list[Freedom], by_axis: list[tuple[Option, .
             and all(mask >> d & 1 == mask >> other & 1 for mask in nest.relevant.values())
             for d, other in enumerate(image)
         )
+        alike = alike and all(image[nest.loops.index(loop)] == nest.loops.index(loop) for loop in grouped_loops)
         names = tuple((nest.loops[d], nest.loops[other]) for d, other in enumerate(image) if d != other)
         if names and alike and all(_is_closed(options, names) for options in by_axis):
             return image

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilewright.cost.arithmetic import mac_energy_pj, step_cycles
 from tilewright.cost.boundary import round_up
 from tilewright.search.bounds.contenders import set_surpluses, surplus
 from tilewright.search.bounds.floors import set_floors
@@ -39,6 +40,8 @@ def set_steps(search: Search, axes: int) -> float:
             dim.systolic *= search.unrolled[d][axis] if search.systolic_axes >> axis & 1 else 1
         dim.steps = -(-dim.freedom.extent // dim.starters)
         steps *= dim.steps
+    if search.arithmetic.varies:
+        _set_arithmetic(search, axes == search.axis_count)
     steps *= search.step_cycles
     search.candidate.steps, search.candidate.fill = round_up(steps), search.candidate.startup
     for axis in range(axes):
@@ -48,6 +51,15 @@ def set_steps(search: Search, axes: int) -> float:
                 used *= search.unrolled[d][axis]
             search.candidate.fill += used - 1
     return steps
+
+
+@kernel
+def _set_arithmetic(search: Search, complete: bool) -> None:
+    arithmetic = search.arithmetic
+    search.step_cycles = step_cycles(search, arithmetic) if complete else arithmetic.least_step_cycles
+    search.floors.fixed_energy = search.floors.side_energy + (
+        mac_energy_pj(search, arithmetic) if complete else arithmetic.least_energy_pj
+    )
 
 
 @kernel

@@ -81,7 +81,8 @@ class Conflicts:
 class Floors:
     """What the layer costs if each cut has its own best tile."""
 
-    fixed_energy: float
+    fixed_energy: float  # of the candidate, whatever its temporal loops
+    side_energy: float  # the part of that which is not the MACs'
     least_energy: float  # this and the next hold for every unrolling
     least_cycles: float
     energy: float

@@ -58,7 +58,8 @@ class PricedCut:
     single: float  # exposed cycles, infinite where that number of buffers is ruled out
     double: float
     tail: float  # the least of them that any port waits for
-    held: float
+    room: float  # this and the next: the bits of one tile, and of one of partial sums
+    wide_room: float
     inner: float
     peak: float
     loads: Annotated[list[float], 4]

@@ -3,6 +3,7 @@
 from typing import Annotated, NamedTuple
 
 from tilewright.cost.boundary import Boundary
+from tilewright.cost.storage import Storage
 from tilewright.cost.traffic import Dim
 from tilewright.search.records.bounds import Contender, Curve, DivisorList
 from tilewright.search.records.limits import (
@@ -86,7 +87,10 @@ class RouteLevel:
     least_footprint: float
     one_step: Annotated[list[float], MAX_AXES + 1]  # the least room that the axes before each ask of it
     contender: Contender
-    held: float  # elements, at the point `held_at`
+    storage: Storage
+    partial_bits: int  # 0 for an input
+    room: float  # this and the next are one tile's bits at the point `held_at`
+    wide_room: float  # as partial sums
     held_at: int
     open_memories: int  # those in which the cuts from the MAC units to here may lie
     port_floors: PortCycles  # the least load of the edges from the MAC units to here
@@ -94,8 +98,6 @@ class RouteLevel:
 
 class OperandState:
     home: int
-    bits: int
-    partial_bits: int
     relevant: int
     spanning: int  # the loops with which its tile grows in proportion
     state_stride: int

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+from tilewright.cost.arithmetic import Arithmetic
 from tilewright.cost.traffic import Nest, Side
 from tilewright.search.records.bounds import Conflicts, Floors
 from tilewright.search.records.limits import (
@@ -26,6 +27,7 @@ class Search(Nest):
     operands: Annotated[list[OperandState], 3]
     edges: Annotated[list[Edge], MAX_EDGES]
     edge_count: int
+    arithmetic: Arithmetic
     memories: Memories
     ports: Ports
     space: Space
