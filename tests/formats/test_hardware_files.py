@@ -197,7 +197,7 @@ def test_a_zigzag_file_may_repeat_a_key_and_leave_costs_to_cacti(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("unit_energy: 0.1", "is_imc: true", r"in-memory computing \(is_imc\)"),
+        ("unit_energy: 0.1", "is_imc: true", "an in-memory array needs an imc_type"),
         ("r_cost: 1\n", "rcost: 1\n", "memories > near: the key rcost is unknown. Did you mean r_cost?"),
         ("r_cost: 1\n", "r_cost: null\n", "memory near: its costs are missing"),
         ("sizes: [4, 8]", "sizes: [4]", "2 dimensions and 1 sizes"),

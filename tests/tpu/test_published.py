@@ -112,7 +112,7 @@ def test_a_configuration_reads_as_people_save_it(config):
         ("InterfaceBandwidth", "InterfaceBandwith", "interfacebandwith is unknown. Did you mean InterfaceBandwidth"),
         ("OfmapSramSzkB", "Other", "OfmapSramSzkB is missing"),
         ("CALC", "CALC\n[layout]\nArrayWidth: 9", "ArrayWidth has different values in two sections"),
-        ("CALC", "CALC\n[sparsity]\nSparsitySupport: true", "arrays are dense"),
+        ("CALC", "CALC\n[sparsity]\nSparsitySupport: maybe", "Choose from false, true"),
     ],
 )
 def test_a_bad_configuration_is_explained(config, old, new, message):

@@ -10,6 +10,7 @@ from tilewright.errors import UserError, listing, located, note
 from tilewright.hardware import Axis, Hardware, Memory, Port, Schedule, Unroll
 from tilewright.hardware.technology import MOST_SRAM_BITS, mac_costs, memory_costs
 from tilewright.hardware.validity import flows_of
+from tilewright.hardware.zeros import Encoding, Sparing, Zeros
 from tilewright.precision import Precision
 from tilewright.units import format_size, parse_count
 from tilewright.workload import LoopKind
@@ -39,8 +40,6 @@ def read(text: str, name: str) -> Hardware:
     settings = _Settings(text)
     rows, columns = settings.count("ArrayHeight"), settings.count("ArrayWidth")
     stationary, on_rows, on_columns = _DATAFLOWS[settings.choice("Dataflow", list(_DATAFLOWS))]
-    if settings.choice("SparsitySupport", ["false", "true"], "false") == "true":
-        raise UserError("SparsitySupport is true, and Tilewright's arrays are dense. Set it to false.")
     axes = (Axis("rows", rows, True, (Unroll(on_rows),)), Axis("columns", columns, True, (Unroll(on_columns),)))
     edges = {"W": rows if stationary == "I" else columns, "I": columns if stationary == "I" else rows}
     edges["O"] = rows * columns if stationary == "O" else columns
@@ -48,7 +47,7 @@ def read(text: str, name: str) -> Hardware:
     buffers = [_buffer(operand, words[operand], rows * columns, edges[operand]) for operand in _BUFFERS]
     _note_assumptions(settings, buffers, [words[operand] < 2 * rows * columns for operand in _BUFFERS])
     mac_pj, mac_area_mm2, _ = mac_costs(_BITS, _NODE_NM)
-    return Hardware(
+    hardware = Hardware(
         settings.get("run_name", name) or name,
         axes,
         (_cells(stationary), *buffers, _dram(settings)),
@@ -58,6 +57,24 @@ def read(text: str, name: str) -> Hardware:
         hop_pj_per_bit=_REGISTER_PJ_PER_BIT,
         schedule=Schedule.LAYERWISE,
     )
+    sparse = settings.choice("SparsitySupport", ["false", "true"], "false") == "true"
+    return _skipping_weights(hardware, settings) if sparse else hardware
+
+
+def _skipping_weights(hardware: Hardware, settings: "_Settings") -> Hardware:
+    """The filters' zeros are left out of every memory, and take neither a cell nor a cycle."""
+    note("With SparsitySupport, filters are stored with a bitmask, which for 2:4 is as large as blocked ELLPACK.")
+    if settings.has("OptimizedMapping"):
+        note("OptimizedMapping draws a random ratio for each row in SCALE-Sim. Here the topology's ratios hold.")
+    memories = (
+        replace(
+            memory,
+            formats=(("W", Encoding("bitmask")),) * ("W" in memory.operands),
+            sparing=tuple(Sparing(operand, ("W",), True) for operand in memory.operands if operand != "W"),
+        )
+        for memory in hardware.memories
+    )
+    return replace(hardware, memories=tuple(memories), zeros=Zeros(skips=("W",)))
 
 
 class _Settings:

@@ -10,10 +10,14 @@ from pydantic import AliasChoices, Field
 from tilewright.errors import UserError, listing, located, note, suggestion
 from tilewright.formats.documents import Source
 from tilewright.formats.fields import Count, Whole
+from tilewright.formats.hardware_macro import checked_peak
 from tilewright.formats.notation import WrittenLoop
 from tilewright.formats.validation import Document, validate
 from tilewright.formats.zigzag_costs import extracted_costs
 from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port, Schedule, Unroll
+from tilewright.hardware.in_memory import with_macro
+from tilewright.hardware.macro import NODE_NM, Macro, selection_pj
+from tilewright.hardware.technology import memory_costs
 from tilewright.precision import Precision
 
 OPERANDS = {"I2": "W", "I1": "I", "O": "O"}
@@ -72,13 +76,13 @@ class _Array(Document):
     dimensions: list[str]
     sizes: list[Whole]
     systolic_dimensions: list[str] = Field(default_factory=list)
-    unit_energy: _Cost = Field(validation_alias=AliasChoices("unit_energy", "multiplier_energy"))
+    unit_energy: _Cost | None = Field(None, validation_alias=AliasChoices("unit_energy", "multiplier_energy"))
     unit_area: _Cost = Field(0.0, validation_alias=AliasChoices("unit_area", "multiplier_area"))
     input_precision: list[Count] | None = None  # this and the rest only matter to in-memory computing
     is_imc: bool = False
-    imc_type: None = None
-    adc_resolution: float | None = None
-    bit_serial_precision: None = None
+    imc_type: Literal["analog", "digital"] | None = None
+    adc_resolution: Whole | None = None
+    bit_serial_precision: Count | None = None
 
 
 class _File(Document):
@@ -106,9 +110,6 @@ def upper_limit(unroll: Unroll) -> Unroll:
 
 def read(data: object, source: Source, offchip: Sequence[tuple[object, Source]] = ()) -> Hardware:
     """The memories of Stream's `offchip` cores go behind the core's own."""
-    array = data.get("operational_array") if isinstance(data, dict) else None
-    if isinstance(array, dict) and array.get("is_imc"):
-        raise UserError(f"{source}: in-memory computing (is_imc) is not modelled. Use a digital MAC array.")
     file = validate(_File, data, source)
     unit = file.operational_array
     with located(source):
@@ -119,6 +120,11 @@ def read(data: object, source: Source, offchip: Sequence[tuple[object, Source]] 
             )
         axes = _axes(unit, file.dataflows or {})
         bits = _widths(file)
+        if unit.is_imc:
+            macro, bits = _macro(unit, bits)
+            file = file.model_copy(update={"memories": file.memories | {"cells": _cells(file, macro, bits)}})
+        elif unit.unit_energy is None or unit.imc_type:
+            raise UserError("operational_array needs a unit_energy, or `is_imc: True` with an imc_type. Give one.")
     memories = _memories(file, source)
     for outer, place in offchip:
         if (behind := validate(_File, outer, place)).type.endswith(
@@ -130,16 +136,50 @@ def read(data: object, source: Source, offchip: Sequence[tuple[object, Source]] 
         note(f"{file.name} is one core of Stream's, so the tensors live in its own memories. Add a DRAM after a comma.")
     if file.operator_types:
         note(f"Stream gives {file.name} only {listing(file.operator_types)}. Here it runs every layer.")
-    return Hardware(
+    hardware = Hardware(
         file.name,
         axes,
         tuple(memories),
-        unit.unit_energy,
+        unit.unit_energy or 0.0,
         unit.unit_area,
         bits,
         counting=COUNTINGS["zigzag"],
         schedule=Schedule.LAYERWISE,
     )
+    return with_macro(hardware, macro) if unit.is_imc else hardware
+
+
+def _macro(array: _Array, bits: Precision) -> tuple[Macro, Precision]:
+    """By their names' order, the first dimension runs along a wordline and the second along a bitline."""
+    if not (
+        array.imc_type and array.bit_serial_precision and len(array.input_precision or ()) == 2 <= len(array.sizes)
+    ):
+        raise UserError(
+            "an in-memory array needs an imc_type, a bit_serial_precision, two dimensions or more, "
+            "and an input_precision of [activations, weights]. Add what is missing."
+        )
+    (inputs, weights), (columns, rows, *_) = array.input_precision or (), sorted(array.dimensions)
+    macro = Macro(array.imc_type, rows, columns, array.bit_serial_precision, array.adc_resolution or 0)
+    bits = bits._replace(W=weights, I=inputs)
+    checked_peak(macro, dict(zip(array.dimensions, array.sizes, strict=True)), bits)
+    return macro, bits
+
+
+def _cells(file: _File, macro: Macro, bits: Precision) -> dict[str, object]:
+    """ZigZag's macro also pays for choosing among the weights of a cell, and estimates its cells as one array."""
+    if "cells" not in file.memories:
+        raise UserError("an in-memory array keeps its weights in a memory called cells. Add it.")
+    written = file.memories["cells"]
+    cells = validate(_Level, {key: written[key] for key in _Level.model_fields if key in written}, "memory cells")
+    if cells.auto_cost_extraction:
+        sizes = dict(zip(file.operational_array.dimensions, file.operational_array.sizes, strict=True))
+        count, columns = sizes[macro.rows] * sizes[macro.columns], sizes[macro.columns]
+        with located("memory cells"):
+            array = memory_costs(count * cells.size, columns * bits.W, NODE_NM)
+        note(f"The cells' write energy and area are estimated from an SRAM of the macro's size, at {NODE_NM} nm.")
+        written = written | {"w_cost": array.write_pj / columns, "area": array.area_mm2 / count}
+    read_pj = (cells.r_cost or 0.0) + selection_pj(bits.W, cells.size // bits.W)
+    return written | {"r_cost": read_pj, "auto_cost_extraction": False}
 
 
 def _widths(file: _File) -> Precision:

@@ -25,6 +25,10 @@ def _problems(layer: Layer, hardware: Hardware, mapping: Mapping) -> Iterator[st
             yield f"{hardware.name} has no axis {axis}. Its axes are {', '.join(units)}."
         elif (used := math.prod(loop.size for loop in loops)) > units[axis]:
             yield f"axis {axis} has {units[axis]} units and the mapping unrolls {used} on it. Unroll less."
+    for axis, kind in hardware.macro.kinds.items() if hardware.macro and layer.is_product else ():
+        for name, size in mapping.spatial.get(axis, ()):
+            if size > 1 and layer.kind(name) != kind:
+                yield f"axis {axis} of an in-memory macro unrolls only {kind} loops, and {name} is none. Move it."
     for memory, bits in mapping.residence.reserved_bits:
         if bits < 0 or memory not in (level.name for level in hardware.memories):
             yield f"{bits} bits cannot be reserved in {memory}. Name a memory of {hardware.name} and a positive size."

@@ -10,6 +10,7 @@ from itertools import pairwise, takewhile
 from tilewright.errors import UserError, listing, located
 from tilewright.formats.documents import Source
 from tilewright.formats.listed import network_of_layers, on_its_own
+from tilewright.sparsity import Sparsity, parse_density
 from tilewright.units import parse_count
 from tilewright.workload import Layer, Network, builders
 from tilewright.workload.builders import Window
@@ -32,6 +33,7 @@ _HEADINGS = {
     "K": "k",
 }
 _CONVOLUTION, _PRODUCT = tuple(_HEADINGS)[:8], ("name", "M", "N", "K")
+_RATIO = re.compile(r"\d+ *: *\d+")
 _NUMBER = re.compile(r"[-+]?\.?\d[\d_.,eE+-]*")
 
 Row = tuple[int, list[str]]
@@ -58,7 +60,9 @@ def read_scalesim(text: str, source: Source, name: str) -> Network:
             notes.append(f"Line {line} is taken for a row of totals, and is no layer.")
             continue
         with located(f"{source}, line {line}"):
-            layer = _layer(cells, _with_other_cells(cells, columns, heading[1] if heading else [], notes), notes)
+            own = _with_other_cells(cells, columns, heading[1] if heading else [], notes)
+            weights = parse_density(_cell(cells, own.get("sparsity")) or 1)
+            layer = replace(_layer(cells, own, notes), sparsity=Sparsity(W=weights).over(Sparsity()))
         layers.append(on_its_own(replace(layer, name=names.take(layer.name or f"line{line}"))))
     if titles:
         notes.append(f"Rows without sizes are taken for titles: {listing(titles)}.")
@@ -128,8 +132,8 @@ def _with_other_cells(
     for place, cell in enumerate(cells):
         if place in columns.values() or not cell:
             continue
-        if ratio := re.fullmatch(r"(\d+):(\d+)", cell):
-            notes += ["Sparsity is not modelled: layers are priced as dense."] * (ratio[1] != ratio[2])
+        if _RATIO.fullmatch(cell):
+            own["sparsity"] = place
         elif title := _cell(heading, place):
             notes.append(f"The column {title} is not used.")
         elif not _NUMBER.fullmatch(cell) or place != len(columns):

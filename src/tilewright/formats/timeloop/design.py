@@ -11,6 +11,7 @@ from tilewright.formats.timeloop.directives import gather
 from tilewright.formats.timeloop.files import Specification, tables_beside
 from tilewright.formats.timeloop.hardware import build
 from tilewright.formats.timeloop.mappings import Directed
+from tilewright.formats.timeloop.sparse import with_optimizations
 from tilewright.formats.timeloop.tables import read_tables
 from tilewright.hardware import Hardware
 from tilewright.hardware.validity import check_hardware
@@ -36,7 +37,7 @@ def read_design(
     merged = Specification(given[0].name, {kind: [x for each in given for x in each.all(kind)] for kind in kinds})
     problem = merged.all("problem")[0].content if merged.all("problem") else _problem_of(network)
     variables = Scope(merged.variables(), Scope({"spec": {"problem": problem}}))
-    operand = partial(_operand, _data_spaces(network))
+    operand = partial(operand_named, _data_spaces(network))
     if isinstance(arch, Hardware):
         source, stages = arch.name, _stages_of(arch)
     else:
@@ -59,9 +60,8 @@ def read_design(
         tables = read_tables(*(merged.one(x) or tables_beside(architecture.source, x) for x in ("ERT", "ART")))
         with located(source):
             hardware = build(arch.name, stages, directives, tables, operand)
+            hardware = with_optimizations(hardware, stages, list(merged.all("sparse_optimizations")), operand)
             check_hardware(hardware)
-        if merged.all("sparse_optimizations") or any(stage.node.get("sparse_optimizations") for stage in stages):
-            note("Timeloop's sparse_optimizations are not modelled: the accelerator is priced as dense.")
     if network is None or replaced:
         if directives.loops and not whole:
             reason = "others are given" if replaced else "only map takes them"
@@ -114,7 +114,7 @@ def _data_spaces(network: Network | None) -> dict[str, str]:
     return dict(own)
 
 
-def _operand(known: dict[str, str], name: str) -> str:
+def operand_named(known: dict[str, str], name: str) -> str:
     usual = (part for part, pattern in _USUAL_NAMES.items() if re.fullmatch(pattern, name, re.IGNORECASE))
     if not (part := known.get(name) or next(usual, None)):
         raise UserError(f"the workload has no data space {name}. Call them Weights, Inputs and Outputs.")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import ConfigDict, Field, RootModel
@@ -12,7 +13,9 @@ from tilewright.formats.documents import Source
 from tilewright.formats.fields import Count
 from tilewright.formats.listed import network_of_layers
 from tilewright.formats.timeloop.architecture import Scope
+from tilewright.formats.timeloop.design import operand_named
 from tilewright.formats.timeloop.files import Specification
+from tilewright.formats.timeloop.sparse import read_densities
 from tilewright.formats.validation import Document, validate
 from tilewright.workload import Layer, Network, parse_einsum
 from tilewright.workload.graph import Names
@@ -92,8 +95,6 @@ def _layer(problem: object, source: Source, name: str, variables: Scope) -> tupl
     # The sizes stand under `instance`, or in old files beside `shape`.
     given = {key: value for key, value in entries.items() if key not in (*_LABELS, "shape", "instance")}
     given |= validate(RootModel[dict[str, object]], entries.get("instance", {}), f"{place} > instance").root
-    if any(value for key, value in given.items() if key.upper() in _DENSITIES):
-        note("Densities are not modelled: the layer is priced as dense.")
     with located(place):
         scope = Scope(given, variables)
         given |= {key: scope[key] for key, value in given.items() if isinstance(value, str) and key.isidentifier()}
@@ -102,7 +103,9 @@ def _layer(problem: object, source: Source, name: str, variables: Scope) -> tupl
         sizes = {dimension: values[dimension] for dimension in shape.dimensions}
         label = str(entries.get("name") or name)
         layer = parse_einsum(shape.einsum.format_map(values), sizes, label, sizes_key="dimensions")
-        return replace(layer, loops=tuple(sizes.items()), op="Conv" if layer.windows("I") else layer.op), shape.spaces
+    operand = partial(operand_named, {space: part for part, space in shape.spaces.items()})
+    layer = replace(layer, sparsity=read_densities(given, list(layer.operands), operand, place))
+    return replace(layer, loops=tuple(sizes.items()), op="Conv" if layer.windows("I") else layer.op), shape.spaces
 
 
 def _values(given: Mapping[str, object], shape: _Shape, place: str) -> dict[str, int]:
