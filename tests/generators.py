@@ -121,6 +121,7 @@ def random_hardware(rng: Random, max_tiers: int = 2) -> Hardware:
     ]
     dram = Memory("dram", None, tuple("WIO"), tuple(axis.name for axis in axes), _ports(rng, "WIO"), 100.0, 120.0)
     counting = COUNTINGS[rng.choice(["tilewright", "tilewright", "zigzag", "timeloop"])]
+    counting = counting._replace(shares_diagonals=counting.shares_overlaps or len(memories) % 2 == 0)
     return Hardware("random", axes, (*memories, dram), 0.5, hop_pj_per_bit=0.01, counting=counting)
 
 
@@ -130,6 +131,8 @@ def with_fixed_costs(rng: Random, hardware: Hardware) -> Hardware:
         replace(
             memory,
             latency_cycles=rng.choice([0, 0, 3, 20]),
+            block=1 + 3 * (len(memory.name) % 2),
+            cluster=1 + len(memory.operands) % 2,
             ports=tuple(port._replace(efficiency=rng.choice([1.0, 0.8])) for port in memory.ports),
         )
         for memory in hardware.memories

@@ -120,11 +120,12 @@ def parse_bits(bits: Bits) -> Precision:
     if not isinstance(bits, Mapping) and "=" not in str(bits):
         bits = dict.fromkeys("WIO", bits)  # type: ignore[arg-type]
     fields = {field.lower(): field for field in Precision._fields}
-    widths = {}
+    widths: dict[str, int] = {}
     for name, width in parse_sizes(bits if isinstance(bits, Mapping) else str(bits), "--bits").items():
         if name.lower() not in fields:
             raise UserError(f"--bits: {name} is no operand. {suggestion(name, Precision._fields)}")
         if width > MAX_BITS:
             raise UserError(f"--bits {name}: {width} is too wide. Give 1 to {MAX_BITS}.")
-        widths[fields[name.lower()]] = width
+        if (first := widths.setdefault(field := fields[name.lower()], width)) != width:
+            raise UserError(f"--bits: {field} is given as {first} and as {width}. Keep one.")
     return Precision(**widths)

@@ -112,7 +112,9 @@ class Anatomy:
             # The units' reads are too short to pack into words, but zeros take none.
             down = (_NO_LINK, down[1].scaled(stored.bits / stored.dense_bits))
         up = (self.link(child, Flow.READ_UP), self.link(parent, Flow.WRITE_FROM_BELOW)) if output else down
-        holding_bits = {"never": 0, "one access": down[1].width_bits, "always": math.inf}[counting.holds_inputs]
+        holding_bits = {"never": 0, "shared": 0, "one access": down[1].width_bits, "always": math.inf}[
+            counting.holds_inputs
+        ]
         home = parent is self.routes[operand][-1]
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
         neighbours = child is not None and child.memory.window == "neighbours"
@@ -138,8 +140,10 @@ class Anatomy:
             at_macs=child is None,
             tail_share=1 / len(self.routes) if child and home else 0.0,
             holding_bits=-1.0 if output else holding_bits,
+            holding_axes=_mask(self.axes, self.hardware.holding_axes) if child is None and not output else 0,
             shares_window=neighbours,
             shares_overlaps=counting.shares_overlaps or neighbours or output,
+            shares_diagonals=counting.shares_diagonals,
             latency_cycles=parent.memory.latency_cycles,
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
             between_folds=folds and child is not None and child.memory.buffers == 1 and not home,
@@ -185,7 +189,9 @@ def _wiring(hardware: Hardware) -> tuple[list[tuple[str, str]], dict[tuple[str, 
     for number, (memory, port) in enumerate(ports):
         for operand, flow in port.carries:
             word_pj = (memory.read_pj if flow.reads else memory.write_pj) * port.word_bits / port.width_bits
-            link = Link(number, port.word_bits, word_pj, port.width_bits, 1 / port.reached_rate)
+            word_pj *= flow is not Flow.READ_UP or hardware.counting.pays_drains
+            speed = 1 / port.reached_rate
+            link = Link(number, port.word_bits, word_pj, port.width_bits, speed, memory.block, memory.cluster)
             links.setdefault((memory.name, operand, flow), link)
     return [(memory.name, port.name) for memory, port in ports], links
 

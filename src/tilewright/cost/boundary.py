@@ -18,6 +18,8 @@ class Link(NamedTuple):
     word_pj: float = 0.0
     width_bits: int = 1
     access_cycles: float = 0.0
+    block: int = 1
+    cluster: int = 1
 
     def scaled(self, share: float) -> "Link":
         return self._replace(word_pj=self.word_pj * share, access_cycles=self.access_cycles * share)
@@ -47,8 +49,10 @@ class Boundary(NamedTuple):
     at_macs: bool
     tail_share: float  # under a home, its part of the last tile's steps, which follow the port's work; else 0
     holding_bits: float  # at the MACs, an input stays put if the parent's tile is no larger
+    holding_axes: int  # or if units along these axes share it
     shares_window: bool
     shares_overlaps: bool  # one read serves all the windows that hold its element, not only equal ones
+    shares_diagonals: bool  # and otherwise it serves the equal ones
     latency_cycles: int
     hop_pj_per_bit: float
     fold_cycles: int
@@ -89,8 +93,21 @@ def whole(traffic: Moved, bits: float, unit_bits: int) -> float:
     return traffic.transfers * round_up(units / traffic.transfers)
 
 
+def paid(link: Link, words: float, instances: int) -> float:
+    """The energy of the words that all instances move in a layer."""
+    if link.block > 1 or link.cluster > 1:
+        blocks, clusters = round_up(words / instances / link.block), -(-instances // link.cluster)
+        words = blocks * link.block * clusters * link.cluster
+    return words * link.word_pj
+
+
 def stays_put(nest: Nest, boundary: Boundary) -> bool:
     """Whether the cut slides over irrelevant loops, given the innermost tile."""
+    relevant = nest.sides[boundary.child].relevant
+    for axis in range(nest.axis_count if boundary.holding_axes else 0):
+        for d in range(nest.dim_count):
+            if boundary.holding_axes >> axis & 1 and not relevant >> d & 1 and nest.unrolled[d][axis] > 1:
+                return True
     return not boundary.at_macs or held(nest, nest.sides[boundary.parent]) * boundary.bits <= boundary.holding_bits
 
 
@@ -149,8 +166,8 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     if boundary.group != boundary.child:
         group = fetched(nest, boundary, nest.sides[boundary.group], along, run, boundary.shares_window)
         hops = below.elements - group.elements
-    child = flux(boundary, boundary.child_link, boundary.child_back, below, child_bits, finished)
-    parent = flux(boundary, boundary.parent_link, boundary.parent_back, above, bits, finished)
+    child = flux(boundary, boundary.child_link, boundary.child_back, below, child_bits, finished, child_side.instances)
+    parent = flux(boundary, boundary.parent_link, boundary.parent_back, above, bits, finished, parent_side.instances)
     if boundary.passing < 1:
         parent = thinned(parent, unspared(nest, boundary), boundary.skips)
 
@@ -187,24 +204,27 @@ def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, sh
         window = nest.windows[w]
         slides = run > 1 and (along == window.outer or along == window.taps)
         child, group = block(nest, nest.sides[boundary.child], window), block(nest, side, window)
-        separate = not boundary.shares_overlaps and 1 < child.outputs * child.taps < group.outputs * group.taps
+        points = child.outputs * child.taps
+        separate = not boundary.shares_overlaps and boundary.shares_diagonals < points < group.outputs * group.taps
         if elements and (slides or separate):
             step = block(nest, nest.sides[boundary.parent], window)
             slide = Slide(child, group, step, along == window.taps, run if slides else 1, shared)
             elements //= tiled(window, group)[0]
-            elements *= apart(window, slide) if separate else fresh(window, slide)
+            elements *= apart(window, slide, boundary.shares_diagonals) if separate else fresh(window, slide)
     return Moved(elements, traffic.transfers, traffic.first, traffic.instances)
 
 
-def flux(boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: float, finished: bool) -> Flux:
+def flux(
+    boundary: Boundary, link: Link, back: Link, traffic: Moved, bits: float, finished: bool, instances: int
+) -> Flux:
     returned = traffic.elements - (traffic.first if boundary.skips_first_read else 0) if not finished else 0
     if link.port < 0:
         return Flux(traffic.elements, returned, 0.0, 0.0, 0.0)
-    energy_pj = whole(traffic, bits, link.word_bits) * link.word_pj
+    energy_pj = paid(link, whole(traffic, bits, link.word_bits), instances)
     cycles = whole(traffic, bits, link.width_bits) * link.access_cycles / traffic.instances
     back_cycles = 0.0
     if returned:
         share = returned / traffic.elements
-        energy_pj += share * whole(traffic, bits, back.word_bits) * back.word_pj
+        energy_pj += paid(back, share * whole(traffic, bits, back.word_bits), instances)
         back_cycles = share * whole(traffic, bits, back.width_bits) * back.access_cycles / traffic.instances
     return Flux(traffic.elements, returned, energy_pj, cycles, back_cycles)

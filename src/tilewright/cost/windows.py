@@ -54,11 +54,13 @@ def carried(window: Window, start: Block, length: Block) -> int:
     return min(distinct(window, outputs, taps), window.touched)
 
 
-def apart(window: Window, slide: Slide) -> int:
-    """As `fresh`, or `tiled` with a run of 1, where children share a read only if their tiles are the same."""
+def apart(window: Window, slide: Slide, twins: bool) -> int:
+    """As `fresh`, or `tiled` with a run of 1, where children share a read only as `twins`, with equal tiles."""
     child, group = slide.child, slide.group
     alone = Slide(child, child, slide.step, slide.along_taps, slide.run, False)
     total = fresh(window, alone) if slide.run > 1 else tiled(window, child)[0]
+    if not twins:
+        return total
     # A tile has a twin on its diagonal: this many elements further along the outputs, and as many back along the taps.
     down, across = window.stride * child.outputs, window.spacing * child.taps
     distance = down * across // math.gcd(down, across)

@@ -201,6 +201,9 @@ class Nest:
 
     def _stays_in_units(self, operand: str, source: Stop) -> bool:
         rule = self.hardware.counting.holds_inputs
+        if operand != "O" and rule == "shared":
+            unrolled = (loop for axis in self.hardware.holding_axes for loop in self.mapping.spatial.get(axis, ()))
+            return any(size > 1 and name not in self.layer.operands[operand].loops for name, size in unrolled)
         if operand == "O" or rule != "one access":
             return operand != "O" and rule == "always"
         elements = 1

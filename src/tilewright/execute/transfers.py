@@ -187,7 +187,9 @@ class _Points:
         level = boundary.child.level
         self.shares = level is not None and level.memory.window == "neighbours"
         overlaps_shared = boundary.nest.hardware.counting.shares_overlaps or self.shares or boundary.operand == "O"
-        self.only_twins = not overlaps_shared and len(strand.loops) > 1 and any(map(boundary.child.spans, digits))
+        self.only_twins = not overlaps_shared and len(strand.loops) > 1
+        self.apart = self.only_twins and not boundary.nest.hardware.counting.shares_diagonals
+        self.only_twins &= any(map(boundary.child.spans, digits))
 
     def transfer(self, now: NDArray[np.int8], before: NDArray[np.int8]) -> Transfer:
         child, audience = self.boundary.child, self.boundary.audience
@@ -245,6 +247,8 @@ class _Points:
     def _streams(self, stop: Stop, working: Mask) -> _Holder:
         """The stop's instances; or, where overlaps are not shared, each set of its children that have the same tile."""
         holder, child = self.holders[stop], self.boundary.child
+        if self.apart:
+            return self.holders[child]
         if not self.only_twins:
             return holder
         children = self.holders[child].instances

@@ -67,6 +67,8 @@ CountingEntry:
   packs_sums: A memory that sends sums up for the last time, or is their home, holds them at the results' width.
   moves_padding: A convolution's padded zeros are moved like data.
   shares_overlaps: One read serves all the windows that hold its element, not only equal ones.
+  shares_diagonals: Without shares_overlaps, equal windows of different outputs still share a read.
+  pays_drains: Reading outputs to send them up costs energy.
 AxisEntry:
   name: What memories, constraints and mappings call this axis.
   size: The number of units along it.
@@ -103,6 +105,8 @@ MemoryEntry:
   whole_tiles: Each fill covers the whole systolic array, padded with zeros.
   folds: The systolic array fills and drains for each tile held here, not once a layer.
   latency: Time from asking for a tile until it starts to come down. The port is free meanwhile.
+  block: Over a layer, each instance pays for a whole number of blocks of this many words.
+  cluster: This many instances share one array, and those in use are rounded up to it.
 
 ConstraintsFile:
   format: *format

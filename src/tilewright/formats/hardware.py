@@ -141,6 +141,8 @@ def _memory(entry: MemoryEntry, file: HardwareFile) -> Memory:
         window=entry.window,
         whole_tiles=entry.whole_tiles,
         folds=entry.folds,
+        block=entry.block,
+        cluster=entry.cluster,
         latency_cycles=entry.latency.cycles(file.clock) if entry.latency else 0,
         **entry.zero_fields(),
     )
@@ -227,6 +229,8 @@ def _memory_to_dict(memory: Memory, hardware: Hardware) -> dict[str, object]:
         window=None if memory.window == "none" else memory.window,
         whole_tiles=memory.whole_tiles or None,
         folds=memory.folds or None,
+        block=memory.block if memory.block > 1 else None,
+        cluster=memory.cluster if memory.cluster > 1 else None,
         latency=_duration(memory.latency_cycles),
         **memory_zeros_to_dict(memory),
     )

@@ -69,6 +69,8 @@ class MemoryEntry(PortSpeed, MemoryZeros):
     whole_tiles: bool = False
     folds: bool = False
     latency: Duration | None = None
+    block: Count = 1
+    cluster: Count = 1
 
 
 class AxisEntry(Document):
@@ -122,11 +124,13 @@ Widths = Annotated[BitsEntry, Shorthand(lambda x: x if isinstance(x, dict) else 
 
 
 class CountingEntry(Document):
-    holds_inputs: Literal["never", "one access", "always"] = "one access"
+    holds_inputs: Literal["never", "shared", "one access", "always"] = "one access"
     skips_first_read: bool = True
     packs_sums: bool = False
     moves_padding: bool = False
     shares_overlaps: bool = True
+    shares_diagonals: bool = True
+    pays_drains: bool = True
 
 
 class HardwareFile(Document):

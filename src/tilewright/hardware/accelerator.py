@@ -88,6 +88,8 @@ class Memory:
     latency_cycles: int = 0  # from asking for a tile until it starts to come down; the port is free meanwhile
     formats: tuple[tuple[str, Encoding], ...] = ()  # by operand; the others are stored dense
     sparing: tuple[Sparing, ...] = ()
+    block: int = 1  # over a layer, an instance pays for a whole number of blocks of this many words
+    cluster: int = 1  # instances that share one array, and are paid for together
 
     def encoding(self, operand: str) -> Encoding | None:
         return dict(self.formats).get(operand)
@@ -103,17 +105,19 @@ class Memory:
 class Counting(NamedTuple):
     """The points on which the field's tools count differently. docs/cost-model.md explains each."""
 
-    holds_inputs: Literal["never", "one access", "always"] = "one access"
+    holds_inputs: Literal["never", "shared", "one access", "always"] = "one access"
     skips_first_read: bool = True
     packs_sums: bool = False
     moves_padding: bool = False
     shares_overlaps: bool = True
+    shares_diagonals: bool = True
+    pays_drains: bool = True
 
 
 COUNTINGS = {
     "tilewright": Counting(),
     "zigzag": Counting(holds_inputs="always", skips_first_read=False, packs_sums=True, moves_padding=True),
-    "timeloop": Counting(holds_inputs="never", shares_overlaps=False),
+    "timeloop": Counting(holds_inputs="shared", shares_overlaps=False, pays_drains=False),
 }
 
 
@@ -187,6 +191,11 @@ class Hardware:
 
     def vector_unit(self, name: str) -> VectorUnit:
         return next(unit for unit in self.vector_units if unit.name == name)
+
+    @property
+    def holding_axes(self) -> tuple[str, ...]:
+        """Units that no memory parts can hand on an input that they share, and so read it once while it stays put."""
+        return self.memories[0].serves if self.counting.holds_inputs == "shared" else ()
 
     def memory(self, name: str) -> Memory:
         return next(memory for memory in self.memories if memory.name == name)

@@ -59,7 +59,7 @@ def _cut_problems(layer: Layer, mapping: Mapping, operand: str, levels: tuple[Le
     names = [level.memory.name for level in levels]
     for name in sorted(cuts.keys() - names):
         yield f"{operand} has a cut in {name}, which does not hold it. Its memories are {', '.join(names)}."
-    below = 0
+    below, sliding = 0, ""
     for level in levels:
         memory, home = level.memory, level is levels[-1]
         if memory.name not in cuts:
@@ -67,6 +67,11 @@ def _cut_problems(layer: Layer, mapping: Mapping, operand: str, levels: tuple[Le
                 yield f"{operand} may not bypass {memory.name}. Give it a cut there."
             continue
         cut = cuts[memory.name]
+        if sliding and cut.loops == below - 1:
+            yield (
+                f"the window of {operand} in {sliding} slides along {mapping.temporal[cut.loops].name}, "
+                f"so {memory.name} must hold that loop too. Cut it after {below} loops or more, or drop the window."
+            )
         if not below <= cut.loops <= len(mapping.temporal) or (home and cut.loops < len(mapping.temporal)):
             yield (
                 f"{operand} is cut after {cut.loops} loops in {memory.name}. "
@@ -78,7 +83,7 @@ def _cut_problems(layer: Layer, mapping: Mapping, operand: str, levels: tuple[Le
             yield f"{operand} cannot slide a window in {memory.name}. That takes an input, in a memory with `window`."
         if cut.window and not _slides(layer, mapping, operand, cut.loops):
             yield f"the window of {operand} in {memory.name} needs a partly relevant loop directly above its cut."
-        below = cut.loops + cut.window
+        below, sliding = cut.loops + cut.window, memory.name * cut.window
 
 
 def _slides(layer: Layer, mapping: Mapping, operand: str, loops: int) -> bool:

@@ -12,6 +12,7 @@ _EINSUM = re.compile(rf"{_TENSOR}(\+=|max=|=){_TENSOR}(?:([*+]){_TENSOR})?")
 _TERM = re.compile(
     r"(?P<sign>[+-]?)(?:(?:(?P<before>\d+)\*?)?(?P<loop>[^\W\d]\w*)(?:\*(?P<after>\d+))?|(?P<shift>\d+))"
 )
+_MAX_INDEX = 2**60  # the search adds a few such numbers in 64 bits
 _BODIES = {"*": PRODUCT, "+": Expr("add", ("W", "I")), None: COPY}
 
 
@@ -32,7 +33,12 @@ def parse_einsum(
     if not match:
         raise UserError(f'Cannot read the einsum "{text}". Write it like "O[m,k] += I[m,c] * W[c,k]".')
     output, output_indices, assign, first, first_indices, operator, second, second_indices = match.groups()
-    bound = {loop.upper(): size for loop, size in sizes.items()}
+    bound: dict[str, int] = {}
+    for loop, size in sizes.items():
+        if (first_size := bound.setdefault(loop.upper(), size)) != size:
+            raise UserError(
+                f"The size {loop.upper()} is given as {first_size} and as {size}, in either case. Keep one."
+            )
     swapped = second is not None and (first.upper() == "W" or second.upper() == "I")
     written = [("O", output, output_indices), ("W" if swapped else "I", first, first_indices)]
     if second:
@@ -94,6 +100,8 @@ def _operand(part: str, tensor: str, indices: list[Index], extents: Sequence[int
             raise UserError(f"{part} has {len(indices)} indices and {len(extents)} extents. Give one each.")
         indices = [index._replace(extent=extent) for index, extent in zip(indices, extents, strict=True)]
     for index in indices:
+        if max(index.extent, abs(index.offset), *(stride for _, stride in index.terms)) > _MAX_INDEX:
+            raise UserError(f"The index {index} runs past the limit of 2^60. Use smaller sizes or factors.")
         if index.offset < 0 and index.extent < 1:
             raise UserError(f"The index {index} reaches only padding. Make its loops longer or its constant smaller.")
     return Operand(part, tuple(indices), tensor)

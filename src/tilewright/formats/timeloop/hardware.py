@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from tilewright.errors import UserError, listing, located, note
 from tilewright.formats.ports import parse_carried
@@ -10,7 +11,7 @@ from tilewright.formats.scalesim_config import UNLIMITED_RATE
 from tilewright.formats.timeloop.architecture import Stage
 from tilewright.formats.timeloop.directives import Directives
 from tilewright.formats.timeloop.tables import Tables
-from tilewright.hardware import COUNTINGS, Axis, Hardware, Memory, Port, Schedule
+from tilewright.hardware import COUNTINGS, Axis, Counting, Hardware, Memory, Port, Schedule
 from tilewright.hardware.technology import (
     LEAST_NODE_NM,
     MOST_NODE_NM,
@@ -71,6 +72,9 @@ def build(
         seconds = mac.attributes.number("global_cycle_seconds")
     if estimated:
         note(f"No table of Accelergy's prices {listing(estimated, 8)}: these are estimates. Add an ERT after a comma.")
+    unused = (x for place, x in enumerate(stages) if x.kind == "memory" and place not in holdings)
+    if idle := [stage.name for stage in unused if "dummy" not in stage.component]:
+        note(f"Everything bypasses {listing(idle)}, so the accelerator and its area leave that out.")
     for key in _NOT_MODELLED:
         if having := [stage.name for stage in stages if stage.attributes.written.get(key)]:
             note(f"Timeloop's {key} is not modelled at {listing(having)}.")
@@ -82,9 +86,22 @@ def build(
         mac_area_mm2,
         Precision(bits, bits, bits, bits),
         clock_hz=float(f"{1 / seconds:.12g}") if seconds else None,
-        counting=COUNTINGS["timeloop"],
+        counting=_counting(stages, holdings),
         schedule=Schedule.LAYERWISE,
+        mac_leakage_mw=_leakage_mw(mac, tables),
     )
+
+
+def _counting(stages: Sequence[Stage], holdings: dict[int, _Holding]) -> Counting:
+    """Timeloop multicasts in each mesh on its own, so a diagonal across two shares nothing."""
+    meshes = [place for place, stage in enumerate(stages) if _axes([stage])]
+    parted = (any("I" in holdings[x].operands for x in holdings if a < x < b) for a, b in pairwise(meshes))
+    # A memory that keeps nothing still parts the MACs from each other.
+    innermost = max(place for place, stage in enumerate(stages) if stage.kind == "memory")
+    holds: Literal["shared", "never"] = (
+        "shared" if _axes(stages[innermost:]) == _axes(stages[max(holdings) :]) else "never"
+    )
+    return COUNTINGS["timeloop"]._replace(shares_diagonals=all(parted), holds_inputs=holds)
 
 
 def _axes(stages: Sequence[Stage]) -> tuple[Axis, ...]:
@@ -159,6 +176,9 @@ def _memory(
         costs.area_mm2 / geometry.cluster,
         bypass=holding.bypass,
         buffers=buffers,
+        block=geometry.block,
+        cluster=geometry.cluster,
+        leakage_mw=_leakage_mw(stage, tables),
         window="time" if "I" in holding.operands else "none",
     )
 
@@ -190,8 +210,14 @@ def _costs(stage: Stage, geometry: _Geometry, tables: Tables, estimated: list[st
     if read_pj is not None and write_pj is not None:
         return MemoryCosts(read_pj, write_pj, area_mm2 or 0.0)
     estimated.append(stage.name)
-    guesses = zip((read_pj, write_pj, area_mm2), _estimate(stage, geometry), strict=True)
-    return MemoryCosts(*(guess if given is None else given for given, guess in guesses))
+    return _estimate(stage, geometry).under(read_pj, write_pj, area_mm2, 0.0)
+
+
+def _leakage_mw(stage: Stage, tables: Tables) -> float:
+    """A table gives it in pJ a cycle."""
+    if leak_pj := tables.energy_pj(stage.name, "leak") or 0.0:
+        note("Timeloop adds leakage to its total. Here it is left out of the energy, and counts in the power.")
+    return leak_pj * 1e-9 / (stage.attributes.number("global_cycle_seconds") or 1e-9)
 
 
 def _estimate(stage: Stage, geometry: _Geometry) -> MemoryCosts:

@@ -49,6 +49,7 @@ for shared in (
     *(
         boundary.round_up,
         boundary.whole,
+        boundary.paid,
         boundary.stays_put,
         boundary.price,
         boundary.overlap,
