@@ -1,11 +1,14 @@
 """The workload files of ZigZag, SCALE-Sim and Timeloop. The samples are our own."""
 
+from dataclasses import replace
+
 import pytest
 from onnx_graphs import macs
 
 from tilewright.errors import UserError
 from tilewright.formats.workloads import load_network
 from tilewright.precision import Precision
+from tilewright.sparsity import Sparsity, pattern
 
 ZIGZAG = """\
 - id: 0
@@ -122,8 +125,8 @@ def test_tables_as_people_save_them(load, clean, saved):
 
 def test_columns_go_by_their_headings(load):
     network = load("Layer,K,M,N,Sparsity\nscores,7,1000,30,2:4\n")
-    assert network.layers[0] == load(PRODUCTS).layers[0]
-    assert len(network.notes) == 2
+    assert network.layers[0] == replace(load(PRODUCTS).layers[0], sparsity=Sparsity(W=pattern(2, 4)))
+    assert len(network.notes) == 1
 
 
 @pytest.mark.parametrize("text", [TIMELOOP, TIMELOOP.replace("data_spaces", "data-spaces").replace("d_w", "d-w")])
