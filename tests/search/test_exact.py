@@ -351,7 +351,8 @@ def test_a_short_tile_takes_no_cycles_for_its_overshoot():
     hardware = load_hardware("eyeriss")
     memories = tuple(replace(m, ports=tuple(port._replace(rate=1e3) for port in m.ports)) for m in hardware.memories)
     hardware = replace(hardware, axes=tuple(axis._replace(size=8) for axis in hardware.axes), memories=memories)
-    assert optimum(Request(product(7, 7, 7), hardware, Objective.LATENCY))[0] == 7
+    # Seven steps, after a cycle for each input's first fetch.
+    assert optimum(Request(product(7, 7, 7), hardware, Objective.LATENCY))[0] == 2 + 7
 
 
 def test_smooth_sizes():

@@ -41,6 +41,7 @@ class Anatomy:
         self.dim_count, self.window_count, self.axis_count = len(self.loops), len(self.windows), len(self.axes)
         self.relevant = {name: _mask(self.loops, operand.loops) for name, operand in layer.operands.items()}
         self.in_windows = _mask(self.loops, [loop for index in layer.windows(layer.windowed) for loop in index.loops])
+        self.side_by_side = "W" in self.routes and not self._fetch_ports("W") & self._fetch_ports("I")
         self.sides: Sequence[Side] = ()
         self._side_numbers: dict[tuple[str, frozenset[str], bool], int] = {}
 
@@ -138,7 +139,7 @@ class Anatomy:
             packs_sums=counting.packs_sums,
             is_output=output,
             at_macs=child is None,
-            tail_share=1 / len(self.routes) if child and home else 0.0,
+            under_home=child is not None and home,
             holding_bits=-1.0 if output else holding_bits,
             holding_axes=_mask(self.axes, self.hardware.holding_axes) if child is None and not output else 0,
             shares_window=neighbours,
@@ -146,9 +147,16 @@ class Anatomy:
             shares_diagonals=counting.shares_diagonals,
             latency_cycles=parent.memory.latency_cycles,
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
-            between_folds=folds and child is not None and child.memory.buffers == 1 and not home,
+            overlaps_step=child is self.routes[operand][0] and _has_own_ports(child),
+            delays_weights=operand != "I" or not self.side_by_side,
+            delays_inputs=operand != "W" or not self.side_by_side,
             fold_cycles=sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic) if folds else 0,
         )
+
+    def _fetch_ports(self, operand: str) -> set[int]:
+        levels = self.routes.get(operand, ())
+        reads = {self.link(level, Flow.READ_DOWN).port for level in levels[1:]}
+        return reads | {self.link(level, Flow.WRITE_FROM_ABOVE).port for level in levels[:-1]}
 
     def _has_windows(self, operand: str) -> bool:
         return operand == self.layer.windowed and self.window_count > 0
@@ -194,6 +202,12 @@ def _wiring(hardware: Hardware) -> tuple[list[tuple[str, str]], dict[tuple[str, 
             link = Link(number, port.word_bits, word_pj, port.width_bits, speed, memory.block, memory.cluster)
             links.setdefault((memory.name, operand, flow), link)
     return [(memory.name, port.name) for memory, port in ports], links
+
+
+def _has_own_ports(level: Level) -> bool:
+    """Whether no other operand competes for the ports on which this one comes from above and leaves again."""
+    ports = (level.port(flow) for flow in (Flow.WRITE_FROM_ABOVE, Flow.READ_UP))
+    return all(operand == level.travels_as for port in ports if port for operand, _ in port.carries)
 
 
 def _mask(names: list[str], chosen: Iterable[str]) -> int:

@@ -47,7 +47,7 @@ class Boundary(NamedTuple):
     packs_sums: bool
     is_output: bool
     at_macs: bool
-    tail_share: float  # under a home, its part of the last tile's steps, which follow the port's work; else 0
+    under_home: bool
     holding_bits: float  # at the MACs, an input stays put if the parent's tile is no larger
     holding_axes: int  # or if units along these axes share it
     shares_window: bool
@@ -56,7 +56,14 @@ class Boundary(NamedTuple):
     latency_cycles: int
     hop_pj_per_bit: float
     fold_cycles: int
-    between_folds: bool  # a single buffer that is filled from on the chip while the array is drained
+    overlaps_step: bool  # a single buffer's transfer begins during the last step of its period
+    delays_weights: bool  # this and the next: its first transfer lies on the path of that input's first fetches
+    delays_inputs: bool
+
+    @property
+    def ports(self) -> tuple[int, int, int, int]:
+        """The child's and then the parent's, each on the main way and on the way back."""
+        return self.child_link.port, self.child_back.port, self.parent_link.port, self.parent_back.port
 
 
 class Flux(NamedTuple):
@@ -76,9 +83,8 @@ class Price(NamedTuple):
     hops: int
     hop_energy_pj: float
     fill_cycles: float
-    single_cycles: float  # exposed with one buffer
-    double_cycles: float  # and with more
-    tail_cycles: float  # the part of either that a home's port has to wait for as well
+    periods: float
+    step_cycles: float  # that the array takes for all of them
 
 
 def round_up(value: float) -> float:
@@ -171,29 +177,12 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     if boundary.passing < 1:
         parent = thinned(parent, unspared(nest, boundary), boundary.skips)
 
-    periods, steps, single, double = 1.0, 1.0, 0.0, 0.0
-    if not boundary.at_macs:
-        for d in range(nest.dim_count):
-            periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
-        cycles, back_cycles = max(child.cycles, parent.cycles), max(child.back_cycles, parent.back_cycles)
-        returns = periods * parent.returned / max(parent.elements, 1)
-        cycles += 0.0 if boundary.is_output else periods * boundary.latency_cycles
-        back_cycles += returns * boundary.latency_cycles
-        single = round_up(max(0.0, cycles - periods / ROUNDING) + max(0.0, back_cycles - returns / ROUNDING))
-        double = round_up(cycles / periods)
+    periods = steps = 1.0
+    for d in range(0 if boundary.at_macs else nest.dim_count):
+        periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
-    tail = min(single, double, round_up(boundary.tail_share * steps / periods))
-    return Price(child, parent, finished, hops, hop_energy_pj, periods * boundary.fold_cycles, single, double, tail)
-
-
-def overlap(boundary: Boundary, load: float, beyond_tail: float) -> float:
-    """The part of a cut's `load` on its home's port that is already among its exposed cycles."""
-    return min(load // 1, beyond_tail) if boundary.tail_share else 0.0
-
-
-def concurrent(boundary: Boundary, cut: Price) -> float:
-    """The load on the parent's port that can run beside the array. Between two folds, the array waits for all of it."""
-    return max(0.0, cut.parent.cycles - cut.single_cycles) if boundary.between_folds else cut.parent.cycles
+    fill = periods * boundary.fold_cycles
+    return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, steps * nest.step_cycles)
 
 
 def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:

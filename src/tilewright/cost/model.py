@@ -1,28 +1,17 @@
 """The cost of a whole mapping: the sum of its cuts."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.arithmetic import mac_energy_pj, macro_energy_pj, step_cycles
-from tilewright.cost.boundary import (
-    Boundary,
-    Flux,
-    Price,
-    concurrent,
-    leaves_narrow,
-    overlap,
-    price,
-    round_up,
-    stays_put,
-    unspared,
-)
+from tilewright.cost.boundary import Boundary, Flux, Price, leaves_narrow, price, round_up, stays_put, unspared
 from tilewright.cost.capacity import check_capacity
-from tilewright.cost.records import Accesses, Cost, LevelCost, PortLoad
+from tilewright.cost.records import Accesses, Cost, LevelCost, Phases, PortLoad, Prefetch
 from tilewright.cost.storage import room
+from tilewright.cost.timing import Tally, Timing, add_cut, loads_of, timed, total_cycles
 from tilewright.cost.traffic import held, share_out
 from tilewright.cost.zeros import passing_share, spared_operands
 from tilewright.hardware import REGISTERS, Hardware
@@ -51,6 +40,7 @@ class Crossing(NamedTuple):
     price: Price
     held: Tile
     loops: int
+    timing: Timing
     child: End
     parent: End
 
@@ -179,7 +169,8 @@ def _cross(
                 cover(nest, mapping, loops)
         priced = price(nest, boundary, along, run)
         ends = _ends(nest, operand, boundary, priced.finished, child, parent)
-        yield Crossing(boundary, priced, _tile(nest, boundary.child, operand, child), loops, *ends)
+        timing = timed(boundary, priced, cut.buffers)
+        yield Crossing(boundary, priced, _tile(nest, boundary.child, operand, child), loops, timing, *ends)
 
 
 def _tile(nest: Anatomy, side: int, operand: str, level: Level | None) -> Tile:
@@ -218,7 +209,7 @@ def _levels(
         flows = list(zip(counts, (below.parent,) * 2 + (above.child if above else End(1.0, 0.0),) * 2, strict=True))
         made = [count if end.share == 1 else round(count * end.share) for count, end in flows]
         buffers = mapping.cuts[operand][level.memory.name].buffers
-        exposed = 0.0 if not above else above.price.double_cycles if buffers > 1 else above.price.single_cycles
+        exposed = above.timing.first + above.timing.refills if above else 0.0
         yield LevelCost(
             operand,
             level.memory.name,
@@ -231,48 +222,58 @@ def _levels(
         )
 
 
-def _port_cycles(crossings: list[Crossing]) -> dict[int, float]:
-    busy: dict[int, float] = defaultdict(float)
-    for boundary, cut, *_ in crossings:
-        links = (boundary.child_link, boundary.child_back, boundary.parent_link, boundary.parent_back)
-        loads = (cut.child.cycles, cut.child.back_cycles, cut.parent.cycles, cut.parent.back_cycles)
-        for link, cycles in zip(links, loads, strict=True):
-            busy[link.port] += cycles
-    return busy
+def _phases(nest: Anatomy, mapping: Mapping, crossings: list[Crossing]) -> tuple[Phases, tuple[PortLoad, ...]]:
+    """The time, and the ports' loads."""
+    repeats, busy, steady = nest.layer.repeats, [0.0] * len(nest.ports), [0.0] * len(nest.ports)
+    tally = Tally(max(_step_cycles(nest), math.ceil(nest.vector_cycles)), 0, 0)
+    for boundary, cut, _, _, timing, *_ in crossings:
+        add_cut(tally, steady, boundary.ports, timing)
+        for port, cycles in zip(boundary.ports, loads_of(cut), strict=True):
+            busy[port] += cycles
+    refills = sum(x.timing.refills for x in crossings)
+    fill = sum(x.price.fill_cycles for x in crossings)
+    writebacks = sum(x.timing.first for x in crossings if x.boundary.is_output)
+    fetches = total_cycles(tally) - tally.steady - refills - fill - writebacks
+    if nest.fills_once:
+        fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
+    each = (fetches, tally.steady, refills, fill, writebacks)
+    return (
+        Phases(nest.hardware.startup_cycles, *(int(cycles) * repeats for cycles in each)),
+        tuple(PortLoad(*names, round_up(load) * repeats) for names, load in zip(nest.ports, busy, strict=True)),
+    )
+
+
+def _prefetch(crossings: dict[str, list[Crossing]]) -> Prefetch:
+    if "W" not in crossings:
+        return Prefetch()
+    timings, top = [x.timing for own in crossings.values() for x in own], crossings["W"][-1]
+    via_weights, via_inputs = sum(x.via_weights for x in timings), sum(x.via_inputs for x in timings)
+    ahead = Tally(0, via_weights - top.timing.first, via_inputs - top.timing.first * top.boundary.delays_inputs)
+    return Prefetch(int(top.timing.first), int(total_cycles(Tally(0, via_weights, via_inputs)) - total_cycles(ahead)))
+
+
+def _step_cycles(nest: Anatomy) -> int:
+    return _cycles(math.prod(dim.steps for dim in nest.dims), nest.step_cycles)
 
 
 def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: dict[str, list[Crossing]]) -> Cost:
     layer, repeats = nest.layer, nest.layer.repeats
     every = [crossing for operand in crossings.values() for crossing in operand]
-    busy = _port_cycles(every)
-    ports = tuple(PortLoad(*names, round_up(busy[port]) * repeats) for port, names in enumerate(nest.ports))
-    fill = int(sum(crossing.price.fill_cycles for crossing in every))
-    if nest.fills_once:
-        fill += sum(math.prod(size for _, size in mapping.spatial.get(axis, ())) - 1 for axis in nest.systolic)
+    phases, ports = _phases(nest, mapping, every)
+    cycles, steps = sum(phases), _step_cycles(nest) * repeats
     count, balanced = math.prod(dim.steps for dim in nest.dims), nest.arithmetic.least_step_cycles
     compute = _cycles(-(-layer.iterations // nest.hardware.units), balanced) * repeats
-    steps = _cycles(count, nest.step_cycles) * repeats
     imbalance = steps - _cycles(count, balanced) * repeats
-    startup = nest.hardware.startup_cycles
-    active = steps + fill * repeats
-    exposed = int(sum(level.exposed_cycles for level in levels))
-    busiest = max(ports, key=lambda port: port.busy_cycles)
-    for boundary, cut, *_ in every:
-        busy[boundary.parent_link.port] -= cut.parent.cycles - concurrent(boundary, cut)
-    for operand, (*_, (boundary, cut, *_)) in crossings.items():
-        waited = sum([level.exposed_cycles for level in levels if level.operand == operand][-2:]) / repeats
-        busy[boundary.parent_link.port] -= overlap(boundary, cut.parent.cycles, waited - cut.tail_cycles)
-    cycles = max(steps, int(round_up(max(busy.values()))) * repeats) + fill * repeats + exposed + startup
-    causes = {
-        "compute": compute,
-        "start-up": startup,
-        "idle units": active - compute - imbalance,
-        "imbalance": imbalance,
-    }
-    if busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
-        causes = {f"{busiest.memory} bandwidth": cycles}
+    idle, stalls = steps + phases.fill - compute, cycles - steps - phases.fill - phases.startup
+    vector_cycles, busiest = math.ceil(nest.vector_cycles) * repeats, max(ports, key=lambda port: port.busy_cycles)
+    causes = {"start-up": phases.startup, "idle units": idle - imbalance, "imbalance": imbalance}
+    if vector_cycles > steps and vector_cycles == phases.steady:
+        causes["vector unit"] = vector_cycles
+    elif busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
+        causes[f"{busiest.memory} bandwidth"] = stalls
     else:
-        causes[f"{max(levels, key=lambda level: level.exposed_cycles).memory} refill"] = exposed
+        causes = {"compute": compute, **causes}
+        causes[f"{max(levels, key=lambda level: level.exposed_cycles).memory} refill"] = stalls
     mac_pj, fused_pj = nest.mac_energy_pj * repeats, nest.fused_energy_pj * repeats
     hop_pj = sum(crossing.price.hop_energy_pj for crossing in every) * repeats
     return Cost(
@@ -284,16 +285,18 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
         levels=tuple(levels),
         hops={x: sum(crossing.price.hops for crossing in crossings[x]) * repeats for x in crossings},
         cycles=cycles,
-        startup_cycles=startup,
+        startup_cycles=phases.startup,
         compute_cycles=compute,
-        spatial_stall_cycles=active - compute,
-        temporal_stall_cycles=cycles - active - startup,
-        fill_cycles=fill * repeats,
+        spatial_stall_cycles=idle,
+        temporal_stall_cycles=stalls,
+        fill_cycles=phases.fill,
+        phases=phases,
+        prefetch=_prefetch(crossings),
         ports=ports,
         utilisation=layer.iterations * repeats * balanced / (cycles * nest.hardware.units),
         bottleneck=max(causes, key=causes.__getitem__),
         unit=nest.hardware.stands_for,
-        vector_cycles=math.ceil(nest.vector_cycles) * repeats,
+        vector_cycles=vector_cycles,
         vector_energy_pj=nest.vector_energy_pj * repeats,
         spared_macs=_spared_macs(layer, nest.hardware),
         parameter_bits=nest.parameter_bits * repeats,

@@ -32,6 +32,24 @@ class PortLoad(NamedTuple):
     busy_cycles: float
 
 
+class Phases(NamedTuple):
+    """The cycles in the order in which they pass. Their sum is the total."""
+
+    startup: int
+    first_fetches: int  # until the array can take its first step
+    steady: int  # the array's steps, or the busiest port's load if that is more
+    refills: int  # in between, the array waits for single buffers
+    fill: int  # of a systolic array, and its drain
+    last_writebacks: int
+
+
+class Prefetch(NamedTuple):
+    """The first tile of weights, which a plan may fetch from its home while the layer before is running."""
+
+    cycles: int = 0  # that the fetch takes
+    gain: int = 0  # by which this layer then ends earlier
+
+
 @dataclass(frozen=True)
 class Cost:
     """`cycles` is the sum of the start-up, the compute cycles and the two kinds of stall."""
@@ -49,9 +67,12 @@ class Cost:
     spatial_stall_cycles: int  # idle units, and the systolic fill and drain
     temporal_stall_cycles: int  # waiting for data
     fill_cycles: int  # the systolic part of the spatial stalls
+    phases: Phases  # the same cycles, by when they pass
+    prefetch: Prefetch
     ports: tuple[PortLoad, ...]
     utilisation: float  # the share of unit-cycles that do work
-    bottleneck: str  # "compute", "start-up", "idle units", "imbalance", "<memory> bandwidth" or "<memory> refill"
+    # "compute", "start-up", "idle units", "imbalance", "vector unit", "<memory> bandwidth" or "<memory> refill"
+    bottleneck: str
     unit: str = ""  # the vector unit that the compute cycles are spent on; the MAC array if empty
     vector_cycles: int = 0  # for which that unit is busy, or the first one with a product's epilogue
     vector_energy_pj: float = 0.0
@@ -59,3 +80,4 @@ class Cost:
     spared_macs: int = 0  # gated or skipped, and still among `macs`
     imbalance_cycles: int = 0  # of the spatial stalls, the wait for units that had fewer zeros to skip
     macro_energy_pj: dict[str, float] = field(default_factory=dict)  # `mac_energy_pj` by an in-memory array's circuits
+    overlapped_cycles: int = 0  # spent beside other layers of a plan, and left out of `cycles`

@@ -19,6 +19,7 @@ def set_surpluses(search: Search, incumbent: Rank) -> bool:
     for d in range(search.dim_count):
         search.dims[d].placed = 1
     set_reuse_factors(search)
+    search.floors.at_homes = 0.0
     for g in range(search.conflicts.count):
         search.conflicts.groups[g].surplus = 0.0
     for k in range(search.conflicts.count if search.conflicts.listed else 0):
@@ -26,10 +27,11 @@ def set_surpluses(search: Search, incumbent: Rank) -> bool:
         group = search.conflicts.groups[g]
         for x in range(3):
             _describe_arrival(search, group.contenders[x], x, group.targets[x])
-        allowed, group.orders.open = allowance(search, incumbent, search.floors.energy, search.floors.cycles, 0.0), -1
+        allowed, group.orders.open = allowance(search, incumbent, search.floors.energy, search.floors.cycles), -1
         group.surplus, load = conflict_bound(search, contenders_of(group), allowed, group.orders, False)
         if group.surplus < math.inf:
             search.floors.cycles = max(search.floors.cycles, round_up(load * (1 - 1e-12)))
+            search.floors.at_homes = round_up(load * (1 - 1e-12)) if g == 0 else search.floors.at_homes
         energy = search.floors.energy + surplus(search, -1)
         if energy == math.inf or not beats(plain_rank(search, energy, search.floors.cycles), incumbent):
             if group.surplus > search.conflicts.groups[search.conflicts.vetoing].surplus:

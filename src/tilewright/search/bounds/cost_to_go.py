@@ -6,7 +6,7 @@ from tilewright.search.bounds.contenders import contenders_of, describe_departur
 from tilewright.search.bounds.reuse_conflict import close_orders, conflict_bound, extra
 from tilewright.search.bounds.reuse_factors import set_reuse_factors
 from tilewright.search.compiler.jit import kernel
-from tilewright.search.core.objective import added, allowance, beats_incumbent, busier, rank
+from tilewright.search.core.objective import added, allowance, beats_incumbent, busier, least_cycles, rank
 from tilewright.search.records.bounds import Contender, Excess, Rank
 from tilewright.search.records.problem import Edge
 from tilewright.search.records.progress import Lanes, State
@@ -19,12 +19,14 @@ def start_cost_to_go(search: Search) -> None:
     for x in range(3):
         operand = search.operands[x]
         describe_departures(search, x)
-        operand.home_load = math.inf if operand.home else 0.0
+        operand.home_load, operand.delays_weights, operand.is_felt = math.inf if operand.home else 0.0, True, True
         for e in range(operand.levels[0].first_edge, operand.levels[operand.home].first_edge):
             edge = search.edges[e]
             if edge.target == operand.home:
                 operand.home_load = min(operand.home_load, edge.floor_loads[2] if edge.source else 0.0)
-                operand.tail_share = edge.ideal.tail_share
+                hot = search.ports.hot[edge.ports[0]] or search.ports.hot[edge.ports[2]]
+                operand.delays_weights = edge.ideal.delays_weights
+                operand.is_felt &= edge.ideal.delays_weights and edge.ideal.delays_inputs and not hot
     for s in range(search.state_count):
         state, floors = search.states[s], 0.0
         for x in range(3):
@@ -33,7 +35,7 @@ def start_cost_to_go(search: Search) -> None:
         state.orders.open = -1
     group, incumbent = search.conflicts.groups[0], Rank(search.incumbent.primary, search.incumbent.secondary)
     if group.surplus:
-        allowed = allowance(search, incumbent, search.floors.energy + surplus(search, ~1), search.floors.cycles, 0.0)
+        allowed = allowance(search, incumbent, search.floors.energy + surplus(search, ~1), search.floors.cycles)
         search.conflicts.outer_allowed[0], search.conflicts.outer_allowed[1], group.orders.open = (
             allowed.energy,
             allowed.load,
@@ -48,12 +50,10 @@ def look_around(search: Search) -> None:
     """Measure the current point as each operand sees it. Its outermost cut exposes one mean tile, or more."""
     set_reuse_factors(search)
     for x in range(3):
-        operand, tiles, periods = search.operands[x], 1.0, 1.0
+        operand, tiles = search.operands[x], 1.0
         for d in range(search.dim_count):
             tiles *= search.dims[d].positions if operand.relevant >> d & 1 else 1
-            periods *= search.dims[d].positions
         operand.wait = max(0.0, operand.home_load / tiles - 1)
-        operand.felt_wait = min(operand.wait, operand.tail_share * search.candidate.steps / periods)
     search.conflicts.outer_surplus = -1.0
 
 
@@ -61,8 +61,9 @@ def look_around(search: Search) -> None:
 def with_waits(search: Search, state: State, lanes: Lanes) -> Lanes:
     wait = felt = 0.0
     for x in range(3):
-        if state.levels[x] < search.operands[x].home:
-            wait, felt = wait + search.operands[x].wait, felt + search.operands[x].felt_wait
+        operand = search.operands[x]
+        if state.levels[x] < operand.home:
+            wait, felt = wait + operand.wait * operand.delays_weights, felt + operand.wait * operand.is_felt
     return added(search, lanes, 0.0, wait, felt)
 
 
@@ -76,7 +77,10 @@ def has_future(search: Search, state: State, lanes: Lanes) -> bool:
     later = surplus(search, state.later_groups)
     if state.pending_groups & 1 and search.conflicts.groups[0].surplus:
         outer = _outer_excess(search)
-        lanes, later = busier(lanes, outer.load, True), max(later, outer.energy if state.later_groups & 1 else 0.0)
+        lanes, later = (
+            busier(lanes, outer.load, search.floors.homes_are_hot),
+            max(later, outer.energy if state.later_groups & 1 else 0.0),
+        )
         if outer.energy == math.inf:
             search.incumbent.pruned = True
             return False
@@ -102,11 +106,8 @@ def _outer_excess(search: Search) -> Excess:
 @kernel
 def _next_cuts_may_clear(search: Search, state: State, lanes: Lanes, remaining: float) -> bool:
     contenders = _next_contender(search, state, 0), _next_contender(search, state, 1), _next_contender(search, state, 2)
-    cycles = max(lanes.inner + lanes.exposed, lanes.peak + lanes.felt)
-    felt = lanes.felt if state.nears_home else lanes.exposed
-    allowed = allowance(
-        search, Rank(search.incumbent.primary, search.incumbent.secondary), lanes.energy + remaining, cycles, felt
-    )
+    incumbent = Rank(search.incumbent.primary, search.incumbent.secondary)
+    allowed = allowance(search, incumbent, lanes.energy + remaining, least_cycles(lanes))
     may = conflict_bound(search, contenders, allowed, state.orders, True).energy < math.inf
     search.incumbent.pruned |= not may
     return may
@@ -124,7 +125,7 @@ def may_cut(search: Search, edge: Edge, lanes: Lanes, remaining: float) -> bool:
     contender = operand.levels[edge.source].contender
     if edge.source:
         load = contender.port_floor + extra(contender.cycles, contender, operand, 1.0)
-        lanes = busier(lanes, load, search.ports.at_home[contender.port] != 0)
+        lanes = busier(lanes, load, search.ports.hot[contender.port] != 0)
         remaining += extra(edge.energy, contender, operand, 1.0)
     return beats_incumbent(search, rank(search, lanes, _lowered(remaining + edge.floor)))
 

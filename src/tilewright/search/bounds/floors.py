@@ -3,10 +3,11 @@
 import math
 
 from tilewright.cost.boundary import Price, is_private, price, round_up, stays_put, steps_held
+from tilewright.cost.timing import loads_of
 from tilewright.cost.traffic import share_out
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import measure
-from tilewright.search.core.cuts import loads, port_floor
+from tilewright.search.core.cuts import fed_floor, port_floor
 from tilewright.search.core.objective import beats, plain_rank
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.problem import Edge, OperandState
@@ -79,11 +80,21 @@ def _bound_ports(search: Search, operand: OperandState) -> None:
 
 
 @kernel
-def set_home_bound(search: Search) -> None:
-    inner = search.candidate.steps
-    for port in range(search.ports.count):
-        inner = inner if search.ports.at_home[port] else max(inner, round_up(port_floor(search, port)))
-    search.floors.inner, search.floors.home_bound = inner, search.floors.cycles > inner
+def choose_hot_ports(search: Search) -> None:
+    """They are the homes' ports, which any refetch loads further, unless a port on the chip is busier already."""
+    floors, ports, hottest, most = search.floors, search.ports, -1, search.floors.at_homes
+    floors.steady = search.candidate.steps
+    for port in range(ports.count):
+        ports.fed[port] = fed_floor(search, 0, port) + fed_floor(search, 1, port) + fed_floor(search, 2, port)
+        floors.steady = max(floors.steady, round_up(ports.fed[port]))
+        if port_floor(search, port) > most:
+            hottest, most = port, port_floor(search, port)
+    floors.port_bound = most > floors.steady
+    floors.homes_are_hot = hottest < 0 or ports.at_home[hottest] != 0 or not floors.port_bound
+    floors.peak = floors.at_homes * floors.homes_are_hot
+    for port in range(ports.count):
+        ports.hot[port] = ports.at_home[port] != 0 if floors.homes_are_hot else port == hottest
+        floors.peak = max(floors.peak, round_up(port_floor(search, port)) if ports.hot[port] else 0.0)
 
 
 @kernel
@@ -121,8 +132,7 @@ def _bound_edge(search: Search, edge: Edge) -> None:
                 search.dims[d].tile = search.dims[d].freedom.extent  # a sliding window may fetch no halo at all
     cut = price(search, ideal, -1, 1)
     edge.floor = cut.child.energy_pj + cut.parent.energy_pj + cut.hop_energy_pj
-    edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads(ideal, cut)
-    edge.floor_loads[2] *= not ideal.between_folds  # a smaller tile may have all of it exposed
+    edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads_of(cut)
     _set_curves(search, edge, cut)
 
 
@@ -145,7 +155,7 @@ def _set_curves(search: Search, edge: Edge, cut: Price) -> None:
         down = below * ideal.child_back.word_pj + above * ideal.parent_back.word_pj
         first_down = 0.0 if ideal.skips_first_read else 1.0
         edge.energy.jump, edge.energy.slope = up + first_down * down - energy, up + down
-        busiest = 0.0 if ideal.between_folds else above / search.sides[ideal.parent].instances
+        busiest = above / search.sides[ideal.parent].instances
         up = busiest * ideal.parent_link.access_cycles
         both_ways = ideal.parent_back.port == ideal.parent_link.port
         down = busiest * ideal.parent_back.access_cycles * both_ways

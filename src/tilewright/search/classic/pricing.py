@@ -2,11 +2,10 @@
 
 import math
 
-from tilewright.cost.boundary import round_up
+from tilewright.cost.timing import add_cut, total_cycles
 from tilewright.search.classic.moves import OUTPUT, settle, tile_at
 from tilewright.search.classic.records import NONE, Path, Tables, Walk
 from tilewright.search.compiler.jit import kernel
-from tilewright.search.core.cuts import overlap_of
 from tilewright.search.core.objective import beats, plain_rank
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.search import Search
@@ -62,19 +61,14 @@ def _cycles(search: Search, walk: Walk, tables: Tables) -> float:
         _choose_buffers(walk, tables, memory, search.memories.free[memory] - walk.used[memory])
     for port in range(search.ports.count):
         walk.busy[port] = 0.0
-    cycles, peak = 0.0, 0.0
+    walk.time.steady, walk.time.via_weights, walk.time.via_inputs = search.candidate.steps, 0.0, 0.0
     for x in range(3):
         route = tables.routes[walk.routes[x]]
         for number in range(route.length):
             stage = route.stages[number]
-            cut, ports = tables.cuts[stage.cut], search.edges[stage.edge].ports
-            cycles += cut.double if stage.double else cut.single
-            walk.busy[ports[2]] -= overlap_of(search, cut, stage.double)
-            for k in range(4):
-                if cut.loads[k]:
-                    walk.busy[ports[k]] += cut.loads[k]
-                    peak = max(peak, walk.busy[ports[k]])
-    return max(search.candidate.steps, round_up(peak)) + cycles
+            own = tables.cuts[stage.cut].buffered[1 if stage.double else 0]
+            add_cut(walk.time, walk.busy, search.edges[stage.edge].ports, own)  # type: ignore[arg-type]
+    return total_cycles(walk.time)
 
 
 @kernel
@@ -92,7 +86,7 @@ def _choose_buffers(walk: Walk, tables: Tables, memory: int, spare: float) -> No
             if operands >> x & 1:
                 stage = tables.routes[walk.routes[x]].stages[numbers[x]]
                 room += stage.room if numbers[x] else math.nan
-                saved += tables.cuts[stage.cut].single - tables.cuts[stage.cut].double
+                saved += tables.cuts[stage.cut].buffered[0].exposed - tables.cuts[stage.cut].buffered[1].exposed
         if room <= spare and saved > most_saved:
             best, most_saved = operands, saved
     for x in range(3):

@@ -6,6 +6,7 @@ both, for a sliding window. The loops between two cuts are a *virtual level*.
 
 from typing import Annotated, Any, NamedTuple
 
+from tilewright.cost.timing import Tally
 from tilewright.search.records.limits import MAX_LEVELS, MemoryBits, PortCycles
 from tilewright.search.records.pools import PricedCut
 from tilewright.workload.layer import MAX_LOOPS
@@ -107,6 +108,7 @@ class Walk:
     depth: int  # NONE between combinations
     floor: int  # the moves below are settled
     frames: Annotated[list[Frame], MAX_MOVES + 1]
+    time: Tally
     busy: PortCycles
     used: MemoryBits
     work: int

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from numba.extending import overload, register_jitable
 
-from tilewright.cost import arithmetic, boundary, storage, traffic, windows
+from tilewright.cost import arithmetic, boundary, storage, timing, traffic, windows
 from tilewright.cost.windows import Slide
 from tilewright.hardware.macro import drawn_pj
 from tilewright.search import space
@@ -36,7 +36,7 @@ def checksum(*more: str) -> int:
     """
     packages = (f"search/{name}/*.py" for name in ("records", "compiler", "core", "bounds", "mapper"))
     patterns = *packages, "search/space.py", "cost/boundary.py", "cost/traffic.py", "*/windows.py", *more
-    patterns += "cost/arithmetic.py", "cost/storage.py", "hardware/macro.py"
+    patterns += "cost/arithmetic.py", "cost/storage.py", "cost/timing.py", "hardware/macro.py"
     sources = sorted(path for pattern in patterns for path in Path(__file__).parents[2].glob(pattern))
     return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
@@ -52,14 +52,13 @@ for shared in (
         boundary.paid,
         boundary.stays_put,
         boundary.price,
-        boundary.overlap,
-        boundary.concurrent,
         boundary.fetched,
         boundary.flux,
     ),
     *(boundary.leaves_narrow, boundary.unspared, boundary.is_private, boundary.steps_held, boundary.thinned),
     *(storage.room, storage.room_for, arithmetic.mac_energy_pj, arithmetic.macro_energy_pj, drawn_pj),
     *(arithmetic.step_cycles, arithmetic.kept_steps, arithmetic.rounds),
+    *(timing.loads_of, timing.timed, timing.add_cut, timing.total_cycles, timing.beyond),
     *(space.useful, space.admissible, space.temporal_size, space.smooth),
 ):
     kernel(shared)

@@ -1,19 +1,23 @@
 """Pricing an edge at the current point of the lattice."""
 
 import math
+from collections.abc import Sequence
 
-from tilewright.cost.boundary import Boundary, Price, concurrent, overlap, price, round_up
+from tilewright.cost.boundary import Price, price, round_up
+from tilewright.cost.timing import loads_of, timed
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import room_at
 from tilewright.search.core.lattice import follows_order, within
-from tilewright.search.records.pools import PricedCut
+from tilewright.search.records.pools import Buffered, PricedCut
+from tilewright.search.records.problem import Edge
 from tilewright.search.records.search import Search
 
 
 @kernel
-def loads(boundary: Boundary, cut: Price) -> tuple[float, float, float, float]:
-    """The busy cycles on each of an edge's `ports`."""
-    return cut.child.cycles, cut.child.back_cycles, concurrent(boundary, cut), cut.parent.back_cycles
+def fed_floor(search: Search, x: int, port: int) -> float:
+    """The least that an operand's cut at the MAC units puts on a port. All of that is in the steady state."""
+    operand = search.operands[x]
+    return operand.levels[1].port_floors[port] if operand.home and not operand.levels[1].optional else 0.0
 
 
 @kernel
@@ -80,27 +84,45 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
     level = operand.levels[edge.source]
     cut.finished = priced.finished
     cut.energy = priced.child.energy_pj + priced.parent.energy_pj + priced.hop_energy_pj
-    cut.single = priced.single_cycles + priced.fill_cycles if level.buffers <= 1 else math.inf
-    cut.double = priced.double_cycles + priced.fill_cycles if level.buffers != 1 and edge.source else math.inf
-    cut.tail = priced.tail_cycles + priced.fill_cycles
     cut.room = room_at(search, level, point, False) if edge.source else 0.0
     cut.wide_room = level.wide_room
-    ports, cycles = edge.ports, loads(edge.boundary, priced)
-    cut.inner = cut.peak = 0.0
+    ports, cycles = edge.ports, loads_of(priced)
+    cut.peak = cut.busiest = 0.0
     for k in range(4):
-        cut.loads[k], port = cycles[k], ports[k]
         if cycles[k]:
+            port = ports[k]
             load = port_floor(search, port) - operand.levels[operand.home].port_floors[port] + level.port_floors[port]
-            for other in range(4):
-                load += cycles[other] if ports[other] == port else 0.0
-            load = round_up(load * (1 - 1e-12))
-            cut.inner, cut.peak = max(cut.inner, 0.0 if search.ports.at_home[port] else load), max(cut.peak, load)
+            load = round_up((load + load_on(port, ports, cycles)) * (1 - 1e-12))
+            cut.peak, cut.busiest = max(cut.peak, load if search.ports.hot[port] else 0.0), max(cut.busiest, load)
+    cut.buffered[0].exposed = cut.buffered[1].exposed = math.inf
+    for more in range(level.buffers > 1, 1 + (level.buffers != 1)):
+        _set_buffered(search, edge, cut.buffered[more], priced, max(level.buffers, 1 + more))
     search.sweep.cut_count += 1
     search.budget.priced += 1
     search.budget.work -= 150
 
 
 @kernel
-def overlap_of(search: Search, cut: PricedCut, double: bool) -> float:
-    """What to take off the load on the cut's third port, the parent's on the main way."""
-    return overlap(search.edges[cut.edge].boundary, cut.loads[2], (cut.double if double else cut.single) - cut.tail)
+def _set_buffered(search: Search, edge: Edge, buffered: Buffered, priced: Price, buffers: int) -> None:
+    timing, ports, cycles = timed(edge.boundary, priced, buffers), edge.ports, loads_of(priced)
+    buffered.via_weights, buffered.via_inputs, buffered.pace = timing.via_weights, timing.via_inputs, timing.pace
+    buffered.exposed = max(timing.via_weights, timing.via_inputs)
+    buffered.steady, buffered.felt = timing.pace, min(timing.via_weights, timing.via_inputs)
+    for k in range(4):
+        buffered.loads[k], port = timing.loads[k], ports[k]
+        if cycles[k]:
+            own = load_on(port, ports, timing.loads)
+            others = search.ports.fed[port] - (0.0 if edge.source else fed_floor(search, edge.operand, port))
+            buffered.steady = max(buffered.steady, round_up((own + others) * (1 - 1e-12)))
+            if search.ports.hot[port]:
+                idle = buffered.exposed + own - load_on(port, ports, cycles) * (1 - 1e-12)
+                buffered.felt = min(buffered.felt, idle // 1)
+
+
+@kernel
+def load_on(port: int, ports: Sequence[int], loads: Sequence[float]) -> float:
+    """What a cut puts on one port, which may carry both of its ways."""
+    load = 0.0
+    for k in range(4):
+        load += loads[k] if ports[k] == port else 0.0
+    return load

@@ -26,24 +26,34 @@ def plain_rank(search: Search, energy: float, cycles: float) -> Rank:
 
 
 @kernel
-def loaded(stored: StoredLanes, inner: float, peak: float) -> Lanes:
-    """Stored lanes, with ports that are at least this busy."""
-    inner, peak = max(stored.inner, inner), max(stored.peak, peak)
-    return Lanes(stored.energy, inner, stored.exposed, peak, stored.felt, stored.mixed)
+def loaded(stored: StoredLanes) -> Lanes:
+    return Lanes(stored.energy, stored.steady, stored.exposed, stored.peak, stored.felt, stored.busiest, stored.mixed)
 
 
 @kernel
-def busier(lanes: Lanes, load: float, at_home: bool) -> Lanes:
-    """The lanes with a port at least this busy, which may be a home's."""
+def raised(lanes: Lanes, steady: float, peak: float, busiest: float) -> Lanes:
+    """The lanes with resources that are at least this busy."""
+    steady, peak, busiest = max(lanes.steady, steady), max(lanes.peak, peak), max(lanes.busiest, busiest)
+    return Lanes(lanes.energy, steady, lanes.exposed, peak, lanes.felt, busiest, lanes.mixed)
+
+
+@kernel
+def busier(lanes: Lanes, load: float, hot: bool) -> Lanes:
+    """The lanes with a port at least this busy."""
     load *= 1 - 1e-12
-    inner = lanes.inner if at_home else max(lanes.inner, load)
-    return Lanes(lanes.energy, inner, lanes.exposed, max(lanes.peak, load), lanes.felt, lanes.mixed)
+    return raised(lanes, 0.0, load if hot else 0.0, load)
 
 
 @kernel
 def added(search: Search, lanes: Lanes, energy: float, exposed: float, felt: float) -> Lanes:
-    mixed = lanes.mixed + energy + search.goal.exchange * (felt if search.floors.home_bound else exposed)
-    return Lanes(lanes.energy + energy, lanes.inner, lanes.exposed + exposed, lanes.peak, lanes.felt + felt, mixed)
+    mixed = lanes.mixed + energy + search.goal.exchange * (felt if search.floors.port_bound else exposed)
+    energy, exposed, felt = lanes.energy + energy, lanes.exposed + exposed, lanes.felt + felt
+    return Lanes(energy, lanes.steady, exposed, lanes.peak, felt, lanes.busiest, mixed)
+
+
+@kernel
+def least_cycles(lanes: Lanes) -> float:
+    return max(lanes.steady + lanes.exposed, lanes.peak + lanes.felt, lanes.busiest)
 
 
 @kernel
@@ -54,10 +64,10 @@ def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
     """
     energy, mixed = lanes.energy + more_energy, lanes.mixed + more_energy
     base, exchange = (
-        (lanes.peak if search.floors.home_bound else lanes.inner) + search.candidate.fill,
+        (lanes.peak if search.floors.port_bound else lanes.steady) + search.candidate.fill,
         search.goal.exchange,
     )
-    cycles = max(lanes.inner + lanes.exposed, lanes.peak + lanes.felt) + search.candidate.fill
+    cycles = least_cycles(lanes) + search.candidate.fill
     if search.goal.objective == ENERGY:
         return Rank(energy, max(cycles, base + (mixed - search.incumbent.primary * (1 + PRIMARY_TIE)) / exchange))
     if search.goal.objective == LATENCY:
@@ -71,19 +81,19 @@ def rank(search: Search, lanes: Lanes, more_energy: float) -> Rank:
 
 
 @kernel
-def allowance(search: Search, incumbent: Rank, energy: float, cycles: float, felt: float) -> Excess:
+def allowance(search: Search, incumbent: Rank, energy: float, cycles: float) -> Excess:
     """What a mapping of at least this cost can add to its energy, or put on a port, and still reach the incumbent."""
     most, cycles = incumbent.primary * (1 + 2 * PRIMARY_TIE), cycles + search.candidate.fill
     if search.goal.objective == ENERGY:
         return Excess(most - energy, math.inf)
     if search.goal.objective == LATENCY:
-        return Excess(math.inf, most - search.candidate.fill - felt)
+        return Excess(math.inf, most - search.candidate.fill)
     if search.goal.objective == WEIGHTED:
         return Excess(
             most - energy - search.goal.cycle_pj * cycles,
-            (most - energy) / search.goal.cycle_pj - search.candidate.fill - felt,
+            (most - energy) / search.goal.cycle_pj - search.candidate.fill,
         )
-    return Excess(most / cycles - energy, most / max(energy, 1e-300) - search.candidate.fill - felt)
+    return Excess(most / cycles - energy, most / max(energy, 1e-300) - search.candidate.fill)
 
 
 @kernel

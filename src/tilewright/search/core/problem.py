@@ -66,6 +66,7 @@ class Problem:
         startup = hardware.startup_cycles / request.layer.repeats
         assign(self.search, step_cycles=self.nest.step_cycles, arithmetic=self.nest.arithmetic)
         assign(self.search["candidate"], fills_once=self.nest.fills_once, startup=startup)
+        assign(self.search["candidate"], vector_cycles=math.ceil(self.nest.vector_cycles))
         assign(self.search["incumbent"], primary=math.inf, secondary=math.inf)
 
     def aim_at(self, objective: Objective, exchange: float | None = None) -> None:
@@ -186,7 +187,7 @@ class Problem:
             edges,
             boundary=boundaries,
             ideal=[_ideal(edge) for edge in boundaries],
-            ports=[[x.port for x in (e.child_link, e.child_back, e.parent_link, e.parent_back)] for e in boundaries],
+            ports=[edge.ports for edge in boundaries],
             is_fixed=[
                 not edge.at_macs and not child.padded_units and child.axes.bit_count() == nest.axis_count
                 for edge, child in zip(boundaries, children, strict=True)
@@ -196,7 +197,7 @@ class Problem:
         sides = self.search["sides"][: len(nest.sides)]
         fill(sides[fields], [tuple(getattr(side, field) for field in fields) for side in nest.sides])
         sides["shares"] = (1, 1, 1)
-        self.search["ports"]["at_home"][[edge.parent_link.port for edge in boundaries if edge.tail_share]] = True
+        self.search["ports"]["at_home"][[edge.parent_link.port for edge in boundaries if edge.under_home]] = True
         assign(self.search, edge_count=len(self.ways))
 
     def _write_states(self) -> None:
@@ -208,10 +209,6 @@ class Problem:
         written[["levels", "wide", "done", "pending_groups", "later_groups"]] = states
         frozen = [self.nest.relevant.get("W", 0), self.nest.relevant["I"], -1]
         written["frozen"] = np.bitwise_or.reduce((states["levels"] == 0) * frozen, axis=1)
-        homeward = np.zeros((3, limits.MAX_LEVELS + 1), bool)
-        for (x, source, _), port in zip(self.ways, self.search["edges"]["ports"][:, 2], strict=False):
-            homeward[x, source] |= bool(self.search["ports"]["at_home"][port])
-        written["nears_home"] = homeward[range(3), states["levels"]].any(axis=1)
         if self.request.even:
             relevant = [self.nest.relevant.get(name, 0) for name in OPERANDS]
             written["stuck"] = [stuck(stops, levels, relevant) for levels in states["levels"].tolist()]

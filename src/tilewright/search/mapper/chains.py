@@ -7,9 +7,10 @@ far are counted in full, shared memories and ports included, and the sweep's lan
 import math
 
 from tilewright.cost.boundary import round_up
+from tilewright.cost.timing import add_cut, total_cycles
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import footprint
-from tilewright.search.core.cuts import overlap_of
+from tilewright.search.core.cuts import load_on
 from tilewright.search.core.lattice import go_to, within
 from tilewright.search.core.objective import added, beats, beats_incumbent, plain_rank, rank
 from tilewright.search.mapper.nogoods import is_ruled_out, port_bit, remember
@@ -64,8 +65,8 @@ def _start(search: Search, points: int, wide: int) -> bool:
     frame, output = search.frames[0], search.operands[2]
     frame.state, frame.point, frame.cursor = search.state_count - 2 + wide, points - 1, FRESH
     frame.packed, _ = go_to(search, points - 1)
-    frame.energy = frame.exposed = frame.overlap = 0.0
-    frame.peak, frame.blamed_ports, frame.blamed_memories = search.candidate.steps, 0, 0
+    frame.energy = frame.felt = frame.time.via_weights = frame.time.via_inputs = 0.0
+    frame.time.steady, frame.blamed_ports, frame.blamed_memories = search.candidate.steps, 0, 0
     for port in range(search.ports.count):
         frame.busy[port] = 0.0
     for memory in range(search.memories.count + 1):
@@ -115,10 +116,10 @@ def _next_choice(search: Search, pools: Pools, depth: int) -> int:
 def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCut) -> Rank:
     """The best that the chain can become with this cut next. Infinite if the cut cannot come next."""
     frame, edge, state = search.frames[depth], search.edges[cut.edge], search.states[entry.state]
-    exposed = cut.double if frame.double else cut.single
+    single, double = cut.buffered[0].exposed, cut.buffered[1].exposed
     memory = search.operands[edge.operand].levels[edge.source].memory
-    allowed = exposed < cut.single if frame.double else exposed < math.inf
-    if not frame.double and cut.double < exposed and not _open_memories(search, state) >> memory & 1:
+    allowed = double < single if frame.double else single < math.inf
+    if not frame.double and double < single and not _open_memories(search, state) >> memory & 1:
         # No later cut wants this memory, so a second buffer that fits is free.
         allowed = allowed and frame.used[memory] + footprint(search, cut, state, True) > search.memories.free[memory]
     if search.space.even and depth and cut.run == 1 and cut.start == frame.point:
@@ -128,10 +129,7 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
     if not allowed:
         return Rank(math.inf, math.inf)
     search.budget.work -= 25
-    exposed += frame.exposed
-    bound = rank(
-        search, added(search, _load(search, frame, entry, cut), 0.0, exposed, exposed), frame.energy + cut.energy
-    )
+    bound = rank(search, _with_outer_cuts(search, frame, entry, cut), frame.energy + cut.energy)
     if frame.used[memory] + footprint(search, cut, state, frame.double) > state.left[edge.operand]:
         frame.blamed_memories |= beats_incumbent(search, bound) << memory
         return Rank(math.inf, math.inf)
@@ -139,23 +137,29 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
 
 
 @kernel
-def _load(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
-    """The entry's lanes with the ports' loads after this cut, less the overlap of every cut placed."""
-    ports, state = search.edges[cut.edge].ports, search.states[entry.state]
-    overlap, swept = overlap_of(search, cut, frame.double), entry.lanes
-    inner, peak = max(swept.inner, frame.peak), max(swept.peak - frame.overlap - overlap, frame.peak)
+def _with_outer_cuts(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
+    """The entry's lanes with the time of this cut and of those placed.
+
+    Each bound on the cycles rises with the frame's waits, as nogoods assume. The swept `busiest` would not.
+    """
+    ports, state, swept = search.edges[cut.edge].ports, search.states[entry.state], entry.lanes
+    own = cut.buffered[1 if frame.double else 0]
+    via_weights, via_inputs = frame.time.via_weights + own.via_weights, frame.time.via_inputs + own.via_inputs
+    steady, hot, busiest = max(frame.time.steady, own.pace), 0.0, 0.0
     for k in range(4):
         port = ports[k]
-        if cut.loads[k]:
-            load = frame.busy[port] - overlap * (port == ports[2])
-            for other in range(4):
-                load += cut.loads[other] if ports[other] == port else 0.0
-            inner = max(inner, round_up(load))
+        if port >= 0:
+            load = frame.busy[port] + load_on(port, ports, own.loads)
+            steady = max(steady, round_up(load))
             for x in range(3):
                 load += search.operands[x].levels[state.levels[x]].port_floors[port]
-            frame.blamed_ports |= port_bit(port) * (load > frame.peak)
-            inner, peak = max(inner, 0.0 if search.ports.at_home[port] else round_up(load)), max(peak, round_up(load))
-    return Lanes(swept.energy, inner, swept.exposed, peak, swept.felt, swept.mixed)
+            frame.blamed_ports |= port_bit(port) * (load > frame.time.steady)
+            hot, busiest = max(hot, round_up(load) if search.ports.hot[port] else 0.0), max(busiest, round_up(load))
+    waits, felt = min(via_weights, via_inputs), frame.felt + own.felt
+    peak = max(swept.peak, max(steady, hot) + waits - felt)
+    busiest = max(busiest + waits, steady + via_inputs)
+    lanes = Lanes(swept.energy, max(swept.steady, steady), swept.exposed, peak, swept.felt, busiest, swept.mixed)
+    return added(search, lanes, 0.0, via_weights, felt)
 
 
 @kernel
@@ -163,20 +167,15 @@ def _place(search: Search, frame: Frame, inner: Frame, entry: Entry, cut: Priced
     edge = search.edges[cut.edge]
     inner.state, inner.point, inner.packed, inner.cursor = entry.state, cut.start, cut.packed_start, FRESH
     inner.energy, inner.blamed_ports, inner.blamed_memories = frame.energy + cut.energy, 0, 0
-    inner.exposed = frame.exposed + (cut.double if double else cut.single)
     for memory in range(search.memories.count + 1):
         inner.used[memory] = frame.used[memory]
     memory = search.operands[edge.operand].levels[edge.source].memory
     inner.used[memory] += footprint(search, cut, search.states[entry.state], double)
     for port in range(search.ports.count):
         inner.busy[port] = frame.busy[port]
-    inner.peak, ports, overlap = frame.peak, edge.ports, overlap_of(search, cut, double)
-    inner.overlap = frame.overlap + overlap
-    inner.busy[ports[2]] -= overlap
-    for k in range(4):
-        if cut.loads[k]:
-            inner.busy[ports[k]] += cut.loads[k]
-            inner.peak = max(inner.peak, round_up(inner.busy[ports[k]]))
+    own = cut.buffered[1 if double else 0]
+    inner.time, inner.felt = frame.time, frame.felt + own.felt
+    add_cut(inner.time, inner.busy, edge.ports, own)  # type: ignore[arg-type]
 
 
 @kernel
@@ -233,7 +232,7 @@ def _cannot_be_above(search: Search, pools: Pools, k: int, other: int) -> bool:
 def _record(search: Search, pools: Pools, count: int) -> None:
     """Make the finished chain the best one, if it is."""
     last = search.frames[count]
-    cost = plain_rank(search, search.floors.fixed_energy + last.energy, last.peak + last.exposed)
+    cost = plain_rank(search, search.floors.fixed_energy + last.energy, total_cycles(last.time))
     if not beats_incumbent(search, cost):
         return
     if search.space.even:

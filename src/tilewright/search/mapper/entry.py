@@ -7,7 +7,7 @@ from typing import Any
 import numba
 
 from tilewright.search.bounds.contenders import set_surpluses, surplus
-from tilewright.search.bounds.floors import set_floors, set_home_bound
+from tilewright.search.bounds.floors import choose_hot_ports, set_floors
 from tilewright.search.compiler.jit import OPTIONS, checksum, kernel
 from tilewright.search.compiler.pipeline import ENTRY_POINT
 from tilewright.search.core.lattice import lay_out
@@ -50,7 +50,7 @@ def _solve_candidate(search: Search, options: Options, candidate: Candidate, poo
     set_floors(search, Rank(math.inf, math.inf))
     set_surpluses(search, Rank(math.inf, math.inf))
     set_exchange(search, search.floors.energy + surplus(search, -1), search.floors.cycles)
-    set_home_bound(search)
+    choose_hot_ports(search)
     points = lay_out(search, search.lattice.thinning)
     # Without a mapping to beat nothing would be pruned, so guess an incumbent and raise it until one is found.
     margin, work = 0.02, search.budget.work

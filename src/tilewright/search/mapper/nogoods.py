@@ -31,7 +31,7 @@ def remember(search: Search, pools: Pools, frame: Frame) -> None:
     state.last_nogood = entry.last_nogood = search.sweep.nogood_count
     search.sweep.nogood_count += 1
     nogood.packed, nogood.ports, nogood.memories = frame.packed, frame.blamed_ports, frame.blamed_memories
-    nogood.energy, nogood.exposed, nogood.peak, nogood.overlap = frame.energy, frame.exposed, frame.peak, frame.overlap
+    nogood.energy, nogood.time, nogood.felt = frame.energy, frame.time, frame.felt
     count = 0
     for memory in range(search.memories.count):
         if frame.blamed_memories >> memory & 1 and frame.used[memory]:
@@ -74,10 +74,14 @@ def _rules_out(search: Search, nogood: Nogood, frame: Frame) -> bool:
     for k in range(nogood.memory_count):
         if frame.used[nogood.which[k]] < nogood.sums[k]:
             return False
-    relief = max(0.0, nogood.peak - frame.peak, frame.overlap - nogood.overlap)
+    relief = max(0.0, nogood.time.steady - frame.time.steady)
     for k in range(nogood.memory_count, nogood.count):
         relief = max(relief, nogood.sums[k] * (1 - 1e-14) - frame.busy[nogood.which[k]])
-    energy, cycles = frame.energy - nogood.energy * (1 - 1e-14), frame.exposed - nogood.exposed - math.ceil(relief)
+    waits = min(frame.time.via_weights - nogood.time.via_weights, frame.time.via_inputs - nogood.time.via_inputs)
+    energy, cycles = (
+        frame.energy - nogood.energy * (1 - 1e-14),
+        min(waits - math.ceil(relief), frame.felt - nogood.felt),
+    )
     return nogood.energy < math.inf and _is_no_gain(search, energy, cycles)
 
 

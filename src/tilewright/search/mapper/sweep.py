@@ -14,7 +14,7 @@ from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import fits, footprint, set_least_footprints
 from tilewright.search.core.cuts import price_edge, price_shorter
 from tilewright.search.core.lattice import go_to
-from tilewright.search.core.objective import added, beats_incumbent, loaded, rank
+from tilewright.search.core.objective import added, beats_incumbent, loaded, raised, rank
 from tilewright.search.records.limits import MAX_TILES
 from tilewright.search.records.pools import Entry, Pools, PricedCut
 from tilewright.search.records.problem import OperandState
@@ -28,12 +28,9 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
     if points > len(pools.points):
         return False
     _reset(search, pools, points)
+    floors = search.floors
     _merge(
-        search,
-        0,
-        Lanes(
-            search.floors.fixed_energy, search.floors.inner, 0.0, search.floors.cycles, 0.0, search.floors.fixed_energy
-        ),
+        search, 0, Lanes(floors.fixed_energy, floors.steady, 0.0, floors.peak, 0.0, floors.cycles, floors.fixed_energy)
     )
     for word in range(points // 32 + 1):
         passed = 0
@@ -62,7 +59,7 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
             if not looked:
                 look_around(search)
                 looked = True
-            lanes = with_waits(search, state, loaded(state.lanes, 0.0, 0.0))
+            lanes = with_waits(search, state, loaded(state.lanes))
             if has_future(search, state, lanes):
                 if not _branch(search, pools, s, point, packed, lanes):
                     return False
@@ -127,7 +124,7 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
 
 @kernel
 def _store(record: StoredLanes, lanes: Lanes) -> None:
-    record.energy, record.inner, record.exposed, record.peak, record.felt, record.mixed = lanes
+    record.energy, record.steady, record.exposed, record.peak, record.felt, record.busiest, record.mixed = lanes
 
 
 @kernel
@@ -135,8 +132,9 @@ def _merge(search: Search, s: int, lanes: Lanes) -> None:
     old = search.states[s].lanes
     if search.sweep.live[s >> 5] >> (s & 31) & 1:
         old.energy, old.mixed = min(old.energy, lanes.energy), min(old.mixed, lanes.mixed)
-        old.inner, old.exposed = min(old.inner, lanes.inner), min(old.exposed, lanes.exposed)
+        old.steady, old.exposed = min(old.steady, lanes.steady), min(old.exposed, lanes.exposed)
         old.peak, old.felt = min(old.peak, lanes.peak), min(old.felt, lanes.felt)
+        old.busiest = min(old.busiest, lanes.busiest)
     else:
         search.sweep.live[s >> 5] |= 1 << (s & 31)
         _store(old, lanes)
@@ -152,11 +150,11 @@ def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
             for k in range(below.first_entry, below.end_entry):
                 entry = pools.entries[k]
                 if not search.states[entry.state].stuck >> axis.dim & 1:
-                    _merge(search, entry.state, loaded(entry.lanes, 0.0, 0.0))
+                    _merge(search, entry.state, loaded(entry.lanes))
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
-        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut, pools.arcs[jump].exposed))
+        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut, pools.arcs[jump].buffered))
         jump = pools.arcs[jump].next_jump
 
 
@@ -169,16 +167,19 @@ def _after(search: Search, s: int, cut: PricedCut) -> int:
 
 
 @kernel
-def _least_exposed(search: Search, state: State, cut: PricedCut, spare: float) -> float:
-    """The cut's exposed cycles with the better number of buffers that fits; infinite if none does."""
-    exposed = cut.single if footprint(search, cut, state, False) <= spare else math.inf
-    return cut.double if cut.double < exposed and footprint(search, cut, state, True) <= spare else exposed
+def _best_buffered(search: Search, state: State, cut: PricedCut, spare: float) -> int:
+    """0 for one buffer and 1 for more: the faster of those that fit, or -1. It is no slower by any lane's measure."""
+    single = cut.buffered[0].exposed if footprint(search, cut, state, False) <= spare else math.inf
+    if cut.buffered[1].exposed < single and footprint(search, cut, state, True) <= spare:
+        return 1
+    return 0 if single < math.inf else -1
 
 
 @kernel
-def _extend(search: Search, entry: Entry, cut: PricedCut, exposed: float) -> Lanes:
-    felt = cut.tail if search.edges[cut.edge].boundary.tail_share else exposed
-    return added(search, loaded(entry.lanes, cut.inner, cut.peak), cut.energy, exposed, felt)
+def _extend(search: Search, entry: Entry, cut: PricedCut, buffered: int) -> Lanes:
+    time = cut.buffered[buffered]
+    lanes = raised(loaded(entry.lanes), time.steady, cut.peak, cut.busiest)
+    return added(search, lanes, cut.energy, time.via_weights, time.felt)
 
 
 @kernel
@@ -189,7 +190,7 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes
         return False
     entry = pools.entries[search.sweep.entry_count]
     entry.state, entry.last_nogood = s, -1
-    _store(entry.lanes, loaded(state.lanes, 0.0, 0.0))
+    _store(entry.lanes, loaded(state.lanes))
     for x in range(3):
         level = search.operands[x].levels[state.levels[x]]
         for e in range(level.first_edge, level.end_edge):
@@ -216,12 +217,12 @@ def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes
 def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
     """False if the cut does not fit, or cannot beat the incumbent."""
     number, cut = search.sweep.arc_count, pools.cuts[c]
-    exposed = _least_exposed(
+    buffered = _best_buffered(
         search, search.states[entry.state], cut, search.operands[search.edges[cut.edge].operand].spare
     )
-    if exposed == math.inf:
+    if buffered < 0:
         return False
-    lanes, target = _extend(search, entry, cut, exposed), _after(search, entry.state, cut)
+    lanes, target = _extend(search, entry, cut, buffered), _after(search, entry.state, cut)
     state = search.states[target]
     bound = rank(search, with_waits(search, state, lanes), state.remaining)
     if not beats_incumbent(search, bound):
@@ -230,10 +231,10 @@ def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
         search.sweep.bound = min(search.sweep.bound, bound.primary)
         search.sweep.least_energy = min(search.sweep.least_energy, lanes.energy)
     arc = pools.arcs[number]
-    arc.entry, arc.cut, arc.exposed, arc.next, state.first_arc = (
+    arc.entry, arc.cut, arc.buffered, arc.next, state.first_arc = (
         search.sweep.entry_count,
         c,
-        exposed,
+        buffered,
         state.first_arc,
         number,
     )

@@ -43,7 +43,8 @@ def set_steps(search: Search, axes: int) -> float:
     if search.arithmetic.varies:
         _set_arithmetic(search, axes == search.axis_count)
     steps *= search.step_cycles
-    search.candidate.steps, search.candidate.fill = round_up(steps), search.candidate.startup
+    search.candidate.steps = max(round_up(steps), search.candidate.vector_cycles)
+    search.candidate.fill = search.candidate.startup
     for axis in range(axes):
         if search.candidate.fills_once and search.systolic_axes >> axis & 1:
             used = 1

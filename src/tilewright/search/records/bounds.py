@@ -87,6 +87,9 @@ class Floors:
     least_cycles: float
     energy: float
     cycles: float  # of the steps or the busiest port, without the fill
-    inner: float  # the same without the homes' ports
-    home_bound: bool
+    at_homes: float  # what refetching puts on a home's port
+    steady: float  # the steps, or a port that feeds the MAC units
+    peak: float  # the busiest of the hot ports
+    port_bound: bool  # a hot port's floor is above `steady`
+    homes_are_hot: bool
     vetoing: int  # the operand that ruled the last candidate out

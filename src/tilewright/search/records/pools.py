@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from tilewright.cost.timing import Tally
 from tilewright.search.records.limits import MAX_AXES
 from tilewright.search.records.progress import StoredLanes
 
@@ -41,6 +42,18 @@ class Entry:
     lanes: StoredLanes
 
 
+class Buffered:
+    """A cut's `Timing` with some number of buffers, and what that adds to the lanes."""
+
+    exposed: float  # all its waits; infinite where this number of buffers is ruled out
+    via_weights: float
+    via_inputs: float
+    pace: float
+    loads: Annotated[list[float], 4]
+    steady: float
+    felt: float
+
+
 class PricedCut:
     """An edge at a point. A sliding window ends at a higher point than it starts."""
 
@@ -55,14 +68,11 @@ class PricedCut:
     first_shorter: int  # the shorter runs along the same loop; -1 while they are still to be priced
     end_shorter: int
     energy: float
-    single: float  # exposed cycles, infinite where that number of buffers is ruled out
-    double: float
-    tail: float  # the least of them that any port waits for
     room: float  # this and the next: the bits of one tile, and of one of partial sums
     wide_room: float
-    inner: float
-    peak: float
-    loads: Annotated[list[float], 4]
+    peak: float  # this and the next are as in `Lanes`, with the floors of the other cuts
+    busiest: float
+    buffered: Annotated[list[Buffered], 2]  # with one buffer, and with more
 
 
 class Arc:
@@ -72,7 +82,7 @@ class Arc:
     cut: Index
     next: Index  # into the same state
     next_jump: Index  # to the same point
-    exposed: float
+    buffered: Index
 
 
 class Nogood:
@@ -82,9 +92,8 @@ class Nogood:
     earlier_here: int  # and at the same point
     packed: int
     energy: float
-    exposed: float
-    peak: float
-    overlap: float
+    time: Tally
+    felt: float
     ports: int
     memories: int
     memory_count: int  # the sums are of this many memories, and then of ports

@@ -109,8 +109,8 @@ class OperandState:
     room: float
     spare: float
     home_load: float  # the least that its outermost cut puts on the home's port
-    tail_share: float
-    felt_wait: float
+    delays_weights: bool  # this and the next: that cut's first transfer counts as exposed, and as felt
+    is_felt: bool
     wait: float  # the least that this cut exposes at the current point or above
     home_footprint: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
@@ -141,6 +141,8 @@ class Memories:
 class Ports:
     count: int
     at_home: Annotated[list[Flag], MAX_PORTS]
+    hot: Annotated[list[Flag], MAX_PORTS]
+    fed: PortCycles  # the least load of the cuts at the MAC units
     sums: PortCycles  # scratch
 
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, NamedTuple
 
+from tilewright.cost.timing import Tally
 from tilewright.search.records.bounds import Orders
 from tilewright.search.records.limits import (
     MAX_AXES,
@@ -18,25 +19,28 @@ from tilewright.workload.layer import MAX_LOOPS
 class Lanes(NamedTuple):
     """The least that any way here costs, by each measure on its own.
 
-    Cycles are at least `inner + exposed`, and at least `peak + felt`.
+    Cycles are at least `steady + exposed`, at least `peak + felt`, and at least `busiest`. The *hot* ports are those
+    that are the likeliest to limit the candidate.
     """
 
     energy: float
-    inner: float  # the steps, or the busiest port that is not a home's
-    exposed: float
-    peak: float  # the busiest of all ports
-    felt: float  # the exposed cycles that every port waits for: under a home, only the tail
-    mixed: float  # energy + exchange * the likelier limit's exposed cycles, which knows that the two trade
+    steady: float  # the steps, or a port's load in the steady state
+    exposed: float  # the waits, on the path of the weights' first fetches
+    peak: float  # the whole load of a hot port
+    felt: float  # the part of the waits in which it stands idle
+    busiest: float  # the whole load of any port
+    mixed: float  # energy + exchange * the likelier limit's waits, which knows that the two trade
 
 
 class StoredLanes:
     """The lanes as fields that can be changed."""
 
     energy: float
-    inner: float
+    steady: float
     exposed: float
     peak: float
     felt: float
+    busiest: float
     mixed: float
 
 
@@ -50,7 +54,6 @@ class State:
     stuck: int  # in an even mapping, those that cannot run until the rest of a tier is cut
     pending_groups: int
     later_groups: int  # those of them without any of its next cuts
-    nears_home: bool  # one of its next cuts may use a home's port
     orders: Orders
     left: Annotated[list[float], 3]
     floors: float  # of the cuts to come
@@ -85,10 +88,9 @@ class Frame:
     point: int
     packed: int
     energy: float  # this and the next four are of the cuts placed so far
-    exposed: float
-    peak: float
-    busy: PortCycles  # less `overlap`
-    overlap: float
+    time: Tally
+    felt: float
+    busy: PortCycles
     used: MemoryBits
     blamed_ports: int  # this and the next: those whose sums have ruled out a choice here or further in
     blamed_memories: int
@@ -120,7 +122,8 @@ class CurrentCandidate:
     number: int  # in its batch
     choice: Annotated[list[int], MAX_AXES + 1]
     padding: int
-    steps: float
+    vector_cycles: float
+    steps: float  # in cycles, or those of the vector unit if they are more
     fills_once: bool
     startup: float  # one repeat's share
     fill: float  # that, and the systolic fill and drain that is paid once
