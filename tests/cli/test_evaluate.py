@@ -28,7 +28,7 @@ def evaluate(run, tmp_path):
 def test_the_json_has_the_counts_worked_out_by_hand(evaluate):
     result = json.loads(evaluate(*SIZE, "--json").out)
     (layer,) = result["layers"]
-    assert (result["format"], result["not_modelled"], layer["gap"]) == (1, [], None)
+    assert (result["format"], result["not_modelled"], layer["gap"]) == (2, [], None)
     assert result["total"]["macs"] == layer["macs"] == 6 * 16 * 12
     assert layer["elements"] == {"W": 12 * 16, "I": 6 * 12, "O": 6 * 16}
     assert layer["mapping"] == PRODUCT_MAPPING
@@ -57,7 +57,7 @@ def test_a_result_for_other_layers_is_refused(evaluate):
     )
     assert "resnet18 has no layer product" in evaluate(workload="resnet18").err
     assert "no whole mapping for layer einsum" in evaluate(*SIZE, saved={"layers": []}).err
-    assert "has format 2" in evaluate(saved=saved | {"format": 2}).err
+    assert "has format 3" in evaluate(saved=saved | {"format": 3}).err
 
 
 def test_a_mapping_that_drops_work_or_overflows_is_refused(evaluate):

@@ -28,7 +28,7 @@ def test_help_imports_nothing_heavy():
         "atexit.register(lambda: print(sorted(heavy & {*sys.modules})))\n"
         "main(['--help'])"
     )
-    assert "Find the best mapping" in output
+    assert "Find the best plan" in output
     assert output.endswith("[]\n")
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from dataclasses import replace
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 from samples import CHIP
@@ -13,11 +13,13 @@ import tilewright
 from tilewright.cost import evaluate
 from tilewright.formats.builtin.sketch import Sketch
 from tilewright.formats.hardware import load_hardware
+from tilewright.hardware import Schedule
 from tilewright.mapping import Constraints, Residence, Rules
 from tilewright.plan import Leaf
 from tilewright.report.plans import report
-from tilewright.search import Objective, Request, map_network, resident, solve_all
-from tilewright.search.resident import map_resident
+from tilewright.search import Objective, Request, map_network, plan_network, solve_all
+
+map_resident = partial(plan_network, schedule=Schedule.RESIDENT)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +114,7 @@ def test_the_report_lists_what_stays_on_chip(chip):
 
     assert ["a", "buffer", "128", "B", "1", "2,", "4"] in lines(4096)
     assert ["b", "buffer", "256", "B", "2", "3"] in lines(4096)
-    assert "No tensor stays on chip between layers." in map(" ".join, lines(100))
+    assert not any(line[:3] == ["Stays", "on", "chip"] for line in lines(100))
 
 
 def test_what_an_operator_that_is_not_modelled_touches_leaves_the_chip(chip):
@@ -122,7 +124,8 @@ def test_what_an_operator_that_is_not_modelled_touches_leaves_the_chip(chip):
 
 def test_without_room_the_plan_is_layer_by_layer(chip):
     network, hardware = residual_block([16, 16, 8]), chip(100)
-    assert map_resident(network, hardware).layers == map_network(network, hardware).layers
+    plan, apart = map_resident(network, hardware), map_network(network, hardware)
+    assert not plan.groups and plan.energy_pj * plan.cycles <= apart.energy_pj * apart.cycles
 
 
 def test_a_pinned_mapping_keeps_its_tensors_where_they_were(chip):
@@ -133,21 +136,10 @@ def test_a_pinned_mapping_keeps_its_tensors_where_they_were(chip):
     assert replace(plan.layers[2].mapping, residence=Residence()) == pinned
 
 
-@pytest.mark.parametrize("rounds", range(3))
-def test_out_of_time_no_round_starts_and_the_plan_is_whole_and_no_worse(chip, monkeypatch, rounds):
-    network, hardware, limits = residual_block([24, 32, 8]), chip(450), []
-
-    def counted(requests, **options):
-        limits.append(options["time_limit"])
-        return solve_all(requests, **options)
-
-    readings = itertools.count()
-    clock = SimpleNamespace(perf_counter=lambda: 1000 * (next(readings) > 0 and len(limits) >= rounds))
-    monkeypatch.setattr(resident, "time", clock)
-    monkeypatch.setattr(resident, "solve_all", counted)
-    plan = map_resident(network, hardware, objective=Objective.ENERGY, time_limit=100)
-    assert len(limits) == rounds and all(0 < limit <= 50 for limit in limits)
-    assert plan.energy_pj <= map_network(network, hardware, objective=Objective.ENERGY).energy_pj
+def test_out_of_time_the_plan_is_whole_and_no_worse(chip):
+    network, hardware = residual_block([24, 32, 8]), chip(450)
+    plan = map_resident(network, hardware, objective=Objective.ENERGY, time_limit=1e-9)
+    assert plan.energy_pj <= map_network(network, hardware, objective=Objective.ENERGY, time_limit=1e-9).energy_pj
     for place, layer in enumerate(plan.layers):
         assert layer.mapping.residence == residence_for(network, place, resident_tensors(plan))
         assert evaluate(layer.layer, hardware, layer.mapping) == layer.cost

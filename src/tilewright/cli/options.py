@@ -56,6 +56,9 @@ Layer = Annotated[
     str | None,
     typer.Option("--layer", metavar="NAME", help="Show one layer in full, by its name or its number in the table."),
 ]
+Layerwise = Annotated[bool, typer.Option("--layerwise", help="Send every tensor through the outermost memory.")]
+Resident = Annotated[bool, typer.Option("--resident", help="Let whole tensors stay on the chip between layers.")]
+Fuse = Annotated[bool, typer.Option("--fuse", help="Also fuse layers tile by tile. Most accelerators do by default.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write a page that works offline.")]
 Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write the main table for a spreadsheet.")]

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tilewright import cost
-from tilewright.commands.arguments import Bits, Sizes, checked, parse_bits, parse_sizes
-from tilewright.errors import UserError, located
-from tilewright.formats import saved
-from tilewright.formats.constraints import rules_from, rules_of_result
-from tilewright.formats.documents import Source, load_data
-from tilewright.formats.hardware import Arch, load_hardware
-from tilewright.formats.workloads import Workload, load_network
-from tilewright.hardware import Hardware
-from tilewright.mapping import Constraints, Mapping, Rules, alike
-from tilewright.plan import Leaf, Plan
-from tilewright.plan.result import Result, Settings, case_of, find_layer
-from tilewright.workload import Layer, Network
+from tilewright.commands.arguments import Bits, Sizes, checked
+from tilewright.commands.planning import Given, given_plan
+from tilewright.formats.hardware import Arch
+from tilewright.formats.workloads import Workload
+from tilewright.plan import Plan
+from tilewright.plan.result import Result, case_of, find_layer
 
 if TYPE_CHECKING:
     from tilewright.commands.check import Check
@@ -46,7 +38,7 @@ class Evaluation(Result):
 def evaluate(
     workload: Workload,
     arch: Arch,
-    mapping: Source | Result | Mapping | dict[str, object],
+    mapping: Given,
     *,
     execute: bool = False,
     size: Sizes = None,
@@ -55,71 +47,40 @@ def evaluate(
     example_inputs: object = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
-    """Price the mappings of a result, of a constraints file, or one `Mapping` for every layer.
+    """Price the plan of a result, of a constraints file, or one `Mapping` for every layer.
 
     A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
-    `execute` also runs the mappings, or only that of `layer`, on real values.
+    `execute` also runs the plan, or only `layer` with those fused to it, on real values.
     """
-    hardware = load_hardware(arch)
-    source, data = _content(mapping)
-    settings = Settings(parse_sizes(size), parse_bits(bits))
-    remembered: dict[str, int] = {}
-    if before := saved.read_result(data, source, hardware) if saved.is_result(data) else None:
-        remembered = {} if isinstance(workload, Network | Layer) else before.settings.size
-        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.settings.bits)))
-    made_with = ",".join(f"{name}={value}" for name, value in remembered.items())
-    with located(f"{source} was made with --size {made_with}") if remembered else nullcontext():
-        network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
-    chosen = None if layer is None else find_layer(network, layer)
-    if isinstance(data, Mapping):
-        rules = Rules({"default": Constraints(mapping=data)})
-    elif before:
-        rules = rules_of_result(before, source, network, hardware)
-    else:
-        rules = rules_from(data, source, network, hardware)
-    plans = tuple(_priced(network, hardware, rules, source))
-    to_run = [plan for plan in plans if execute and chosen in (None, plan.layer.name)]
-    checks = _run(to_run, hardware, progress or (lambda done, total: None)) if to_run else ()
-    return Evaluation.of(Plan.layerwise(network, hardware, plans), settings=settings, chosen=chosen, checks=checks)
+    plan, settings = given_plan(workload, arch, mapping, size, bits, example_inputs)
+    chosen = None if layer is None else find_layer(plan.network, layer)
+    places = range(len(plan.layers)) if chosen is None else [plan.network.places[chosen]]
+    checks = _run(plan, set(places), progress or (lambda done, total: None)) if execute else ()
+    return Evaluation.of(plan, settings=settings, chosen=chosen, checks=checks)
 
 
-def _content(mapping: Source | Result | Mapping | dict[str, object]) -> tuple[Source, object]:
-    if isinstance(mapping, Result):
-        return "the result", mapping.to_dict()
-    if isinstance(mapping, Mapping | dict):
-        return "the mapping", mapping
-    return mapping, load_data(mapping)
-
-
-def _priced(network: Network, hardware: Hardware, rules: Rules, source: Source) -> Iterator[Leaf]:
-    """Layers that are alike and mapped alike are priced once."""
-    costs: dict[Hashable, cost.Cost] = {}
-    for layer in network.layers:
-        mapping = rules.for_layer(layer).mapping
-        if mapping is None:
-            raise UserError(
-                f"{source} has no whole mapping for layer {layer.name}. "
-                "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
-            )
-        if (case := (alike(layer, hardware), repr(mapping))) not in costs:
-            costs[case] = cost.evaluate(layer, hardware, mapping)
-        yield Leaf(layer, mapping, costs[case])
-
-
-def _run(plans: list[Leaf], hardware: Hardware, progress: Callable[[int, int], None]) -> tuple[Check, ...]:
-    """Layers that are alike and mapped alike run once."""
+def _run(plan: Plan, places: set[int], progress: Callable[[int, int], None]) -> tuple[Check, ...]:
+    """Layers and groups that are alike and mapped alike run once."""
     from tilewright.commands.check import check
+    from tilewright.commands.check_group import check_group
 
-    keys = [case_of(plan.layer, plan.mapping) for plan in plans]
-    distinct = dict(zip(keys, plans, strict=True))
-    checks: dict[Hashable, Check] = {}
+    fused = {place: inner.places for group in plan.groups for inner in group.fused() for place in inner.places}
+    runs = dict.fromkeys(fused.get(place, range(place, place + 1)) for place in sorted(places))
+    keys = {run: tuple(case_of(plan.layers[place]) for place in run) for run in runs}
+    distinct = {key: run for run, key in reversed(keys.items())}
+    checks: dict[Hashable, list[Check]] = {}
 
     def advance(share: float) -> None:
         progress(int((len(checks) + share) * _STEPS_A_LAYER), len(distinct) * _STEPS_A_LAYER)
 
-    for key, plan in distinct.items():
-        checks[key] = check(plan.layer, hardware, plan.mapping, progress=advance)
-    return tuple(replace(checks[key], layer=plan.layer) for key, plan in zip(keys, plans, strict=True))
+    for key, run in reversed(distinct.items()):
+        layer, mapping, *_ = plan.layers[run.start]
+        alone = run.start not in fused
+        checks[key] = (
+            [check(layer, plan.hardware, mapping, progress=advance)] if alone else check_group(plan, run, advance)
+        )
+    pairs = (pair for run, key in keys.items() for pair in zip(run, checks[key], strict=True))
+    return tuple(replace(own, layer=plan.layers[place].layer) for place, own in pairs)
 
 
 def _check_to_dict(check: Check) -> dict[str, object]:

@@ -1,17 +1,19 @@
-"""`map`: the best mapping of each layer of a network."""
+"""`map`: the best plan for a network."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, overload
 
 from tilewright.commands.arguments import Bits, Sizes, check_threads, checked, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.planning import schedule_of
 from tilewright.errors import UserError, located
-from tilewright.formats.constraints import Pins, load_rules
-from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.constraints import Pins
+from tilewright.formats.design import load_design
+from tilewright.formats.hardware import Arch
 from tilewright.formats.workloads import Workload, load_network
-from tilewright.plan import Plan
 from tilewright.plan.result import Comparison, Result, Settings, find_layer
-from tilewright.search import Objective, map_network, prepare
+from tilewright.search import Objective, default_schedule, plan_network, prepare
 
 STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
 Progress = Callable[[int, int], None]
@@ -30,7 +32,9 @@ def map(
     constraints: Pins = None,
     search: str = "exact",
     even: bool = False,
+    layerwise: bool = False,
     resident: bool = False,
+    fuse: bool = False,
     time_limit: float | None = None,
     threads: int | None = None,
     size: Sizes = None,
@@ -51,43 +55,36 @@ def map(
         objective=parse_choice(objective, list(Objective), "--objective"),
         search=parse_choice(search, STRATEGIES, "--search"),
         even=even,
-        resident=resident,
         constrained=constraints is not None,
     )
     if time_limit is not None and not time_limit > 0:
         raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
     check_threads(threads)
-    accelerators = [load_hardware(each) for each in (arch if isinstance(arch, list | tuple) else [arch])]
+    asked, accelerators = schedule_of(layerwise, resident, fuse), arch if isinstance(arch, list | tuple) else [arch]
     if not accelerators:
         raise UserError("The list of accelerators is empty. Give at least one.")
-    network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
-    chosen = None if layer is None else find_layer(network, layer)
-    rules = [load_rules(constraints, network, hardware) for hardware in accelerators]
-    prepare(on_compile, str(settings.search))
-    results = []
-    for number, hardware in enumerate(accelerators):
-        with located(hardware.name) if len(accelerators) > 1 else nullcontext():
-            plan = _planner(resident)(
+    given = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
+    designs = [load_design(given, each, constraints) for each in accelerators]
+    chosen = [None if layer is None else find_layer(design.network, layer) for design in designs]
+    strategy, results = str(settings.search), []
+    prepare(on_compile, strategy)
+    for number, (network, hardware, rules) in enumerate(designs):
+        schedule = asked or default_schedule(network, hardware, rules, strategy, even)
+        with located(hardware.name) if len(designs) > 1 else nullcontext():
+            plan = plan_network(
                 network,
                 hardware,
+                schedule=schedule,
                 objective=Objective(str(settings.objective)),
-                rules=rules[number],
-                strategy=settings.search,
+                rules=rules,
+                strategy=strategy,
                 even=even,
                 time_limit=time_limit,
                 threads=threads,
-                progress=progress and _part_of(progress, number, len(accelerators)),
+                progress=progress and _part_of(progress, number, len(designs)),
             )
-        results.append(Result.of(plan, settings=settings, chosen=chosen))
+        results.append(Result.of(plan, settings=replace(settings, schedule=str(schedule)), chosen=chosen[number]))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
-
-
-def _planner(resident: bool) -> Callable[..., Plan]:
-    if not resident:
-        return map_network
-    from tilewright.search.resident import map_resident
-
-    return map_resident
 
 
 def _part_of(progress: Progress, part: int, parts: int) -> Progress:

@@ -2,20 +2,20 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from tilewright.errors import UserError, located, suggestion
 from tilewright.formats import saved, zigzag_mapping
 from tilewright.formats.documents import Source, load_data, parse_yaml, read_text
-from tilewright.formats.fields import Format, Listed
+from tilewright.formats.fields import Count, Format2, Listed
 from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.notation import WrittenLoop, note_lacking
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware, Unroll
-from tilewright.mapping import Constraints, Ordered, Rules, check_structure
+from tilewright.mapping import Constraints, Ordered, PinnedGroup, Rules, check_structure
 from tilewright.plan.result import Result
 from tilewright.workload import Layer, LoopKind, Network
 
@@ -26,9 +26,21 @@ class _Entry(Document):
     mapping: MappingEntry | None = None
 
 
+_Names = Annotated[list[str], Listed, Field(min_length=1)]
+
+
+class _PinnedGroup(Document):
+    layers: _Names
+    loop: str = ""
+    tile: Count | None = None
+    overlap: Literal["kept", "recomputed"] | None = None
+
+
 class ConstraintsFile(Document):
-    format: Format = 1
-    layers: dict[str, _Entry]
+    format: Format2 = 1
+    layers: dict[str, _Entry] = Field(default_factory=dict)
+    fuse: list[_PinnedGroup] = Field(default_factory=list)
+    apart: list[_Names] = Field(default_factory=list)
 
 
 Pins = Source | Result | dict[str, object] | Rules | Constraints | None
@@ -58,18 +70,25 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
     if isinstance(data, list):
         return zigzag_mapping.read(data, source, network, hardware)
     if saved.is_result(data):
-        return rules_of_result(saved.read_result(data, source, hardware), source, network, hardware)
+        result = saved.read_result(data, source, hardware)
+        with located(source):
+            return saved.replay_of(result, network, hardware)
     covered: dict[str, list[Layer]] = {"default": list(network.layers)}
     for layer in network.layers:
         for key in dict.fromkeys(name for name in (layer.op, layer.name) if name != "default"):
             covered.setdefault(key, []).append(layer)
-    entries = {}
-    for key, entry in validate(ConstraintsFile, data, source).layers.items():
+    entries, file = {}, validate(ConstraintsFile, data, source)
+    if not file.model_fields_set - {"format"}:
+        raise UserError(f"{source} pins nothing. Give layers, fuse or apart.")
+    for key, entry in file.layers.items():
         with located(f"{source}, at layers > {key}"):
             if key not in covered:
                 raise UserError(f"{network.name} has no layer or operator of that name. {suggestion(key, covered)}")
             entries[key] = _constraints(entry, covered[key], hardware)
-    rules = Rules(entries)
+    with located(f"{source}, at fuse"):
+        groups = tuple(_pinned(group, network) for group in file.fuse)
+    with located(f"{source}, at apart"):
+        rules = Rules(entries, groups, tuple(_named(names, network) for names in file.apart))
     lacking: dict[str, list[str]] = {}
     with located(source):
         for layer in network.layers:
@@ -83,10 +102,19 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
     return rules
 
 
-def rules_of_result(result: saved.SavedResult, source: Source, network: Network, hardware: Hardware) -> Rules:
-    with located(source):
-        mappings = saved.saved_mappings(result, network, hardware)
-    return Rules({name: Constraints(mapping=mapping) for name, mapping in mappings.items()})
+def _pinned(entry: _PinnedGroup, network: Network) -> PinnedGroup:
+    if len(set(_named(entry.layers, network))) < 2:
+        raise UserError(f"it has only {entry.layers[0]}. Name the first and the last layer of the group.")
+    if entry.tile and not entry.loop:
+        raise UserError("it gives a tile and no loop. Name the loop that is cut into tiles.")
+    recomputed = None if entry.overlap is None else entry.overlap == "recomputed"
+    return PinnedGroup(tuple(entry.layers), entry.loop.upper(), entry.tile or 0, recomputed)
+
+
+def _named(names: list[str], network: Network) -> tuple[str, ...]:
+    if unknown := next((name for name in names if name not in network.places), None):
+        raise UserError(f"{network.name} has no layer {unknown}. {suggestion(unknown, network.places)}")
+    return tuple(names)
 
 
 def _constraints(entry: _Entry, covered: list[Layer], hardware: Hardware) -> Constraints:

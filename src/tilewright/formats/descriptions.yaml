@@ -111,6 +111,13 @@ MemoryEntry:
 ConstraintsFile:
   format: *format
   layers: Entries under a layer's name, an operator, or default. A layer takes the closest, in that order.
+  fuse: Groups of layers that must run tile by tile under shared loops.
+  apart: Lists of layers of which no two may be fused. A list of one keeps that layer out of every fused group.
+_PinnedGroup:
+  layers: The group has these layers and all between them.
+  loop: Its outermost shared loop, by its name in the last layer. The search chooses if left out.
+  tile: The steps of that loop in one tile. The search chooses if left out.
+  overlap: Whether the overlap of windows is kept in line buffers or recomputed. The search chooses if left out.
 _Entry:
   spatial: For each listed axis, all that it may unroll, such as [K <= 8, OX]. Other axes are free.
   order: The innermost temporal loops, from the innermost. Whatever is left out goes above them.

@@ -1,18 +1,22 @@
 """The JSON of `map` and `evaluate`. docs/commands.md explains each key."""
 
+import math
 from dataclasses import asdict
 
-from tilewright.formats.fields import FORMAT
+from tilewright.formats.groups import groups_to_dicts
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import mapping_to_dict
-from tilewright.hardware import Hardware
+from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import precision_of
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result
 
+FORMAT = 2
+
 
 def result_to_dict(result: Result) -> dict[str, object]:
     widths = {operand: bits for operand, bits in result.settings.bits._asdict().items() if bits}
+    power, resident = result.power, result.settings.schedule == Schedule.RESIDENT
     return {
         "format": FORMAT,
         "network": result.network.name,
@@ -24,9 +28,16 @@ def result_to_dict(result: Result) -> dict[str, object]:
             "area_mm2": result.hardware.area_mm2,
             "utilisation": result.utilisation,
             "accesses": result.accesses(),
+            "offchip_bytes": math.ceil(result.offchip_bits / 8),
+            "watts": power and power.watts,
+            "leakage_pj": power and power.leakage_pj,
+            "rate": power and power.rate,
         },
+        "gap": result.gap,
+        "groups": groups_to_dicts(result),
+        "fetches_ahead": result.overlaps,
         "search_seconds": result.search_seconds,
-        "settings": asdict(result.settings) | {"bits": widths},
+        "settings": asdict(result.settings) | {"bits": widths, "resident": resident},
         "layers": [_layer_to_dict(layer, result.hardware) for layer in result.layers],
         "not_modelled": [{"name": x.name, "op": x.op} for x in result.network.not_modelled],
         "notes": list(result.network.notes),
@@ -49,6 +60,8 @@ def _layer_to_dict(plan: Leaf, hardware: Hardware) -> dict[str, object]:
         "elements": {operand: layer.elements(operand) if operand in layer.operands else 0 for operand in "WIO"},
         "gap": plan.gap,
         "mapping": mapping_to_dict(plan.mapping, hardware),
+        **({"tile": plan.tile.sizes} if plan.tile else {}),
+        **({"parts": {part: mapping_to_dict(x, hardware) for part, x in plan.parts}} if plan.parts else {}),
         "einsum": str(layer),
         "loops": layer.sizes,
         "repeats": layer.repeats,

@@ -1,15 +1,19 @@
 """Reading back a result that `map --json` wrote."""
 
+from typing import Literal
+
 from pydantic import ConfigDict, Field
 
 from tilewright.errors import UserError, located, suggestion
 from tilewright.formats.documents import Source
-from tilewright.formats.fields import Count, Format
+from tilewright.formats.fields import Count, Format2
+from tilewright.formats.groups import GroupEntry, groups_from
 from tilewright.formats.hardware import hardware_to_dict
 from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware
-from tilewright.mapping import Mapping, check_structure
+from tilewright.mapping import Constraints, Mapping, check_structure
+from tilewright.plan.replay import Replay
 from tilewright.workload import Layer, Network
 
 _REPLAY = "Give the workload and the sizes that it was made for."
@@ -24,6 +28,7 @@ class _Part(Document):
 class _SavedLayer(_Part):
     name: str
     mapping: MappingEntry
+    parts: dict[str, MappingEntry] = Field(default_factory=dict)
     einsum: str | None = None
     loops: dict[str, Count] | None = None
 
@@ -31,17 +36,20 @@ class _SavedLayer(_Part):
 class _Settings(_Part):
     size: dict[str, Count] = Field(default_factory=dict)
     bits: dict[str, Count] = Field(default_factory=dict)
+    objective: Literal["edp", "energy", "latency"] | None = None
 
 
 class SavedResult(_Part):
-    format: Format = 1
+    format: Format2 = 1
     arch: dict[str, object] = Field(default_factory=dict)
     settings: _Settings = Field(default_factory=_Settings)
     layers: list[_SavedLayer]
+    groups: list[GroupEntry] = Field(default_factory=list)
+    fetches_ahead: bool = False
 
 
 class _SavedComparison(_Part):
-    format: Format = 1
+    format: Format2 = 1
     results: list[SavedResult] = Field(min_length=1)
 
 
@@ -61,10 +69,11 @@ def read_result(data: object, source: Source, hardware: Hardware) -> SavedResult
     return same[0] if same else results[names.index(hardware.name)]
 
 
-def saved_mappings(result: SavedResult, network: Network, hardware: Hardware) -> dict[str, Mapping]:
-    """The mappings by their layers' names, each checked against its layer."""
+def replay_of(result: SavedResult, network: Network, hardware: Hardware) -> Replay:
+    """Each mapping is checked against its layer."""
     layers = {layer.name: layer for layer in network.layers}
-    mappings: dict[str, Mapping] = {}
+    mappings: dict[str, Constraints] = {}
+    parts: dict[str, dict[str, Mapping]] = {}
     for saved in result.layers:
         # An einsum's layer has no name that its user chose.
         layer = network.layers[0] if len(layers) == len(result.layers) == 1 else layers.get(saved.name)
@@ -74,9 +83,14 @@ def saved_mappings(result: SavedResult, network: Network, hardware: Hardware) ->
             raise UserError(f"layer {layer.name} has two mappings. Keep one.")
         with located(f"layer {layer.name}"):
             _check_same(saved, layer)
-            mappings[layer.name] = mapping_from(saved.mapping)
-        check_structure(layer, hardware, mappings[layer.name])
-    return mappings
+            mappings[layer.name] = Constraints(mapping=mapping_from(saved.mapping))
+            parts[layer.name] = {part: mapping_from(entry) for part, entry in saved.parts.items()}
+    tree = groups_from(result.groups, network)
+    tiled = {place for group in tree for fused in group.fused() for place in fused.places}
+    for name, constraints in mappings.items():
+        if constraints.mapping and network.places[name] not in tiled:
+            check_structure(layers[name], hardware, constraints.mapping)
+    return Replay(mappings, tree=tree, parts=parts, overlaps=result.fetches_ahead, objective=result.settings.objective)
 
 
 def _check_same(saved: _SavedLayer, layer: Layer) -> None:

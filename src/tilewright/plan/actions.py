@@ -8,7 +8,7 @@ from tilewright.mapping import Mapping
 from tilewright.plan.fusion import Buffer, Fuser, Fusion, Member
 from tilewright.plan.jobs import fitted, job_of
 from tilewright.plan.pieces import FINISH, OWN, pieces
-from tilewright.plan.stages import stages
+from tilewright.plan.stages import Stage, stages
 from tilewright.plan.tiles import box, folded
 from tilewright.plan.tree import Plan
 from tilewright.plan.uses import Uses
@@ -69,13 +69,18 @@ def actions(plan: Plan) -> Iterator[Action]:
             if tensor not in held and tensor not in buffers:
                 held[tensor] = None
                 yield Hold(tensor, tensor, memory, uses.elements[tensor], uses.widths[tensor])
-        if isinstance(stage, Member):
-            yield Run(stage.place, uses.layers[stage.place], plan.layers[stage.place].mapping)
-        else:
-            yield from _Unroller(plan, uses).loop(stage, (), {}, frozenset())
+        yield from stage_actions(plan, uses, stage)
         for tensor in [tensor for tensor in held if uses.last(tensor) <= members[-1].place]:
             del held[tensor]
             yield Release(tensor)
+
+
+def stage_actions(plan: Plan, uses: Uses, stage: Stage) -> Iterator[Action]:
+    """Whole tensors that the stage needs on the chip are there already."""
+    if isinstance(stage, Member):
+        yield Run(stage.place, uses.layers[stage.place], plan.layers[stage.place].mapping)
+    else:
+        yield from _Unroller(plan, uses).loop(stage, (), {}, frozenset())
 
 
 class _Unroller:

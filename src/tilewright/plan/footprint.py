@@ -46,7 +46,7 @@ class Footprint:
                     uses.writers[tensor][0] if uses.writers[tensor] else uses.readers[tensor][0], stop
                 )
             else:
-                self._static[role].update(dict.fromkeys(self._homes[tensor], uses.bits(tensor)))
+                self._static[role].update({home: uses.room(tensor, home) for home in self._homes[tensor]})
         outermost = {hardware.levels(operand)[-1] for operand in "WIO"}
         self.sizes = {
             x.name: x.size_bits * hardware.instances(x) for x in hardware.memories if x.size_bits and x in outermost
@@ -62,7 +62,7 @@ class Footprint:
 
     def demand(self, memory: str, places: range, on_chip: Collection[str] = ()) -> Demand:
         alive = dict.fromkeys(tensor for place in places for tensor in self._alive[place])
-        activations = {x: self.uses.bits(x) for x in alive if memory in self._homes[x] and x not in on_chip}
+        activations = {x: self.uses.room(x, memory) for x in alive if memory in self._homes[x] and x not in on_chip}
         return Demand(memory, places, self._static[Role.WEIGHT][memory], self._static[Role.CACHE][memory], activations)
 
     def check_static(self) -> None:

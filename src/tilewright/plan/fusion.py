@@ -30,10 +30,7 @@ class Buffer(NamedTuple):
     elements: int
     stripes: tuple[Stripe | None, ...]
     source: Source
-
-    @property
-    def bits(self) -> int:
-        return self.elements * self.width
+    bits: int
 
 
 class Stream(NamedTuple):
@@ -270,9 +267,9 @@ class Fuser:
     ) -> Buffer:
         used = [x for x in stripes if x]
         elements = -(-self.uses.elements[tensor] // math.prod([x.axis.size for x in used]))
-        return Buffer(
-            name, tensor, memory, width, elements * math.prod([x.capacity for x in used]), (*stripes,), source
-        )
+        elements *= math.prod([x.capacity for x in used])
+        bits = elements * width if source == "scratch" else self.uses.room(tensor, memory, elements)
+        return Buffer(name, tensor, memory, width, elements, (*stripes,), source, bits)
 
     def _work(self, place: int, tilings: Tilings, places: range) -> Work:
         sharing, tiles = tilings[-1].sharing, tuple([x.tiles[place] for x in tilings])

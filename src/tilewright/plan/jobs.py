@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.cost.storage import room_for, storage_in
 from tilewright.hardware import Hardware
-from tilewright.mapping import Loop, Mapping, Residence, placed, precision_of, route
+from tilewright.mapping import Loop, Mapping, Residence, placed, route
 from tilewright.plan.fusion import Member
 from tilewright.plan.pieces import Piece, counted_pieces
 from tilewright.plan.uses import Uses
@@ -33,9 +34,8 @@ def job_of(uses: Uses, member: Member, piece: Piece, times: int = 1) -> Job:
     """A layer counts the room for what it touches itself. All else on the chip is reserved."""
     layer, reserved = piece.layer, member.held.copy()
     homes = sorted((name, member.homes[x.tensor]) for name, x in layer.operands.items() if x.tensor in member.homes)
-    bits = precision_of(layer, uses.hardware)
     for name, memory in homes:
-        reserved[memory] -= layer.elements(name) * bits.of(name)
+        reserved[memory] -= int(room_for(storage_in(layer, uses.hardware, name, memory), layer.elements(name)))
     return Job(times, piece.part, layer, Residence(tuple(homes), tuple(sorted((+reserved).items()))))
 
 

@@ -11,8 +11,8 @@ from tilewright.cost import Accesses, Cost, LevelCost, PortLoad, evaluate
 from tilewright.errors import DoesNotFit
 from tilewright.mapping import Mapping, alike
 from tilewright.plan.fusion import Fusion, Member
-from tilewright.plan.jobs import Job, fitted, job_of, jobs_of
-from tilewright.plan.pieces import OWN, Piece
+from tilewright.plan.jobs import Job, fitted, jobs_of
+from tilewright.plan.pieces import OWN
 from tilewright.plan.stages import Stage
 from tilewright.plan.transfers import Channel, channels
 from tilewright.plan.tree import Leaf
@@ -63,10 +63,7 @@ class Pricer:
                     )
 
     def _alone(self, member: Member, mapping: Mapping) -> Leaf:
-        """A mapping outside any group may bring a residence of its own."""
         layer = self.uses.layers[member.place]
-        if member.homes:
-            mapping = replace(mapping, residence=job_of(self.uses, member, Piece(OWN, layer)).residence)
         key = (self.uses.kinds[member.place], repr(mapping))
         if key not in self._costs:
             self._costs[key] = evaluate(layer, self.hardware, mapping)
@@ -151,6 +148,8 @@ def _merged_levels(counted: Iterable[tuple[int, LevelCost]]) -> tuple[LevelCost,
         before = merged.get(level[:2]) or LevelCost(level.operand, level.memory, Accesses(), 0.0, 0, 0.0)
         merged[level[:2]] = before._replace(
             accesses=Accesses(*[x + times * y for x, y in zip(before.accesses, level.accesses, strict=True)]),
+            spared=Accesses(*[x + times * y for x, y in zip(before.spared, level.spared, strict=True)]),
+            moved_bits=before.moved_bits + times * level.moved_bits,
             energy_pj=before.energy_pj + times * level.energy_pj,
             held_bits=max(before.held_bits, level.held_bits),
             exposed_cycles=before.exposed_cycles + times * level.exposed_cycles,

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from tilewright.cost.loop_info import LoopInfo, loop_info
 from tilewright.errors import UserError, suggestion
+from tilewright.hardware.accelerator import Power
 from tilewright.hardware.estimates import sized_for
-from tilewright.mapping import Mapping, precision_of
+from tilewright.mapping import precision_of
 from tilewright.plan.tree import Leaf, Plan
 from tilewright.precision import Precision
 from tilewright.viewable import Viewable
-from tilewright.workload import Layer, Network
+from tilewright.workload import Network
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Settings:
     objective: str | None = None
     search: str | None = None
     even: bool = False
-    resident: bool = False
+    schedule: str | None = None
     constrained: bool = False
 
 
@@ -39,6 +40,11 @@ class Result(Plan, Viewable):
     def seconds(self) -> float | None:
         """The chip's time, if it has a clock."""
         return self.cycles / self.hardware.clock_hz if self.hardware.clock_hz else None
+
+    @property
+    def power(self) -> Power | None:
+        """Of one run after another, if the chip has a clock."""
+        return self.hardware.power(self.energy_pj, self.cycles)
 
     @property
     def utilisation(self) -> float:
@@ -61,7 +67,7 @@ class Result(Plan, Viewable):
     def loop_info(self, name: str | int | Leaf) -> LoopInfo:
         """What a layer's loops mean for each operand at each level."""
         plan = self.layer(name)
-        return loop_info(plan.layer, self.hardware, plan.mapping)
+        return loop_info(plan.mapped, self.hardware, plan.mapping)
 
     def to_dict(self) -> dict[str, object]:
         from tilewright.formats.results import result_to_dict
@@ -85,9 +91,9 @@ class Comparison(Viewable):
         return comparison_to_dict(self)
 
 
-def case_of(layer: Layer, mapping: Mapping) -> Hashable:
+def case_of(leaf: Leaf) -> Hashable:
     """Equal for layers that are alike and mapped alike."""
-    return layer.anonymous(), repr(mapping)
+    return leaf.mapped.anonymous(), repr(leaf.mapping), leaf.cost.energy_pj, leaf.cost.cycles
 
 
 def find_layer(network: Network, name: str | int) -> str:

@@ -159,7 +159,7 @@ def _edges(dim: Dimension, strides: Sequence[int]) -> Iterator[int]:
 def _middles(layer: Layer, digit: Split) -> Iterator[Dimension | None]:
     for dim in plain_dims(layer, digit.loop):
         parts = parted(dim, layer.sizes[digit.loop], digit)
-        yield parts and parts[1]
+        yield parts[1] if parts else None
 
 
 def _coarsened(layer: Layer, digit: Split) -> Split | None:

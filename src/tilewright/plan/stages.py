@@ -30,7 +30,7 @@ def stage_of(fuser: Fuser, member: int | Group, resident: dict[str, str]) -> Sta
     """`resident` has the memory of each tensor that is on the chip whole."""
     held = Counter[str]()
     for tensor, memory in resident.items():
-        held[memory] += fuser.uses.bits(tensor)
+        held[memory] += fuser.uses.room(tensor, memory)
     return fuser.fusion(member, resident, held) if isinstance(member, Group) else Member(member, resident, held)
 
 
@@ -39,7 +39,7 @@ def grouped(uses: Uses, fused: Sequence[Group], resident: dict[str, str]) -> tup
     starts = {group.places.start: group for group in fused}
     born: dict[int, list[Kept]] = {}
     for tensor, memory in resident.items():
-        born.setdefault(uses.writers[tensor][0], []).append(Kept(tensor, memory, uses.bits(tensor)))
+        born.setdefault(uses.writers[tensor][0], []).append(Kept(tensor, memory, uses.room(tensor, memory)))
     groups, members, kept = list[Group](), list[int | Group](), list[Kept]()
     place = needed = 0
     while place < len(uses.layers):

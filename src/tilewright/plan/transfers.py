@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tilewright.cost import Accesses, LevelCost, PortLoad
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Link
+from tilewright.cost.storage import Storage
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping import Level, Residence, placed, unit_for
 from tilewright.workload import Layer
@@ -16,13 +17,19 @@ class End(NamedTuple):
     port: str
     flow: Flow
     link: Link
-    bits: int
+    stored: Storage
 
     def energy_pj(self, elements: float) -> float:
-        return math.ceil(elements * self.bits / self.link.word_bits) * self.link.word_pj
+        return math.ceil(elements * self.stored.bits / self.link.word_bits) * self.link.word_pj
 
     def cycles(self, elements: float) -> float:
-        return elements * self.bits / self.link.width_bits * self.link.access_cycles
+        return elements * self.stored.bits / self.link.width_bits * self.link.access_cycles
+
+    def level(self, operand: str, elements: int) -> LevelCost:
+        kept = round(elements * self.stored.share)
+        accesses, spared = (Accesses(*(n * (x is self.flow) for x in Flow)) for n in (kept, elements - kept))
+        moved_bits = elements * self.stored.bits
+        return LevelCost(operand, self.memory, accesses, self.energy_pj(elements), 0, 0.0, spared, moved_bits)
 
 
 class Channel(NamedTuple):
@@ -56,8 +63,7 @@ class Channel(NamedTuple):
         return math.ceil(max([end.cycles(elements) for end in self.ends])) + transfers * self.latency_cycles
 
     def levels(self, elements: int) -> list[LevelCost]:
-        counts = ((end, Accesses(*(elements * (flow is end.flow) for flow in Flow))) for end in self.ends)
-        return [LevelCost(self.operand, end.memory, own, end.energy_pj(elements), 0, 0.0) for end, own in counts]
+        return [end.level(self.operand, elements) for end in self.ends]
 
     def ports(self, elements: int) -> list[PortLoad]:
         return [PortLoad(end.memory, end.port, end.cycles(elements)) for end in self.ends]
@@ -78,4 +84,4 @@ def channels(layer: Layer, hardware: Hardware) -> dict[str, Channel]:
 
 def _end(nest: Anatomy, operand: str, level: Level, flow: Flow) -> End:
     link = nest.link(level, flow)
-    return End(*nest.ports[link.port], flow, link, nest.bits.of(operand))
+    return End(*nest.ports[link.port], flow, link, nest.storage(operand, level))

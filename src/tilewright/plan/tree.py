@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.cost import Cost
@@ -129,6 +130,13 @@ class Plan:
     @property
     def cycles(self) -> int:
         return sum(layer.cost.cycles for layer in self.layers)
+
+    @cached_property
+    def offchip_bits(self) -> float:
+        """Read and written in the outermost memories."""
+        outermost = {self.hardware.levels(x)[-1].name for x in "WIO"}
+        moved = (level.moved_bits for x in self.layers for level in x.cost.levels if level.memory in outermost)
+        return sum(moved) + sum(leaf.cost.parameter_bits for leaf in self.layers)
 
     def accesses(self) -> dict[str, int]:
         """The elements read and written in each memory."""

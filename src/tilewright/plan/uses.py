@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tilewright.cost.storage import room_for, storage_in
 from tilewright.hardware import Hardware
 from tilewright.mapping import alike, placed, precision_of, route, unit_for
 from tilewright.precision import Precision
@@ -24,6 +25,7 @@ class Uses:
         self.bound = {"", *(name for name, tensor in network.tensors.items() if tensor.role is Role.CACHE)}
         self.bound.update(tensor for skipped in network.not_modelled for tensor in (*skipped.inputs, *skipped.outputs))
         self.widths: dict[str, int] = {}
+        self._sparse: dict[str, tuple[Layer, str]] = {}
         self.elements = {name: math.prod(tensor.shape) for name, tensor in network.tensors.items()}
         firsts: dict[Layer, int] = {}
         self.kinds = [firsts.setdefault(alike(layer, hardware), place) for place, layer in enumerate(self.layers)]
@@ -54,6 +56,14 @@ class Uses:
 
     def bits(self, tensor: str) -> int:
         return self.elements[tensor] * self.widths[tensor]
+
+    def room(self, tensor: str, memory: str, elements: int | None = None) -> int:
+        """The bits that a tensor, or some of it, takes in a memory that may leave out its zeros."""
+        elements = self.elements[tensor] if elements is None else elements
+        if tensor not in self._sparse:
+            return elements * self.widths[tensor]
+        layer, operand = self._sparse[tensor]
+        return int(room_for(storage_in(layer, self.hardware, operand, memory), elements))
 
     def last(self, tensor: str) -> int:
         return max([*self.readers[tensor][-1:], *self.writers[tensor][-1:]])
@@ -105,6 +115,9 @@ class Uses:
         for users, views in ((self.readers, reads), (self.writers, writes)):
             for tensor in dict.fromkeys(view.tensor for view in views):
                 users[tensor].append(place)
+        for name, operand in layer.operands.items():
+            if layer.sparsity.of(name).sparse and (name == "O" or operand.tensor not in self.widths):
+                self._sparse[operand.tensor] = layer, name
         for view in writes:
             self.widths[view.tensor] = bits.O
         for operand in () if layer.opaque else layer.inputs:

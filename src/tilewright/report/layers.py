@@ -32,7 +32,7 @@ def description(plan: Leaf) -> str:
 
 
 def nest(plan: Leaf, hardware: Hardware) -> str:
-    return "\n".join(map(plain, loop_nest(plan.layer, hardware, plan.mapping)))
+    return "\n".join(map(plain, loop_nest(plan.mapped, hardware, plan.mapping)))
 
 
 def verdict(cost: Cost) -> str:

@@ -9,15 +9,15 @@ from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import layers, limits, loop_info
+from tilewright.report import groups, layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (
     format_area,
     format_count,
     format_energy,
     format_frequency,
+    format_power,
     format_share,
-    format_size,
     format_time,
 )
 
@@ -33,11 +33,13 @@ def report(result: Result | Comparison) -> Iterator[str]:
     yield _heading(result)
     if result.chosen or len(result.layers) == 1:
         info = result.loop_info(result.chosen) if result.chosen else None
-        yield from layers.report(result.layer(result.chosen or 1), result.hardware, info)
+        place = result.network.places[result.chosen] if result.chosen else 0
+        yield from (groups.loop_nest(result, x) for x in groups.fused_groups(result) if place in x.places)
+        yield from layers.report(result.layers[place], result.hardware, info)
     else:
         yield mapping_table(result)
         yield cost_table(result)
-        yield from resident_tensors(result)
+        yield from groups.tables(result)
     yield "\n".join(map(plain, _summary(result)))
 
 
@@ -50,7 +52,7 @@ def to_json(result: Result | Comparison) -> dict[str, Any]:
     for part, entries in parts:
         known: dict[object, object] = {}
         for plan, entry in zip(part.layers, entries["layers"], strict=True):
-            if (key := case_of(plan.layer, plan.mapping)) not in known:
+            if (key := case_of(plan)) not in known:
                 known[key] = loop_info.to_dict(part.loop_info(plan.layer.name))
             entry["loop_info"] = known[key]
     return content
@@ -97,7 +99,7 @@ def mapping_table(result: Result) -> Table:
 
 
 def cost_table(result: Result) -> Table:
-    has_gaps = bool(result.gap)
+    has_gaps = bool(result.gap) and not result.overlaps
 
     def figures(macs: int, energy_pj: float, cycles: int, utilisation: float) -> tuple[str, ...]:
         return format_count(macs), format_energy(energy_pj), f"{cycles:,}", format_share(utilisation)
@@ -118,27 +120,14 @@ def cost_table(result: Result) -> Table:
     return table(header, [row(*x) for x in enumerate(result.layers, 1)], align="rlrrrrl", footer=total)
 
 
-def resident_tensors(result: Result) -> Iterator[str]:
-    """What stays on chip between layers, with the numbers of the layers that write and read it."""
-    written: dict[str, tuple[object, ...]] = {}
-    readers: dict[str, list[str]] = {}
-    for number, (layer, mapping, *_) in enumerate(result.layers, 1):
-        for name, memory in mapping.residence.homes:
-            if name == "O":
-                size = format_size(layer.elements(name) * precision_of(layer, result.hardware).O)
-                written[layer.output.tensor] = (layer.output.tensor, memory, size, number)
-            else:
-                readers.setdefault(layer.operands[name].tensor, []).append(str(number))
-    if rows := [(*row, ", ".join(readers.get(tensor, ()))) for tensor, row in written.items()]:
-        yield table(("Stays on chip", "Memory", "Size", "Written by", "Read by"), rows, align="llrrl")
-    elif result.settings.resident:
-        yield "No tensor stays on chip between layers."
-
-
 def _summary(result: Result) -> Iterator[str]:
     time = f" ({format_time(result.seconds)})" if result.seconds else ""
     each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
     yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
+    if power := result.power:
+        yield f"{power.rate:,.4g} inferences a second at {format_power(1e3 * power.watts)}."
+    if len(result.layers) > 1:
+        yield groups.traffic(result)
     yield from explanation(result)
     yield from proof(result)
 
@@ -167,9 +156,10 @@ def _verdict(result: Result) -> str:
     space = " among even mappings" * result.settings.even + " under the constraints" * result.settings.constrained
     if result.gap is None:
         return f"Mapped for {objective}{space}, with no proof"
+    subject = f"The {result.settings.schedule} plan" if result.overlaps else "Each layer"
     if result.gap:
-        return f"Each layer is proven within {result.gap:.2%} of its best {objective}{space}"
-    return f"Each layer is proven optimal in {objective}{space}"
+        return f"{subject} is proven within {max(result.gap, 1e-4):.2%} of its best {objective}{space}"
+    return f"{subject} is proven optimal in {objective}{space}"
 
 
 def labels_of(results: tuple[Result, ...]) -> list[str]:

@@ -10,7 +10,7 @@ from tilewright.search.network import (
     solve_all,
     solve_leaves,
 )
-from tilewright.search.plans import complete, default_schedule, plan_network, replan
+from tilewright.search.plans import complete, default_schedule, plan_network, replan, replayed
 from tilewright.search.request import Found, Objective, Request, Strategy
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "plan_network",
     "prepare",
     "replan",
+    "replayed",
     "solve_all",
     "solve_leaves",
 ]

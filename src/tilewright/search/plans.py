@@ -10,20 +10,28 @@ from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import Constraints, Residence, Rules
 from tilewright.plan import Group, Leaf, Plan
 from tilewright.plan.footprint import Footprint
+from tilewright.plan.fusion import Fuser, Fusion
+from tilewright.plan.jobs import jobs_of
+from tilewright.plan.pieces import OWN
+from tilewright.plan.prefetch import fetched_ahead
+from tilewright.plan.pricing import Mappings, Pricer
+from tilewright.plan.replay import Replay
+from tilewright.plan.stages import grouped, stages
 from tilewright.plan.uses import Uses
 from tilewright.search.network import Progress, map_network, prepare, solve_all
 from tilewright.search.request import Objective, Request
 from tilewright.workload import Network
 
 if TYPE_CHECKING:
-    from tilewright.plan.pricing import Mappings
     from tilewright.search.planner.planning import Cutoff
 
 
 def default_schedule(network: Network, hardware: Hardware, rules: Rules, strategy: str, even: bool) -> Schedule:
     """The best that the chip can run. The classic strategies, even mappings and pinned ones are about single layers."""
-    if rules.groups:
+    if rules.groups or (isinstance(rules, Replay) and any(True for group in rules.tree for _ in group.fused())):
         return Schedule.FUSED
+    if _brings_plan(rules):
+        return Schedule.RESIDENT
     pinned = any(rules.for_layer(layer).mapping for layer in network.layers)
     return Schedule.LAYERWISE if strategy != "exact" or even or pinned else hardware.schedule
 
@@ -51,6 +59,10 @@ def plan_network(
     schedule = schedule or default_schedule(network, hardware, rules, strategy, even)
     if rules.groups and schedule is not Schedule.FUSED:
         raise UserError(f"The constraints pin a fused group, and the schedule is {schedule}. Add --fuse.")
+    if _brings_plan(rules):
+        if schedule is Schedule.LAYERWISE:
+            raise UserError("The constraints are a plan across layers, and the schedule is layerwise. Drop one.")
+        return replace(replayed(network, hardware, rules, objective), gap=0.0, search_seconds=time.monotonic() - start)
     uses = Uses(network, hardware)
     footprint, alone = Footprint(uses), schedule is Schedule.LAYERWISE or len(network.layers) < 2
     footprint.check_static()
@@ -72,56 +84,79 @@ def plan_network(
     except UserError:
         if alone:
             raise
-    if apart and (alone or any(leaf.mapping.residence != Residence() for leaf in apart.layers)):
+    if apart and alone:
         return apart
     from tilewright.search.planner.planning import Options, Planner
 
     deadline = None if time_limit is None else start + time_limit
     options = Options(objective, rules, strategy, even, deadline, threads, _half(progress, 1), cutoff)
-    return replace(Planner(uses, footprint, options).plan(schedule, apart), search_seconds=time.monotonic() - start)
+    plan = Planner(uses, footprint, options).plan(schedule, apart)
+    if progress:
+        progress(2000, 2000)
+    return replace(plan, search_seconds=time.monotonic() - start)
+
+
+def replayed(network: Network, hardware: Hardware, rules: Rules, objective: Objective | None = None) -> Plan:
+    """The plan of the whole mappings that rules pin, and of a stored plan's groups."""
+    stored = rules if isinstance(rules, Replay) else Replay()
+    pinned = ((layer.name, rules.for_layer(layer).mapping) for layer in network.layers)
+    mappings = {name: {OWN: mapping, **stored.parts.get(name, {})} for name, mapping in pinned if mapping}
+    objective = objective or Objective(stored.objective or Objective.EDP)
+    return complete(
+        network, hardware, stored.tree, mappings, overlaps=stored.overlaps, objective=objective, rules=rules
+    )
 
 
 def complete(
     network: Network,
     hardware: Hardware,
     groups: Sequence[Group],
-    mappings: "dict[str, Mappings]",
+    mappings: dict[str, Mappings],
     *,
     overlaps: bool = False,
     objective: Objective = Objective.EDP,
     exchange: float | None = None,
     rules: Rules | None = None,
 ) -> Plan:
-    """Price groups with the `mappings` of their layers, by name. What has no mapping yet is searched."""
-    from tilewright.plan.fusion import Fuser, Fusion
-    from tilewright.plan.jobs import jobs_of
-    from tilewright.plan.prefetch import fetched_ahead
-    from tilewright.plan.pricing import Pricer
-    from tilewright.plan.stages import grouped, stages
+    """Price groups with the `mappings` of their layers, by name. What has no mapping yet is searched.
 
+    Without groups, each mapping keeps the residence that it comes with.
+    """
     uses, rules = Uses(network, hardware), rules or Rules()
-    every = [(stage, [jobs_of(uses, x) for x in stage.flat()]) for stage in stages(Fuser(uses), groups)]
-    Footprint(uses).check((stage.places, stage.on_chip) for stage, _ in every)
     known = [dict(mappings.get(layer.name, {})) for layer in network.layers]
+    kept = (x for group in groups for inner in group.nested() if not inner.loop for x in inner.kept)
+    resident = {x.tensor: x.memory for x in kept} if groups else _resident_by(uses, known)
+    every = [
+        (x, [jobs_of(uses, y) for y in x.flat()]) for x in stages(Fuser(uses), groups or grouped(uses, (), resident))
+    ]
+    Footprint(uses).check((stage.places, stage.on_chip) for stage, _ in every)
     requests: dict[tuple[int, str], Request] = {}
-    for stage, jobs in every:
-        for place, own in zip(stage.places, jobs, strict=True):
-            for _, part, layer, residence in (job for job in reversed(own) if job.part not in known[place]):
+    for place, jobs in (pair for stage, own in every for pair in zip(stage.places, own, strict=True)):
+        for _, part, layer, residence in reversed(jobs):
+            if part not in known[place]:
                 constraints = Constraints() if part else rules.for_layer(network.layers[place])
                 requests[place, part] = Request(layer, hardware, objective, constraints, False, residence, exchange)
+            elif groups:
+                known[place][part] = replace(known[place][part], residence=residence)
     for (place, part), answer in zip(requests, solve_all(list(requests.values())) if requests else (), strict=True):
         if isinstance(answer, UserError):
             raise answer
         known[place][part] = answer.mapping
     pricer, leaves = Pricer(uses), list[Leaf]()
-    for stage, jobs in every:
-        leaves += pricer.leaves(stage, [known[place] for place in stage.places], jobs)
-    resident = {
-        x.tensor: x.memory for group in groups for inner in group.nested() if not inner.loop for x in inner.kept
-    }
+    for stage, own in every:
+        leaves += pricer.leaves(stage, [known[place] for place in stage.places], own)
     fused = [stage.group for stage, _ in every if isinstance(stage, Fusion)]
     plan = Plan(network, hardware, tuple(leaves), grouped(uses, fused, resident))
     return fetched_ahead(plan, pricer) if overlaps else plan
+
+
+def _resident_by(uses: Uses, mappings: list[Mappings]) -> dict[str, str]:
+    homes = (
+        (x.output.tensor, dict(own[OWN].residence.homes).get("O"))
+        for x, own in zip(uses.layers, mappings, strict=True)
+        if own
+    )
+    return {tensor: memory for tensor, memory in homes if memory and memory in uses.homes(tensor)}
 
 
 def replan(plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | None = None) -> Plan:
@@ -137,6 +172,11 @@ def replan(plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | 
         exchange=exchange,
         rules=rules,
     )
+
+
+def _brings_plan(rules: Rules) -> bool:
+    stored = isinstance(rules, Replay) and (rules.tree or rules.overlaps)
+    return bool(stored) or any(x.mapping and x.mapping.residence != Residence() for x in rules.entries.values())
 
 
 def _half(progress: Progress | None, half: int) -> Progress | None:

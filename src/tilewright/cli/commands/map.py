@@ -20,7 +20,7 @@ def command(
         str,
         typer.Option(
             metavar="edp|energy|latency",
-            help="What to minimise in each layer; edp is energy × cycles.",
+            help="What to minimise; edp is energy × cycles.",
             autocompletion=options.offering("edp", "energy", "latency"),
         ),
     ] = "edp",
@@ -36,7 +36,9 @@ def command(
         ),
     ] = "exact",
     even: Annotated[bool, typer.Option("--even", help="Cut all operands at the same loops.")] = False,
-    resident: Annotated[bool, typer.Option("--resident", help="Keep activations on the chip between layers.")] = False,
+    layerwise: options.Layerwise = False,
+    resident: options.Resident = False,
+    fuse: options.Fuse = False,
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop then, with the best mappings and their proven gaps.")
     ] = None,
@@ -48,7 +50,7 @@ def command(
     html: options.Html = None,
     csv: options.Csv = None,
 ) -> None:
-    """Find the best mapping of each layer, with its energy and cycles."""
+    """Find the best plan for a network, with its energy and cycles."""
     from tilewright.commands.map import map
     from tilewright.report import plans
     from tilewright.report.exports import Exports
@@ -63,7 +65,9 @@ def command(
             constraints=constraints,
             search=search,
             even=even,
+            layerwise=layerwise,
             resident=resident,
+            fuse=fuse,
             time_limit=time_limit,
             threads=threads,
             size=size,

@@ -91,7 +91,7 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
     known: dict[Hashable, Sequence[Block]] = {}
     labels, panels = plans.labels_of(results), []
     for number, mapped in enumerate(zip(*(result.layers for result in results), strict=True), 1):
-        if (case := tuple(case_of(x.layer, x.mapping) for x in mapped)) not in known:
+        if (case := tuple(map(case_of, mapped))) not in known:
             details = [_details(plan, result.hardware) for plan, result in zip(mapped, results, strict=True)]
             known[case] = [Tabs(dict(zip(labels, details, strict=True)))] if len(results) > 1 else details[0]
         panels.append(Panel(f"{number}. {mapped[0].layer.name}", layers.description(mapped[0]), known[case]))
@@ -100,7 +100,7 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
 
 def _details(plan: Leaf, hardware: Hardware) -> list[Block]:
     cost = plan.cost
-    info = loop_info(plan.layer, hardware, plan.mapping)
+    info = loop_info(plan.mapped, hardware, plan.mapping)
     return [
         f"{format_energy(cost.energy_pj)} and {cost.cycles:,} cycles. {layers.verdict(cost)}",
         Section("Loop nest", [Code(layers.nest(plan, hardware))]),

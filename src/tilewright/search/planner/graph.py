@@ -37,7 +37,7 @@ def choices_of(uses: Uses) -> dict[str, list[str]]:
     """The tensors that could stay on the chip whole, each with the memories that could hold it."""
     sizes = {memory.name: memory.size_bits or math.inf for memory in uses.hardware.memories}
     fitting = {
-        tensor: [x for x in uses.homes(tensor) if uses.bits(tensor) <= sizes[x]] for tensor in list(uses.writers)
+        tensor: [x for x in uses.homes(tensor) if uses.room(tensor, x) <= sizes[x]] for tensor in list(uses.writers)
     }
     return {tensor: memories for tensor, memories in fitting.items() if memories}
 
@@ -69,8 +69,8 @@ class Graph:
         self.count = 1
         for last in range(len(self.uses.layers)):
             reached = defaultdict(list)
-            for span in ([] if last in pinned else [None]) + ending[last]:
-                for after, step in self._steps(span, span.places if span else range(last, last + 1)):
+            for own in (*[None] * (last not in pinned), *ending[last]):
+                for after, step in self._steps(own, own.places if own else range(last, last + 1)):
                     reached[after].append(step)
             self._nodes.append(
                 {state: self.count + number for number, state in enumerate(self._likeliest(list(reached)))}
@@ -111,7 +111,7 @@ class Graph:
             for addition in additions:
                 resident, held = state + addition, Counter[str]()
                 for name, memory in resident:
-                    held[memory] += uses.bits(name)
+                    held[memory] += uses.room(name, memory)
                 if any(bits > self.sizes[memory] for memory, bits in held.items()):
                     continue
                 if self.footprint.overflow(places, [*passing, *(name for name, _ in resident)]):

@@ -71,7 +71,7 @@ class Planner:
         for leaf, constraints in zip(apart.layers if apart else (), self.constraints, strict=False):
             self.leaves.offer(Ask(self.leaves.family(leaf.layer, constraints, ()), ()), leaf)
         scale = apart.energy_pj / apart.cycles if apart and apart.energy_pj else float(self.uses.hardware.units)
-        rounds = [[]] * (not pins) + [spans] * bool(spans)
+        rounds = [list[Span]()] * (not pins) + [spans] * bool(spans)
         raw = [apart] if plans and apart else []
         for own in rounds:
             search = self._search(own, pins, scale, own is rounds[-1])

@@ -1,0 +1,132 @@
+"""The model against the executor for a fused group: every tile runs on real values, from and into its buffers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tilewright.commands.check import Check, compare
+from tilewright.errors import UserError
+from tilewright.execute import Execution, execute
+from tilewright.execute.records import LevelTraffic
+from tilewright.hardware import Flow
+from tilewright.plan import Plan
+from tilewright.plan.actions import Hold, Release, Run, Slide, Transfer, stage_actions
+from tilewright.plan.fusion import Fuser, Fusion
+from tilewright.plan.pricing import Pricer
+from tilewright.plan.stages import stages
+from tilewright.plan.uses import Uses
+from tilewright.workload import View, values
+from tilewright.workload.values import Values
+
+MAX_ELEMENTS = 2**28
+_TOLERANCE = 1e-6  # of the largest result; a running softmax adds in another order
+
+
+def check_group(plan: Plan, places: range, progress: Callable[[float], None] = lambda share: None) -> list[Check]:
+    """A check for each member of the group at these places. It starts from seeded random values."""
+    uses = Uses(plan.network, plan.hardware)
+    fusion = next(x for x in stages(Fuser(uses), plan.groups) if isinstance(x, Fusion) and x.places == places)
+    return list(_Machine(plan, uses, fusion, np.random.default_rng(0)).checks(progress))
+
+
+class _Account:
+    """What one member's tiles and transfers have done."""
+
+    def __init__(self) -> None:
+        self.accesses: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+        self.held: Counter[tuple[str, str]] = Counter()
+        self.hops: Counter[str] = Counter()
+        self.steps = self.cycles = 0
+
+    def add(self, execution: Execution) -> None:
+        for operand, memory, accesses, held_bits, *_ in execution.levels:
+            self.accesses[operand, memory].update(dict(enumerate(accesses)))
+            self.held[operand, memory] = max(self.held[operand, memory], held_bits)
+        self.hops.update(execution.hops)
+        self.steps, self.cycles = self.steps + execution.steps, self.cycles + execution.cycles
+
+    def execution(self, correct: bool) -> Execution:
+        levels = (
+            LevelTraffic(*key, tuple(counts[flow] for flow in Flow), self.held[key])
+            for key, counts in self.accesses.items()
+        )
+        return Execution(tuple(levels), dict(self.hops), (), self.steps, self.cycles, correct, np.empty(0))
+
+
+class _Machine:
+    """A buffer holds NaN wherever the plan has put nothing, so that reading it spoils the results."""
+
+    def __init__(self, plan: Plan, uses: Uses, fusion: Fusion, rng: np.random.Generator) -> None:
+        self.plan, self.uses, self.fusion, self.pricer = plan, uses, fusion, Pricer(uses)
+        self.layers = [uses.layers[place] for place in fusion.places]
+        tensors = dict.fromkeys(view.tensor for layer in self.layers for view in (*layer.reads, *layer.writes))
+        if (elements := sum(uses.elements[x] for x in tensors)) > MAX_ELEMENTS:
+            raise UserError(
+                f"The group of {self.layers[0].name} has {elements:,} elements, and NumPy's reference is limited to "
+                f"{MAX_ELEMENTS:,}. Give smaller sizes with --size."
+            )
+        self.made = {layer.output.tensor for layer in self.layers}
+        self.expected = {x: rng.uniform(0.1, 1.0, uses.elements[x]) * self._signs(x, rng) for x in tensors}
+        for layer in self.layers:
+            (result,) = values.compute(layer, lambda view: values.read(view, self.expected[view.tensor]))
+            values.store(layer.output.view, self.expected[layer.output.tensor], result)
+        self.outside = {
+            x: np.full_like(given, np.nan) if x in self.made else given for x, given in self.expected.items()
+        }
+        buffers = {x.name for part in fusion.nested() for x in part.buffers}
+        self.chip = {x: self.outside.pop(x) for x in next(fusion.flat()).homes if x in tensors and x not in buffers}
+        self.accounts = {place: _Account() for place in fusion.places}
+
+    def checks(self, progress: Callable[[float], None]) -> Iterator[Check]:
+        cycles = sum(self.plan.layers[place].cost.cycles for place in self.accounts)
+        for action in stage_actions(self.plan, self.uses, self.fusion):
+            match action:
+                case Hold():
+                    self.chip[action.buffer] = np.full(action.elements, np.nan)
+                case Release():
+                    del self.chip[action.buffer]
+                case Slide(source, target):
+                    kept = values.read(source, self.chip[source.tensor]).copy()
+                    self.chip[source.tensor][:] = np.nan
+                    values.store(target, self.chip[target.tensor], kept)
+                case Transfer():
+                    self._transfer(action)
+                case Run():
+                    self._run(action)
+                    progress(min(1.0, sum(account.cycles for account in self.accounts.values()) / cycles))
+        fuser, places, results = Fuser(self.uses), self.fusion.places, self.outside | self.chip
+        wanted = [x.output.view for x in self.layers if x is self.layers[-1] or fuser.outlives(x.output.tensor, places)]
+        correct = all(_close(*(values.read(x, side[x.tensor]) for side in (results, self.expected))) for x in wanted)
+        for place, account in self.accounts.items():
+            yield compare(self.uses.layers[place], self.plan.layers[place].cost, account.execution(correct))
+
+    def _signs(self, tensor: str, rng: np.random.Generator) -> Values | float:
+        """Parameters stay positive, since they may be variances or scales. Weights shrink, so that sums stay near 1."""
+        uses = self.uses
+        readers = [x for x in self.layers if any(operand.tensor == tensor for operand in x.inputs)]
+        depth = max((x.iterations / x.elements("O") for x in readers), default=1) if uses.is_constant(tensor) else 1
+        return rng.choice([-1.0, 1.0], uses.elements[tensor]) * 2 / depth**0.5 if readers else 1.0
+
+    def _transfer(self, transfer: Transfer) -> None:
+        place, operand, source, target = transfer
+        origin, destination = (self.chip, self.outside) if operand == "O" else (self.outside, self.chip)
+        moved = values.read(source, origin[source.tensor])
+        values.store(target, destination[target.tensor], moved.reshape(target.shape))
+        for end in self.pricer.channel(place, operand).ends:
+            self.accounts[place].accesses[operand, end.memory][end.flow] += moved.size
+
+    def _run(self, run: Run) -> None:
+        on_chip = {run.layer.operands[operand].tensor for operand, _ in run.mapping.residence.homes}
+
+        def flat(view: View) -> Values:
+            return (self.chip if view.tensor in on_chip else self.outside)[view.tensor]
+
+        execution = execute(run.layer, self.plan.hardware, run.mapping)
+        (outputs,) = values.compute(run.layer, lambda view: values.read(view, flat(view)))
+        values.store(run.layer.output.view, flat(run.layer.output.view), outputs)
+        self.accounts[run.place].add(execution)
+
+
+def _close(got: Values, expected: Values) -> bool:
+    return bool(np.allclose(got, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max()))

@@ -1,0 +1,72 @@
+"""What `map`, `evaluate`, `simulate` and `explore` share in asking for a plan."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
+from tilewright.errors import UserError, listing, located
+from tilewright.formats import saved, timeloop
+from tilewright.formats.constraints import load_pins
+from tilewright.formats.design import load_design
+from tilewright.formats.documents import Source
+from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.workloads import Workload, load_network
+from tilewright.hardware import Schedule
+from tilewright.mapping import Constraints, Mapping
+from tilewright.plan import Plan
+from tilewright.plan.replay import Replay
+from tilewright.plan.result import Result, Settings
+from tilewright.search import replayed
+from tilewright.workload import Layer, Network
+
+Given = Source | Result | Mapping | dict[str, object]
+
+
+def schedule_of(layerwise: bool, resident: bool, fuse: bool) -> Schedule | None:
+    """None leaves it to the accelerator."""
+    flags = {"--layerwise": layerwise, "--resident": resident, "--fuse": fuse}
+    chosen = [(flag, schedule) for flag, schedule in zip(flags, Schedule, strict=True) if flags[flag]]
+    if len(chosen) > 1:
+        raise UserError(f"{chosen[0][0]} and {chosen[1][0]} are different schedules. Give one.")
+    return chosen[0][1] if chosen else None
+
+
+def given_plan(
+    workload: Workload, arch: Arch, mapping: Given, size: Sizes = None, bits: Bits = None, example_inputs: object = None
+) -> tuple[Plan, Settings]:
+    """The plan of a result, of a constraints file, or of one `Mapping` for every layer.
+
+    A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
+    """
+    source = (
+        "the result"
+        if isinstance(mapping, Result)
+        else "the mapping"
+        if isinstance(mapping, Mapping | dict)
+        else mapping
+    )
+    settings, remembered = Settings(parse_sizes(size), parse_bits(bits)), dict[str, int]()
+    if saved.is_result(data := _content(mapping)):
+        before = saved.read_result(data, source, load_hardware(arch)).settings
+        remembered = {} if isinstance(workload, Network | Layer) else before.size
+        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.bits)))
+    made_with = ",".join(f"{name}={value}" for name, value in remembered.items())
+    with located(f"{source} was made with --size {made_with}") if remembered else nullcontext():
+        network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
+    pins = Constraints(mapping=mapping) if isinstance(mapping, Mapping) else mapping
+    network, hardware, rules = load_design(network, arch, pins, whole=True)
+    lacking = [layer.name for layer in network.layers if not rules.for_layer(layer).mapping]
+    # A stored result may be older than the price of an operator, but it has always had every product.
+    if needed := [x for x in lacking if not isinstance(rules, Replay) or network.layers[network.places[x]].is_product]:
+        raise UserError(
+            f"{source} has no whole mapping for layer {needed[0]}. "
+            "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."
+        )
+    notes = [f"{source} has no mapping for {listing(lacking)}, so they were searched."] * bool(lacking)
+    return replayed(replace(network, notes=(*network.notes, *notes)), hardware, rules), settings
+
+
+def _content(mapping: Given) -> object:
+    if isinstance(mapping, Result):
+        return mapping.to_dict()
+    return mapping if isinstance(mapping, Mapping | dict) or timeloop.specification(mapping) else load_pins(mapping)
