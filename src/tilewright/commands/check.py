@@ -1,5 +1,6 @@
 """The model against the executor: run a mapping on real values and set the two accounts side by side."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,15 +20,19 @@ class Count(NamedTuple):
     what: str  # a flow such as "read down", "hops" or "bits held"
     model: int
     executed: int
+    tolerance: int = 0  # where zeros lie at random
 
     @property
     def agrees(self) -> bool:
         """Traffic must be equal. The model sets room aside for padding too, so it may hold more but never less."""
-        return self.executed <= self.model if self.what == "bits held" else self.executed == self.model
+        if self.what == "bits held":
+            return self.executed <= self.model
+        return abs(self.executed - self.model) <= self.tolerance
 
     def __str__(self) -> str:
         place = f"{self.operand} in {self.memory}" if self.memory else self.operand
-        return f"{place}, {self.what}: the model has {self.model:,} and the executor {self.executed:,}"
+        within = f" ± {self.tolerance:,}" if self.tolerance else ""
+        return f"{place}, {self.what}: the model has {self.model:,}{within} and the executor {self.executed:,}"
 
 
 @dataclass(frozen=True)
@@ -69,18 +74,42 @@ def check(
 
 def compare(layer: Layer, cost: Cost, execution: Execution) -> Check:
     """Pair every figure that is not zero on both sides."""
-    model, executed = dict(_figures(cost)), dict(_figures(execution))
+    levels = (*cost.levels, *execution.levels)
+    sparse = {(level.operand, level.memory, flow) for level in levels for flow in Flow if level.spared[flow]}
+    model, executed = dict(_figures(cost, sparse)), dict(_figures(execution, sparse))
     keys = [key for key in model | executed if not cost.unit or key[1] != REGISTERS]
-    counts = (Count(*key, model.get(key, 0), executed.get(key, 0)) for key in keys)
+    counts = [Count(*key, model.get(key, 0), executed.get(key, 0)) for key in keys]
+    variances = {(x.operand, x.memory, _words(flow)): x.variances[flow] for x in execution.levels for flow in Flow}
+    counts = [_tolerant(count, variances.get(count[:3], 0), layer) for count in counts]
+    if cost.spared_macs or execution.spared_macs:
+        done = Count("MACs", "", "done", cost.macs - cost.spared_macs, cost.macs - execution.spared_macs)
+        counts.append(_tolerant(done, execution.mac_variance, layer))
     return Check(layer, cost, execution, tuple(count for count in counts if count.model or count.executed))
 
 
-def _figures(account: Cost | Execution) -> Iterator[tuple[tuple[str, str, str], int]]:
-    for operand, memory, accesses, held_bits in (
-        (x.operand, x.memory, x.accesses, x.held_bits) for x in account.levels
-    ):
+def _tolerant(count: Count, variance: float, layer: Layer) -> Count:
+    """Five standard deviations: from the tensors' own non-zeros, and from which of them meet. One repeat was run."""
+    mean = count.model / layer.repeats + 1
+    return count._replace(
+        tolerance=math.ceil(5 * math.sqrt(variance * mean**2 + mean)) * layer.repeats * (variance > 0)
+    )
+
+
+def _words(flow: Flow) -> str:
+    return flow.name.lower().replace("_", " ")
+
+
+def _figures(
+    account: Cost | Execution, sparse: set[tuple[str, str, Flow]]
+) -> Iterator[tuple[tuple[str, str, str], int]]:
+    for level in account.levels:
         for flow in Flow:
-            yield (operand, memory, flow.name.lower().replace("_", " ")), accesses[flow]
-        yield (operand, memory, "bits held"), held_bits
+            yield (level.operand, level.memory, _words(flow)), level.accesses[flow]
+            if (level.operand, level.memory, flow) in sparse:
+                yield (
+                    (level.operand, level.memory, f"{_words(flow)}, zeros too"),
+                    level.accesses[flow] + level.spared[flow],
+                )
+        yield (level.operand, level.memory, "bits held"), level.held_bits
     for operand, hops in account.hops.items():
         yield (operand, "", "hops"), hops

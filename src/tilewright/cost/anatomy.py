@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from tilewright.cost.boundary import Boundary, Link
-from tilewright.cost.storage import Storage, storage
 from tilewright.cost.traffic import Dim, Share, Side
 from tilewright.cost.zeros import arithmetic_of, passing_share
 from tilewright.errors import UserError
 from tilewright.hardware import Flow, Hardware
 from tilewright.hardware.estimates import mac_energy_pj
 from tilewright.mapping import Level, Residence, precision_of, route, vector_work
+from tilewright.mapping.sparse import Storage, storage
 from tilewright.workload import Index, Layer
 from tilewright.workload.windows import Window, distinct
 

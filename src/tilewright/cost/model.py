@@ -13,10 +13,11 @@ from tilewright.cost.records import Accesses, Cost, LevelCost, Phases, PortLoad,
 from tilewright.cost.storage import room
 from tilewright.cost.timing import Tally, Timing, add_cut, loads_of, timed, total_cycles
 from tilewright.cost.traffic import held, share_out
-from tilewright.cost.zeros import passing_share, spared_operands
+from tilewright.cost.zeros import passing_share
 from tilewright.hardware import REGISTERS, Hardware
 from tilewright.hardware.in_memory import circuits_of
 from tilewright.mapping import Cut, Level, Mapping, check_structure, resolved
+from tilewright.mapping.sparse import spared_operands
 from tilewright.workload import Layer
 from tilewright.workload.pruning import share_of
 

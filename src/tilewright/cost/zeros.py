@@ -7,7 +7,7 @@ from tilewright.cost.arithmetic import Arithmetic, Skipped, Skipping
 from tilewright.hardware import Hardware
 from tilewright.hardware.in_memory import circuits_of
 from tilewright.hardware.macro import Draw, drawn_pj
-from tilewright.hardware.zeros import follows
+from tilewright.mapping.sparse import skipped_operands, spared_operands
 from tilewright.workload import Layer
 from tilewright.workload.pruning import grouped_loop, share_of, unpadded_share
 
@@ -24,19 +24,6 @@ def passing_share(layer: Layer, leaders: tuple[str, ...], target: str = "") -> f
     if sparse and layer.windowed in (*sparse, "O") and layer.windowed != target:
         share *= unpadded_share(layer)
     return max(share, _LEAST_SHARE)
-
-
-def skipped_operands(layer: Layer, hardware: Hardware) -> tuple[str, ...]:
-    """Those whose zeros the MAC units can skip in this layer."""
-    wanted = hardware.zeros.pattern
-    densities = {x: layer.sparsity.of(x) for x in hardware.zeros.skips if layer.is_product and x in layer.operands}
-    return tuple(x for x, density in densities.items() if density.sparse and (not wanted or follows(density, wanted)))
-
-
-def spared_operands(layer: Layer, hardware: Hardware) -> tuple[str, ...]:
-    """Those whose zeros cost the MAC units no energy."""
-    skipped = skipped_operands(layer, hardware)
-    return tuple(x for x in "WI" if x in hardware.zeros.gates or x in skipped)
 
 
 def arithmetic_of(layer: Layer, hardware: Hardware, mac_pj: float, input_bits: int) -> Arithmetic:

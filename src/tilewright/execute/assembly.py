@@ -78,7 +78,7 @@ class _Builder:
         for row, starts in zip(cursors, self.cursors, strict=True):
             row[: len(starts)] = starts
         constants = {"identity": identity_of(layer), "padding": padding_of(layer)}
-        constants |= {"step_cycles": self.nest.hardware.mac_cycles, "alarm": math.inf}
+        constants |= {"step_cycles": self.nest.step_cycles, "alarm": math.inf}
         return Machine(
             array=_table([array | constants | self._wavefront()], state.ARRAY),
             loops=_table([self._loop(digit) for digit in self.nest.temporal], state.LOOP),
@@ -95,6 +95,8 @@ class _Builder:
             queue=np.zeros(len(self.channels), np.int64),
             store=np.full(self.words, np.nan),
             bus=np.full(max(link["words"] for link in self.links), np.nan),
+            points=np.zeros((2, 3, 3), np.int64),
+            backlog=np.zeros(self.links[units["O"]]["words"], np.int64),
         )
 
     def _channels(self) -> list[Row]:
@@ -185,7 +187,7 @@ class _Builder:
             "parent_port": self._port(boundary.parent, parent_flow),
             "child_port": self._port(boundary.child, child_flow),
         }
-        bits = {"parent_bits": boundary.parent_bits, "child_bits": boundary.child_bits}
+        bits = {"parent_bits": boundary.parent_bits, "child_bits": boundary.child_bits, "made": 1}
         pipelined = boundary.child.level is None
         timing = {"pipelined": pipelined, "every_step": pipelined and self._span(boundary.child) == 1}
         self.channels.append(ports | bits | timing | {"link": len(self.links)})

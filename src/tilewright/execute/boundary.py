@@ -78,9 +78,11 @@ class Boundary:
         return bits.of(self.operand) if self.operand != "O" or self.finished else bits.partial
 
     @property
-    def child_bits(self) -> int:
-        """As on the parent's side, unless the children's outputs are still to be added together."""
+    def is_shared(self) -> bool:
+        """Whether the children's outputs are still to be added together, and so are as wide as partial sums."""
         shared = any(self.reduces(digit) and self.child.selects(digit) for digit in self.nest.digits)
-        if self.operand == "O" and shared and not self.nest.hardware.counting.packs_sums:
-            return precision_of(self.nest.layer, self.nest.hardware).partial
-        return self.parent_bits
+        return self.operand == "O" and shared and not self.nest.hardware.counting.packs_sums
+
+    @property
+    def child_bits(self) -> int:
+        return precision_of(self.nest.layer, self.nest.hardware).partial if self.is_shared else self.parent_bits

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from tilewright.execute.state import ADD, MULTIPLY, Machine
+from tilewright.execute.state import ADD, MULTIPLY, NONZERO, PADDING, ZERO, Machine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Record = Any
@@ -111,6 +111,41 @@ def _move_inputs(machine: Machine, link: Record, transfer: Record, source: int) 
         tile[moves[row, 1]] = bus[moves[row, 0]]
     for row in range(np.uint64(transfer.keeps), np.uint64(transfer.end)):
         tile[moves[row, 1]] = bus[moves[row, 0]]
+    if machine.array[0].sparse:
+        _count_zeros(machine, machine.channels[link.down], transfer)
+
+
+@_kernel
+def _count_zeros(machine: Machine, channel: Record, transfer: Record) -> None:
+    channel.parent_values += transfer.writes - transfer.reads
+    channel.child_values += transfer.recalls - transfer.writes
+    for row in range(transfer.reads, transfer.writes):
+        channel.parent_zeros += machine.bus[machine.moves[row, 0]] == 0
+    for row in range(transfer.writes, transfer.recalls):
+        channel.child_zeros += machine.bus[machine.moves[row, 0]] == 0
+
+
+@_kernel
+def _kind(value: float) -> int:
+    return NONZERO if value != 0 else ZERO if np.signbit(value) else PADDING
+
+
+@_kernel
+def _count_points(machine: Machine, transfer: Record, reads_sums: bool) -> None:
+    """Sort one step's points by their zeros, and add those that cannot be skipped to their units' backlogs."""
+    array, backlog = machine.array[0], machine.backlog
+    weights, inputs = machine.links[array.weights].base, machine.links[array.inputs].base
+    if array.position >= array.window_end:
+        array.window_end = (array.position // array.window + 1) * array.window
+        longest = 0
+        for unit in range(len(backlog)):
+            longest, backlog[unit] = max(longest, backlog[unit]), 0
+        array.rounds += longest
+    for row in range(transfer.writes, transfer.recalls):
+        unit = np.int64(machine.moves[row, 1])
+        weight, value = _kind(machine.store[weights + unit]), _kind(machine.store[inputs + unit])
+        machine.points[1 if reads_sums else 0, weight, value] += 1
+        backlog[unit] += array.skips & ((weight != NONZERO) + 2 * (value != NONZERO)) == 0
 
 
 @_kernel
@@ -185,9 +220,9 @@ def _compute(machine: Machine, transfer: Record) -> None:
 
 
 @_kernel
-def _occupy(port: Record, bits: int) -> Any:
-    """Count the whole accesses that move so many bits, and give the cycles that they take."""
-    accesses = (bits + port.width_bits - 1) // port.width_bits if bits > port.width_bits else min(bits, 1)
+def _occupy(port: Record, bits: float, made: float) -> Any:
+    """Count the whole accesses that move so many bits, and give the cycles of the share of them that is made."""
+    accesses = made * (np.ceil(bits / port.width_bits - 1e-9) if bits > port.width_bits else 1.0 * (bits > 0))
     port.accesses += accesses
     return accesses / port.rate
 
@@ -199,10 +234,10 @@ def _send(machine: Machine, channel: Record, transfer: Record, due: int) -> None
     channel.parent_elements += transfer.writes - transfer.reads + transfer.parent_blanks
     channel.child_elements += written
     channel.hops += written - transfer.chain_elements
-    parent = _occupy(machine.ports[channel.parent_port], transfer.parent_busiest * channel.parent_bits)
-    child = _occupy(machine.ports[channel.child_port], transfer.child_busiest * channel.child_bits)
+    parent = _occupy(machine.ports[channel.parent_port], transfer.parent_busiest * channel.parent_bits, channel.made)
+    child = _occupy(machine.ports[channel.child_port], transfer.child_busiest * channel.child_bits, 1.0)
     cycles = max(parent, child, _TINY)
-    if channel.pipelined and channel.alone and cycles <= 1:
+    if channel.pipelined and channel.alone and cycles <= min(1.0, machine.array[0].step_cycles):
         return  # nothing can delay it past the end of its step
     channel.left, channel.due, channel.parent_share, channel.child_share = cycles, due, parent / cycles, child / cycles
     machine.array[0].busy += 1
@@ -326,7 +361,7 @@ def _step(machine: Machine) -> None:
     """Load the units, compute and store. These moves are pipelined: they occupy their ports from now on."""
     array = machine.array[0]
     outputs = machine.links[array.outputs]
-    results = machine.transfers[outputs.transfer]
+    results, reads_sums = machine.transfers[outputs.transfer], _carries_down(outputs)
     for number in (array.weights, array.inputs, array.outputs):
         link = machine.links[number]
         if link.start == array.position:
@@ -334,6 +369,8 @@ def _step(machine: Machine) -> None:
                 _send(machine, machine.channels[link.down], machine.transfers[link.transfer], link.start + link.span)
             _fetch(machine, number)
     _compute(machine, results)
+    if array.sparse:
+        _count_points(machine, results, reads_sums)
     _send(machine, machine.channels[outputs.up], results, outputs.start)
     outputs.target = outputs.source
     _drain(machine, outputs)

@@ -135,6 +135,12 @@ class Nest:
     def unicast(self) -> frozenset[str]:
         return frozenset(axis.name for axis in self.hardware.axes if not axis.multicast)
 
+    @property
+    def step_cycles(self) -> float:
+        """When nothing is skipped."""
+        macro, bits = self.hardware.macro, precision_of(self.layer, self.hardware).I
+        return macro.cycles(bits) if macro and self.layer.is_product else self.hardware.mac_cycles
+
     def strands(self, operand: str) -> tuple[Strand, ...]:
         tensor = self.layer.operands[operand]
         ignored = [((loop,), None) for loop, size in self.layer.loops if size > 1 and loop not in tensor.loops]

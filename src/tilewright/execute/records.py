@@ -14,6 +14,8 @@ class LevelTraffic(NamedTuple):
     memory: str
     accesses: tuple[int, ...]  # elements, in the order of `Flow`
     held_bits: int  # the largest tile that one instance held, times its buffers
+    spared: tuple[int, ...] = (0, 0, 0, 0)  # what a format, gating or skipping took off `accesses`
+    variances: tuple[float, ...] = (0, 0, 0, 0)  # of `accesses`, over their squares, where they are left to chance
 
 
 class PortActivity(NamedTuple):
@@ -33,3 +35,5 @@ class Execution:
     cycles: int
     correct: bool
     outputs: NDArray[np.float64] = field(compare=False, repr=False)
+    spared_macs: int = 0
+    mac_variance: float = 0.0  # of the others, likewise

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tilewright.execute.records import Execution, LevelTraffic, PortActivity
 from tilewright.execute.state import Machine
 from tilewright.execute.transfers import home_contents
 from tilewright.execute.values import Values, identity_of, random_inputs, reference, shape_of
+from tilewright.execute.zeros import Zeros
 from tilewright.hardware import Hardware
 from tilewright.mapping import Mapping, check_structure, precision_of, resolved
 from tilewright.workload import Layer
@@ -36,8 +38,23 @@ def execute(
     check_structure(layer, hardware, mapping)
     nest = Nest(layer, hardware, mapping)
     _refuse_too_much(nest)
+    inputs = random_inputs(layer, seed)
     assembly = assemble(nest)
-    machine, inputs = assembly.machine, random_inputs(layer, seed)
+    if not any(layer.sparsity):
+        return _execution(nest, assembly, inputs, progress)
+    # How long a step takes on average is known only once its zeros have been met, so skipping takes a second run.
+    zeros = Zeros(nest, assembly, inputs)
+    execution = _execution(nest, zeros.prepared(assembly), inputs, progress)
+    if zeros.save_time:
+        timed = _execution(nest, zeros.paced(assemble(nest)), inputs, None)
+        execution = replace(timed, correct=timed.correct and execution.correct)
+    return zeros.applied(execution)
+
+
+def _execution(
+    nest: Nest, assembly: Assembly, inputs: dict[str, Values], progress: Callable[[float], None] | None
+) -> Execution:
+    layer, hardware, machine = nest.layer, nest.hardware, assembly.machine
     homes = {x: home_contents(nest, x, boundaries[-1].parent) for x, boundaries in assembly.boundaries.items()}
     stored = {x: machine.store[machine.links[numbers[-1]]["base"] :] for x, numbers in assembly.links.items()}
     for operand, ((addresses, places), room) in homes.items():

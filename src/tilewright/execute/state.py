@@ -46,24 +46,29 @@ TRANSFER = _record(
 # and must start by the position `latest` to be done when it is `due`; the `steady` pace would just do.
 # A `pipelined` channel ends at the MAC units, and one that is `alone` shares its ports with no other.
 # One that `waits` for its parent's latency `asked` at that time.
+# Of the elements that are `values`, and no padding, some are `zeros`. Zeros leave the share `made` of its accesses.
 CHANNEL = _record(
-    "link parent_port child_port parent_bits child_bits pipelined every_step alone "
-    "waits pending due parent_elements child_elements hops",
-    "left asked latest steady parent_share child_share pace",
+    "link parent_port child_port pipelined every_step alone "
+    "waits pending due parent_elements child_elements hops parent_values parent_zeros child_values child_zeros",
+    "parent_bits child_bits made left asked latest steady parent_share child_share pace",
 )
 
-PORT = _record("width_bits accesses", "rate spare")
+PORT = _record("width_bits", "accesses rate spare")
 
 # The MAC array. `position` is the first step whose last cycle has not begun, and `left` is what the current one needs.
 # `skew` is the time that a wavefront takes through a systolic array, paid after every `fold` positions.
 # The links are looked at only when `stirred`: by a transfer, or by the end of the shortest `period` of any memory,
 # or at the `alarm`, when a memory's latency has passed.
+# If any input is `sparse`, the units that skip zeros in the operands of the mask `skips` wait for each other after
+# every `window` positions. Up to `window_end`, that has taken them so many `rounds`.
 ARRAY = _record(
-    "weights inputs outputs combine takes_max position end steps fold skew pending period period_end stirred busy",
+    "weights inputs outputs combine takes_max position end steps fold skew pending period period_end stirred busy "
+    "sparse skips window window_end rounds",
     "identity padding step_cycles left now alarm",
 )
 
 MULTIPLY, ADD, COPY = range(3)
+PADDING, ZERO, NONZERO = range(3)
 
 
 class Machine(NamedTuple):
@@ -82,3 +87,5 @@ class Machine(NamedTuple):
     queue: NDArray[np.int64]  # the busy channels, the most urgent first
     store: NDArray[np.float64]  # every buffer of every memory, and the MAC units' registers
     bus: NDArray[np.float64]
+    points: NDArray[np.int64]  # by whether the sum was read first, the kind of the weight, and that of the input
+    backlog: NDArray[np.int64]  # by unit: its work in the current window

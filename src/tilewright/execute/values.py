@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.workload import Layer, Operand
+from tilewright.workload.pruning import grouped_loop
 
 Values = NDArray[np.float64]
 _LARGEST = 999  # products of whole numbers up to this sum exactly in a float64, in any order
@@ -27,10 +28,31 @@ def padding_of(layer: Layer) -> float:
 
 
 def random_inputs(layer: Layer, seed: int) -> dict[str, Values]:
-    """Whole numbers without zeros, so that every point leaves its mark on a sum."""
+    """Whole numbers with no zeros but those of a density, so that every other point leaves its mark on a sum.
+
+    Those zeros are negative, which tells them from padding.
+    """
     rng = np.random.default_rng(seed)
     drawn = {x.name: rng.integers(-_LARGEST, _LARGEST, shape_of(x), np.int16) for x in layer.inputs}
-    return {name: np.asarray(values + (values >= 0), np.float64) for name, values in drawn.items()}
+    inputs = {name: np.asarray(values + (values >= 0), np.float64) for name, values in drawn.items()}
+    for name in (name for name in inputs if layer.sparsity.of(name).sparse):
+        inputs[name][~_nonzeros(layer, layer.operands[name], rng)] = -0.0
+    return inputs
+
+
+def _nonzeros(layer: Layer, operand: Operand, rng: np.random.Generator) -> NDArray[np.bool_]:
+    density, shape = layer.sparsity.of(operand.name), shape_of(operand)
+    if not density.group or not (loop := grouped_loop(layer, operand.name)):
+        return np.asarray(rng.random(shape, np.float32) < density.share)
+    axis, index = next((axis, index) for axis, index in enumerate(operand.indices) if loop in index.loops)
+    marks = np.zeros(shape, np.bool_)
+    rows = np.moveaxis(marks, axis, -1)[..., index.offset :: dict(index.terms)[loop]][..., : layer.sizes[loop]]
+    whole = rows.shape[-1] // density.group * density.group
+    for part, group in ((rows[..., :whole], density.group), (rows[..., whole:], rows.shape[-1] - whole)):
+        if part.size:
+            groups = np.broadcast_to(np.arange(group) < density.kept, (part.size // group, group))
+            part[...] = rng.permuted(groups, axis=1).reshape(part.shape)
+    return marks
 
 
 def reference(layer: Layer, inputs: dict[str, Values]) -> Values:

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.cost.storage import room_for, storage_in
+from tilewright.cost.storage import room_for
 from tilewright.hardware import Hardware
 from tilewright.mapping import Loop, Mapping, Residence, placed, route
+from tilewright.mapping.sparse import storage_in
 from tilewright.plan.fusion import Member
 from tilewright.plan.pieces import Piece, counted_pieces
 from tilewright.plan.uses import Uses

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tilewright.cost import Accesses, LevelCost, PortLoad
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Link
-from tilewright.cost.storage import Storage
 from tilewright.hardware import Flow, Hardware
 from tilewright.mapping import Level, Residence, placed, unit_for
+from tilewright.mapping.sparse import Storage
 from tilewright.workload import Layer
 
 

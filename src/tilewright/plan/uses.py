@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tilewright.cost.storage import room_for, storage_in
+from tilewright.cost.storage import room_for
 from tilewright.hardware import Hardware
 from tilewright.mapping import alike, placed, precision_of, route, unit_for
+from tilewright.mapping.sparse import storage_in
 from tilewright.precision import Precision
 from tilewright.workload import Layer, Network, Role
 

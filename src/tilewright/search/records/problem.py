@@ -3,8 +3,8 @@
 from typing import Annotated, NamedTuple
 
 from tilewright.cost.boundary import Boundary
-from tilewright.cost.storage import Storage
 from tilewright.cost.traffic import Dim
+from tilewright.mapping.sparse import Storage
 from tilewright.search.records.bounds import Contender, Curve, DivisorList
 from tilewright.search.records.limits import (
     DIVISOR_LISTS,
