@@ -1,13 +1,24 @@
-"""Every mapping of the search space, one by one: all orders of prime factors, all cuts, buffers and windows."""
+"""Every mapping whose tiles divide, one by one: all orders of prime factors, all cuts, buffers and windows."""
 
 import itertools
 import math
+import time
 
 from tilewright.cost import estimate
 from tilewright.cost.capacity import overflows
 from tilewright.mapping import Cut, Loop, Mapping, route
+from tilewright.search import Found
+from tilewright.search.mapper.answer import best_mapping
+from tilewright.search.mapper.solver import Solver
 from tilewright.search.space import candidates, pinned_order
 from tilewright.workload import Relevance
+
+
+def proven(request, seconds):
+    """The exact mapper as a strategy, without its last look at ragged tiles: the optimum of the space listed here."""
+    solver = Solver(request, time.monotonic() + seconds)
+    solver.advance(math.inf)
+    return Found(best_mapping(solver.problem), solver.gap, 0)
 
 
 def best_rank(request, limit):
@@ -29,7 +40,7 @@ def every_mapping(request):
     routes = {x: route(layer, request.hardware, x, request.residence) for x in layer.operands}
     for candidate in candidates(request):
         for temporal in _orders(request, candidate.steps):
-            for chosen in itertools.product(*(_cuts(layer, x, routes[x], temporal, 0) for x in routes)):
+            for chosen in itertools.product(*(every_cut(layer, x, routes[x], temporal, 0) for x in routes)):
                 places = {(tiers[name], cut.loops) for cuts in chosen for name, cut in list(cuts.items())[:-1]}
                 if not request.even or len(places) == len(dict(places)):
                     yield Mapping(
@@ -55,18 +66,18 @@ def _orders(request, steps):
     return extend((), steps)
 
 
-def _cuts(layer, operand, levels, temporal, lowest):
+def every_cut(layer, operand, levels, temporal, lowest):
     level, *outer = levels
     name = level.memory.name
     if not outer:
         yield {name: Cut(len(temporal))}
         return
     if level.optional:
-        yield from _cuts(layer, operand, outer, temporal, lowest)
+        yield from every_cut(layer, operand, outer, temporal, lowest)
     for at in range(lowest, len(temporal) + 1):
         slides = operand != "O" and level.memory.window != "none" and at < len(temporal)
         slides = slides and layer.relevance(operand, temporal[at].name) is Relevance.PARTLY
         for window in (False, True)[: 1 + slides]:
-            for rest in _cuts(layer, operand, outer, temporal, at + window):
+            for rest in every_cut(layer, operand, outer, temporal, at + window):
                 for buffers in [level.memory.buffers] if level.memory.buffers else [1, 2]:
                     yield {name: Cut(at, buffers, window)} | rest

@@ -7,14 +7,14 @@ from random import Random
 
 import pytest
 from generators import random_hardware, random_layer
-from search.brute_force import best_rank
+from search.brute_force import best_rank, proven
 
 from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit
 from tilewright.formats.hardware import load_hardware
 from tilewright.hardware import Unroll
 from tilewright.mapping import Constraints, Loop, Ordered, Residence
-from tilewright.search import Objective, Request, exact
+from tilewright.search import Objective, Request
 from tilewright.search.classic import CLASSIC, LongSearchWarning
 from tilewright.workload import parse_einsum
 from tilewright.workload.builders import Window, convolution
@@ -60,7 +60,7 @@ def test_exhaustive_equals_a_brute_force():
 def test_exhaustive_and_stationary_equal_the_exact_search_and_none_beats_it(first):
     for seed in range(first, first + 30):
         request = random_request(seed, 24)
-        best = value(exact, request)
+        best = value(proven, request)
         for name in ("exhaustive", "stationary"):
             assert value(CLASSIC[name], request) == pytest.approx(best, rel=1e-9), (name, seed)
         for name in ("reuse", "iterative"):
@@ -75,7 +75,7 @@ def test_even_mappings_cut_each_tier_at_one_place_and_never_beat_the_best_uneven
         mapping, tiers = CLASSIC[name](request, ENOUGH).mapping, request.hardware.tiers()
         places = {(tiers[memory], cut.loops) for cuts in mapping.cuts.values() for memory, cut in cuts.items()}
         assert len(places) == len(dict(places)), seed
-        assert value(CLASSIC[name], request) >= value(exact, replace(request, even=False)) * (1 - 1e-9)
+        assert value(CLASSIC[name], request) >= value(proven, replace(request, even=False)) * (1 - 1e-9)
 
 
 def test_no_strategy_overfills_a_memory_that_barely_holds_an_unrolling():
@@ -83,7 +83,7 @@ def test_no_strategy_overfills_a_memory_that_barely_holds_an_unrolling():
         request = random_request(seed, 24)
         smallest = min(request.hardware.memories[:-1], key=lambda memory: memory.size_bits)
         request = replace(request, residence=Residence(reserved_bits=((smallest.name, smallest.size_bits - 64),)))
-        assert value(CLASSIC["stationary"], request) == pytest.approx(value(exact, request), rel=1e-9), seed
+        assert value(CLASSIC["stationary"], request) == pytest.approx(value(proven, request), rel=1e-9), seed
 
 
 def pinned_product():

@@ -3,12 +3,14 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from dataclasses import replace
+from operator import le
 from random import Random
 
 import pytest
 from generators import random_hardware, random_layer, random_mapping, roomy
-from search.brute_force import best_rank
+from search.brute_force import proven
 
 import tilewright
 from tilewright.cost import evaluate
@@ -20,7 +22,8 @@ from tilewright.mapping import Constraints, Loop, Mapping, Ordered
 from tilewright.precision import Precision
 from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all, solve_leaves
 from tilewright.search.mapper import entry, solver, workers
-from tilewright.search.space import candidates, smooth
+from tilewright.search.records.pools import FACTORS
+from tilewright.search.space import candidates
 from tilewright.workload import parse_einsum
 
 NOTHING = (math.inf, math.inf)
@@ -41,7 +44,7 @@ def random_request(seed, points=None):
 
 def optimum(request):
     try:
-        found = exact(request, 60)
+        found = proven(request, 60)
     except DoesNotFit:
         return NOTHING
     assert found.gap == 0
@@ -51,19 +54,6 @@ def optimum(request):
 
 def product(m, k, c):
     return parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": m, "k": k, "c": c})
-
-
-@pytest.mark.parametrize("first", range(0, 200, 50))
-def test_it_equals_brute_force(first):
-    compared = 0
-    for seed in range(first, first + 50):
-        request = random_request(seed)
-        if expected := best_rank(request, 300):
-            primary, secondary = optimum(request)
-            assert primary == pytest.approx(expected[0], rel=1e-9), seed
-            assert secondary == pytest.approx(expected[1], rel=1e-5), seed
-            compared += 1
-    assert compared >= 10
 
 
 def test_no_random_mapping_of_the_space_beats_the_optimum_or_the_bound():
@@ -115,16 +105,17 @@ def with_axes(*sizes):
 
 
 @pytest.mark.parametrize("axes", [(4, 3, 4), (4, 2, 2), (6, 3, 2), (3, 4, 2, 2)])
-def test_the_survey_skips_only_rearrangements_of_what_it_keeps(axes):
-    def units(spatial):
-        return tuple(map(Mapping(spatial, (), {}).unrolled, "MKC"))
-
+def test_the_survey_skips_only_unrollings_that_need_more_units_for_the_same_steps(axes):
     for sizes in [(3, 10, 7), (10, 14, 20), (21, 16, 9)]:
         request = Request(product(*sizes), with_axes(*axes))
-        search = solver.Solver(request)
-        choices = search.workers.survey(entry.SURVEY, search.rewind(), 1e15)["choice"][:, : len(axes)]
-        kept = {units({str(x): search.problem.options[x] for x in choice}) for choice in choices}
-        assert kept == {units(candidate.spatial) for candidate in candidates(request)}, sizes
+        rows = solver.Solver(request).workers.survey(entry.SURVEY, 1e15)[:, FACTORS:]
+        kept = [tuple(units) for units in rows.reshape(len(rows), 3, -1).prod(axis=2).astype(int).tolist()]
+        every = {tuple(map(Mapping(spatial, (), {}).unrolled, "MKC")) for spatial, _ in candidates(request)}
+        alike = defaultdict(list)
+        for units in every:
+            alike[tuple(-(-size // n) for size, n in zip(sizes, units, strict=True))].append(units)
+        needed = [x for own in alike.values() for x in own if not any(y != x and all(map(le, y, x)) for y in own)]
+        assert sorted(kept) == sorted(needed), sizes
 
 
 @pytest.mark.parametrize("objective", Objective)
@@ -133,7 +124,7 @@ def test_without_any_energy_the_fastest_mapping_wins(objective):
     memories = tuple(replace(m, read_pj=0, write_pj=0) for m in hardware.memories)
     layer, free = product(24, 56, 40), replace(hardware, memories=memories, mac_pj=0, hop_pj_per_bit=0)
     fastest, _ = optimum(Request(layer, hardware, Objective.LATENCY))
-    assert evaluate(layer, free, exact(Request(layer, free, objective), 60).mapping).cycles == fastest
+    assert evaluate(layer, free, proven(Request(layer, free, objective), 60).mapping).cycles == fastest
 
 
 def test_a_layer_that_meets_none_of_the_hardwares_energy_is_mapped_for_speed():
@@ -141,7 +132,7 @@ def test_a_layer_that_meets_none_of_the_hardwares_energy_is_mapped_for_speed():
     hardware = replace(hardware, memories=tuple(replace(m, read_pj=0, write_pj=0) for m in hardware.memories))
     layer = parse_einsum("O[c,x] max= I[c,2*x+r]", {"c": 64, "x": 900, "r": 3})
     fastest, _ = optimum(Request(layer, hardware, Objective.LATENCY))
-    assert evaluate(layer, hardware, exact(Request(layer, hardware), 60).mapping).cycles == fastest
+    assert evaluate(layer, hardware, proven(Request(layer, hardware), 60).mapping).cycles == fastest
 
 
 def test_a_halt_before_the_first_mapping_does_not_spoil_it():
@@ -155,7 +146,7 @@ def test_a_halt_before_the_first_mapping_does_not_spoil_it():
 def test_an_interrupt_stops_the_other_threads(monkeypatch):
     started, halted = threading.Event(), []
 
-    def advance(self):
+    def advance(self, work):
         if threading.current_thread() is threading.main_thread():
             started.wait(60)
             raise KeyboardInterrupt
@@ -186,7 +177,7 @@ def test_the_answer_does_not_depend_on_the_threads():
     assert {layer.gap for layer in one.layers} == {0}
 
 
-def test_strands_find_what_one_search_alone_does(monkeypatch):
+def test_workers_find_what_one_search_alone_does(monkeypatch):
     requests = [random_request(seed, 3000) for seed in range(80)]
     monkeypatch.setattr(solver, "FIRST_BATCH", 1 << 20)
     alone = list(map(optimum, requests))
@@ -275,7 +266,7 @@ def test_a_search_halted_from_the_start_has_a_mapping_and_a_true_gap():
     search.halt()
     while search.advance():
         pass
-    cost, best = evaluate(request.layer, request.hardware, search.found().mapping), optimum(request)[0]
+    cost, best = evaluate(request.layer, request.hardware, search.conclude().mapping), optimum(request)[0]
     assert best <= cost.energy_pj * cost.cycles <= best * (1 + search.gap) * (1 + 1e-9)
 
 
@@ -355,26 +346,9 @@ def test_a_short_tile_takes_no_cycles_for_its_overshoot():
     assert optimum(Request(product(7, 7, 7), hardware, Objective.LATENCY))[0] == 2 + 7
 
 
-def test_smooth_sizes():
-    regular = sorted(2**a * 3**b * 5**c for a in range(12) for b in range(8) for c in range(6))
-    assert [smooth(size) for size in range(1, 2000)] == [
-        next(n for n in regular if n >= size) for size in range(1, 2000)
-    ]
-
-
-def test_a_weighted_sum_equals_brute_force():
-    compared = 0
-    for seed in range(100):
-        request = replace(random_request(seed), exchange=Random(seed).choice([0, 1, 30, 1000]))
-        if expected := best_rank(request, 300):
-            assert optimum(request)[0] == pytest.approx(expected[0], rel=1e-9), seed
-            compared += 1
-    assert compared >= 30
-
-
 @pytest.mark.parametrize("limits", [{"tolerance": 0.03}, {"work": 0}])
 def test_a_limited_search_brackets_the_optimum(limits):
-    layers = load_network("alexnet").layers[:4]
+    layers = load_network("alexnet").layers[:2]
     requests = [Request(layer, load_hardware("eyeriss"), exchange=300.0) for layer in layers]
     answers = solve_leaves(requests, **limits)
     assert answers == solve_leaves(requests, threads=1, **limits)

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 from generators import random_hardware, random_layer
-from search.brute_force import best_rank
+from search.brute_force import best_rank, proven
 from sparse_cases import in_memory, with_densities, with_zeros
 
 from tilewright.cost import evaluate
@@ -51,7 +51,7 @@ def compared(request, limit=250):
         with pytest.raises(DoesNotFit):
             exact(request, 60)
         return None
-    found = exact(request, 60)
+    found = proven(request, 60)
     cost = evaluate(request.layer, request.hardware, found.mapping)
     primary, secondary = request.rank(cost.energy_pj, cost.cycles)
     assert (found.gap, primary, secondary) == (0, pytest.approx(expected[0], 1e-9), pytest.approx(expected[1], 1e-5))
@@ -83,8 +83,8 @@ def test_a_density_of_one_gives_the_dense_result():
         layer = replace(request.layer, sparsity=Sparsity(Density(1.0), Density(1.0, 4), Density(1.0, even=True)))
         full = replace(request, layer=layer, hardware=with_zeros(rng, request.hardware))
         try:
-            mapping = exact(request, 60).mapping
+            mapping = proven(request, 60).mapping
         except DoesNotFit:
             continue
-        assert exact(full, 60).mapping == mapping
+        assert proven(full, 60).mapping == mapping
         assert evaluate(layer, full.hardware, mapping) == evaluate(request.layer, request.hardware, mapping)

@@ -7,14 +7,14 @@ from tilewright.cost.capacity import Overflow, overflows
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.mapping import Cut, Loop, Mapping, route
 from tilewright.search.request import Request
-from tilewright.search.space import axis_options, pinned_order
+from tilewright.search.space import axis_rules, pinned_order
 from tilewright.units import format_size
 
 
 def why_nothing_fits(request: Request) -> UserError:
     """The error for a request that has no mapping, told from its smallest tiles."""
     name = request.layer.name
-    spatial = {axis.name: axis_options(request, axis)[-1] for axis in request.hardware.axes}
+    spatial = {axis.name: axis_rules(request, axis).pinned for axis in request.hardware.axes}
     overflow = _overflow(request, spatial)
     if overflow is None:
         return UserError(

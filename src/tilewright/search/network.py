@@ -1,28 +1,23 @@
-"""Mapping many layers: each distinct one once, on threads, within one time limit."""
+"""Mapping many layers: each distinct one once, in each of its variants."""
 
-import heapq
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tilewright.cost import evaluate
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware
 from tilewright.mapping import Rules, alike
 from tilewright.plan import Leaf, Plan
+from tilewright.search.batch import Batch, Budget, leaf_of
 from tilewright.search.request import Found, Objective, Request
 from tilewright.search.variants import over_variants, variants
 from tilewright.workload import Network
 
-if TYPE_CHECKING:
-    from tilewright.search.mapper.solver import Solver
-
-DEFAULT_TIME_LIMIT = 7.0
+DEFAULT_WORK = 1e10  # for the exact mapper, in roughly nanoseconds of one core
+DEFAULT_TIME_LIMIT = 7.0  # for the classic strategies
 
 Progress = Callable[[int, int], None]
 
@@ -61,7 +56,10 @@ def solve_all(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> list[Leaf | UserError]:
-    """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests)."""
+    """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests).
+
+    Without a time limit the exact mapper gets a fixed amount of work, and so gives the same answers on any machine.
+    """
     numbers: dict[Request, int] = {}
     distinct: list[Request] = []
     places = []
@@ -71,9 +69,13 @@ def solve_all(
             distinct.append(request)
 
     def solve(plain: list[Request]) -> list[Leaf | UserError]:
-        batch = _Batch(plain, strategy, progress)
-        batch.run(DEFAULT_TIME_LIMIT if time_limit is None else time_limit, threads or cores())
-        return [batch.answers[number] for number in range(len(plain))]
+        prepare(strategy=strategy)
+        if strategy != "exact":
+            return _solve_classically(
+                plain, strategy, DEFAULT_TIME_LIMIT if time_limit is None else time_limit, progress
+            )
+        budget = Budget(work=DEFAULT_WORK) if time_limit is None else Budget(seconds=time_limit)
+        return Batch(plain, budget, threads or cores(), progress).solve()
 
     found = over_variants(distinct, solve)
     answers = (found[place] for place in places)
@@ -103,32 +105,21 @@ def solve_leaves(
 
     An answer depends on nothing but its request and these two limits. `on_work` hears what all of them took.
     """
-    from tilewright.search.mapper.solver import Solver
-
-    def solve(request: Request) -> Leaf | UserError:
-        try:
-            if request.constraints.mapping:
-                found = Found(request.constraints.mapping, 0.0, 1)
-            else:
-                solver = Solver(request, tolerance=tolerance)
-                while solver.advance() and solver.workers.spent < work:
-                    pass
-                spent.append(int(solver.workers.spent))
-                found = solver.found()
-            cost = evaluate(request.layer, request.hardware, found.mapping)
-        except UserError as error:
-            return error
-        return Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
 
     def valued(request: Request, leaf: Leaf) -> Solved:
         value = request.rank(leaf.cost.energy_pj, leaf.cost.cycles)[0]
         return Solved(leaf, value, value / (1 + (leaf.gap or 0.0)))
 
     prepare()
-    spent: list[int] = []
-    with ThreadPoolExecutor(threads or cores()) as pool:
-        answers = over_variants(requests, lambda plain: list(pool.map(solve, plain)))
-    on_work(sum(spent))
+    budget = Budget(work_each=work, tolerance=tolerance)
+
+    def solve(plain: list[Request]) -> list[Leaf | UserError]:
+        batch = Batch(plain, budget, threads or cores(), None)
+        answers = batch.solve()
+        on_work(int(sum(batch.spent)))
+        return answers
+
+    answers = over_variants(requests, solve)
     return [x if isinstance(x, UserError) else valued(request, x) for request, x in zip(requests, answers, strict=True)]
 
 
@@ -154,9 +145,8 @@ def exact(request: Request, seconds: float) -> Found:
 
     prepare()
     solver = Solver(request, time.monotonic() + seconds)
-    while solver.advance():
-        pass
-    return solver.found()
+    solver.advance(math.inf)
+    return solver.conclude()
 
 
 def lower_bound(request: Request) -> tuple[float, float]:
@@ -171,82 +161,19 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Batch:
-    """Every request gets a first turn. After that, the next turn goes to the one with the widest gap."""
+def _solve_classically(
+    requests: Sequence[Request], strategy: str, seconds: float, progress: Progress | None
+) -> list[Leaf | UserError]:
+    """One after another, each with an equal share of the time that is left."""
+    from tilewright.search.classic import CLASSIC
 
-    def __init__(self, requests: list[Request], strategy: str, progress: Progress | None) -> None:
-        self.requests, self.strategy, self.progress = requests, strategy, progress
-        self.answers: dict[int, Leaf | UserError] = {}
-        self.solvers: dict[int, Solver] = {}
-        self.waiting = [(-math.inf, number) for number in range(len(requests))]
-        self.lock = threading.Lock()
-        self.abandoned = False
-
-    def run(self, seconds: float, threads: int) -> None:
-        prepare(strategy=self.strategy)
-        self.deadline = time.monotonic() + seconds
-        helpers = threads - 1 if self.strategy == "exact" else 0
-        alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._halt)
-        with ThreadPoolExecutor(max(helpers, 1)) as pool:
-            self.helpers = pool if helpers else None  # once no layer waits, they take workers of those that are left
-            try:
-                alarm.start()
-                futures = [pool.submit(self._work) for _ in range(min(helpers, len(self.requests) - 1))]
-                self._work()
-                wait(futures)
-            except BaseException:
-                self.abandoned = True  # so that Ctrl-C does not wait for the other threads' layers
-                self._halt()
-                raise
-            finally:
-                alarm.cancel()
-        for future in futures:
-            future.result()
-
-    def _halt(self) -> None:
-        """The kernels read no clock, so they have to be told when time is up."""
-        with self.lock:
-            self.deadline = -math.inf
-            for solver in self.solvers.values():
-                solver.halt()
-
-    def _work(self) -> None:
-        while True:
-            with self.lock:
-                if not self.waiting or self.abandoned:
-                    return
-                _, number = heapq.heappop(self.waiting)
-            request = self.requests[number]
-            try:
-                found = self._turn(number, request)
-                if found is None:
-                    continue
-                cost = evaluate(request.layer, request.hardware, found.mapping)
-                answer: Leaf | UserError = Leaf(request.layer, found.mapping, cost, found.gap, found.priced)
-            except UserError as error:
-                answer = error
-            with self.lock:
-                self.answers[number] = answer
-                self.solvers.pop(number, None)
-                if self.progress:
-                    self.progress(len(self.answers), len(self.requests))
-
-    def _turn(self, number: int, request: Request) -> Found | None:
-        """The request's answer, or None if it has been put back to wait."""
-        if request.constraints.mapping:
-            return Found(request.constraints.mapping, 0.0, 1)
-        if self.strategy != "exact":
-            from tilewright.search.classic import CLASSIC
-
-            share = max(0.0, self.deadline - time.monotonic()) / (len(self.waiting) + 1)
-            return CLASSIC[self.strategy](request, share)
-        from tilewright.search.mapper.solver import Solver
-
-        solver = self.solvers.get(number) or Solver(request, helpers=self.helpers)
-        with self.lock:
-            self.solvers[number], solver.workers.deadline = solver, self.deadline
-        if not solver.advance():
-            return solver.found()
-        with self.lock:
-            heapq.heappush(self.waiting, (-solver.gap, number))
-        return None
+    deadline, answers = time.monotonic() + seconds, list[Leaf | UserError]()
+    for done, request in enumerate(requests):
+        share = max(0.0, deadline - time.monotonic()) / (len(requests) - done)
+        try:
+            answers.append(leaf_of(request, CLASSIC[strategy](request, share)))
+        except UserError as error:
+            answers.append(error)
+        if progress:
+            progress(done + 1, len(requests))
+    return answers

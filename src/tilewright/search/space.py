@@ -2,8 +2,8 @@
 
 import itertools
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.errors import UserError
@@ -12,8 +12,10 @@ from tilewright.mapping import Loop, Ordered, route
 from tilewright.search.request import Request
 from tilewright.workload import Layer, LoopKind
 
-LOOPS_PER_AXIS = 2
-LARGEST_PLAIN_PRIME = 23  # a size with a larger prime factor is awkward, and is also tried padded
+# A loop's tile sizes divide its steps, or else the least common multiple of the steps and one of these.
+COARSE = 2**32 * 3
+FINE = COARSE * 3 * 5
+FINEST = FINE * 3 * 5 * 7 * 11 * 13
 
 Option = tuple[Loop, ...]
 
@@ -33,9 +35,21 @@ class Freedom(NamedTuple):
     gapless: bool  # no unit may be left without work
     splitting_axes: int  # unrolled on these, it cannot be padded in time
     spreads_evenly: bool  # on several axes at once, its unrolling must divide it
-    awkward: bool
     ordered: int  # the product of its sizes in the pinned order
     ordered_least: int  # the fewest steps that need all of those
+
+
+class AxisRules(NamedTuple):
+    """What one axis must unroll, the units that this leaves, and the most that it may unroll of each other loop."""
+
+    pinned: Option
+    units: int
+    limits: dict[str, int]
+
+
+def least_factor(size: int, most: int) -> int:
+    """The least factor that leaves as few steps of a loop as `most` does."""
+    return (size - 1) // ((size - 1) // most + 1) + 1
 
 
 def useful(size: int, unrolled: int, factor: int) -> bool:
@@ -44,7 +58,7 @@ def useful(size: int, unrolled: int, factor: int) -> bool:
 
 
 def admissible(freedom: Freedom, factors: Sequence[int], axes: int) -> bool:
-    """Whether a loop may be unrolled by these factors on the first `axes` axes. More axes never mend a refusal."""
+    """Whether a loop may be unrolled by these factors on so many axes."""
     unrolled, used = 1, 0
     for axis in range(axes):
         unrolled, used = unrolled * factors[axis], used + (factors[axis] > 1)
@@ -55,56 +69,38 @@ def admissible(freedom: Freedom, factors: Sequence[int], axes: int) -> bool:
     for axis in range(axes):
         if not freedom.pinned_axes >> axis & 1 and not useful(freedom.extent, unrolled, factors[axis]):
             return False
-    return True
+    return not freedom.gapless or useful(freedom.extent, unrolled, unrolled)
 
 
-def temporal_size(freedom: Freedom, factors: Sequence[int], axes: int, padded: bool) -> int:
-    """The product of a loop's temporal factors, as it comes or rounded up to one that splits well; 0 if neither."""
+def temporal_size(freedom: Freedom, factors: Sequence[int], axes: int) -> int:
+    """The product of a loop's temporal factors, which the pinned order's sizes divide; 0 if it cannot overshoot."""
     unrolled, split = 1, False
     for axis in range(axes):
         unrolled *= factors[axis]
         split = split or (factors[axis] > 1 and freedom.splitting_axes >> axis & 1 == 1)
     steps = -(-freedom.extent // unrolled)
-    free = -(-steps // freedom.ordered)
-    size = smooth(free) if padded else free
-    if (padded and size == free) or (split and size * freedom.ordered != steps):
-        return 0
-    return 0 if freedom.gapless and not useful(freedom.extent, unrolled, unrolled) else size * freedom.ordered
-
-
-def smooth(size: int) -> int:
-    """The least number from `size` up whose prime factors are 2, 3 and 5."""
-    best = 2 * size
-    fives = 1
-    while fives < best:
-        odd = fives
-        while odd < best:
-            number = odd
-            while number < size:
-                number *= 2
-            best, odd = min(best, number), odd * 3
-        fives *= 5
-    return best
+    size = -(-steps // freedom.ordered) * freedom.ordered
+    return 0 if split and size != steps else size
 
 
 def candidates(request: Request) -> Iterator[Candidate]:
     """Every unrolling that the request allows, with each choice of temporal sizes."""
     axes = request.hardware.axes
-    loops = freedoms(request)
+    loops = freedoms(request, axes)
     for options in itertools.product(*(axis_options(request, axis) for axis in axes)):
         sizes = []
         for name, freedom in loops.items():
             factors = [dict(option).get(name, 1) for option in options]
-            ways = (False, True)[: 1 + freedom.awkward] if admissible(freedom, factors, len(axes)) else ()
-            sizes.append([size for padded in ways if (size := temporal_size(freedom, factors, len(axes), padded))])
+            size = temporal_size(freedom, factors, len(axes)) if admissible(freedom, factors, len(axes)) else 0
+            sizes.append([size] * bool(size))
         spatial = {axis.name: option for axis, option in zip(axes, options, strict=True)}
         for steps in itertools.product(*sizes):
             yield Candidate(spatial, dict(zip(loops, steps, strict=True)))
 
 
-def freedoms(request: Request) -> dict[str, Freedom]:
-    """For each loop longer than 1, in the layer's order."""
-    layer, axes = request.layer, request.hardware.axes
+def freedoms(request: Request, axes: Sequence[Axis]) -> dict[str, Freedom]:
+    """For each loop longer than 1, in the layer's order. The masks number the axes as they are given."""
+    layer = request.layer
     pins = [{rule.loop for rule in _rules(request, axis) or () if rule.exact} for axis in axes]
     in_windows = {loop for index in layer.windows(layer.windowed) for loop in index.loops}
     innermost = route(layer, request.hardware, layer.windowed, request.residence)[0]
@@ -123,7 +119,6 @@ def freedoms(request: Request) -> dict[str, Freedom]:
                 splitting_axes=unserved if name in in_windows else 0,
                 # ZigZag counts idle units as busy in any other such unrolling, and its users compare with it.
                 spreads_evenly=request.hardware.counting == COUNTINGS["zigzag"] and not pinned,
-                awkward=_is_awkward(size),
                 ordered=product,
                 ordered_least=product - product // sizes[-1] + 1,
             )
@@ -151,34 +146,29 @@ def pinned_order(request: Request) -> tuple[Ordered, ...]:
     return tuple(order)
 
 
-def axis_options(request: Request, axis: Axis) -> tuple[Option, ...]:
-    """What one axis may unroll, the fullest first."""
-    layer = request.layer
-    loops = tuple(Loop(name, size) for name, size in layer.loops if size > 1)
-    rules = _rules(request, axis)
+def axis_rules(request: Request, axis: Axis) -> AxisRules:
+    layer, rules = request.layer, _rules(request, axis)
     if rules is None:
-        return _options(loops, loops, (), axis.size, LOOPS_PER_AXIS)
+        return AxisRules((), axis.size, {name: min(size, axis.size) for name, size in layer.loops})
     pinned = tuple(Loop(rule.loop, rule.size) for rule in rules if rule.exact and rule.size and rule.size > 1)
     _check_pins(request, axis, pinned)
-    limits = [Loop(name, _limit(layer, rules, name)) for name, _ in loops if name not in dict(pinned)]
-    # Loops that are each given a size by name may all be unrolled at once.
-    most = max(LOOPS_PER_AXIS, sum(rule.loop in layer.sizes and rule.size is not None for rule in rules))
-    return _options(loops, tuple(limits), pinned, axis.size, most - len(pinned))
+    units = axis.size // math.prod(size for _, size in pinned)
+    free = (loop for loop in layer.loops if loop[0] not in dict(pinned))
+    return AxisRules(pinned, units, {name: min(size, units, _limit(layer, rules, name)) for name, size in free})
 
 
-@lru_cache(maxsize=256)
-def _options(loops: Option, limits: Option, pinned: Option, units: int, most: int) -> tuple[Option, ...]:
-    sizes = dict(loops)
-    found = [(pinned, math.prod(size for _, size in pinned))]
-    for name, limit in limits:
-        factors = [Loop(name, n) for n in range(2, min(limit, units, sizes[name]) + 1) if useful(sizes[name], n, n)]
+def axis_options(request: Request, axis: Axis) -> list[Option]:
+    """What one axis may unroll, the fullest first."""
+    rules, sizes = axis_rules(request, axis), request.layer.sizes
+    found = [(rules.pinned, 1)]
+    for name, limit in rules.limits.items():
+        factors = [n for n in range(2, limit + 1) if useful(sizes[name], n, n)]
         found += [
-            ((*option, loop), used * loop.size)
+            ((*option, Loop(name, n)), used * n)
             for option, used in found
-            if len(option) - len(pinned) < most
-            for loop in itertools.takewhile(lambda loop, used=used: used * loop.size <= units, factors)  # type: ignore[misc]
+            for n in factors[: bisect_right(factors, rules.units // used)]
         ]
-    return tuple(option for option, _ in sorted(found, key=lambda pair: (-pair[1], len(pair[0]))))
+    return [option for option, _ in sorted(found, key=lambda pair: (-pair[1], len(pair[0])))]
 
 
 def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
@@ -188,10 +178,10 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
     for name, _ in constraints.spatial:
         if name not in known:
             raise UserError(f"The constraints name axis {name}; {request.hardware.name} has {', '.join(known)}.")
-    dataflow = axis.dataflow if layer.is_product else None
+    dataflow = _dataflow(request, axis)
     asked = dict(constraints.spatial).get(axis.name)
     if asked is None:
-        return dataflow and tuple(rule._replace(exact=False) for rule in dataflow)
+        return dataflow
     asked = tuple(
         rule for rule in asked if rule.loop in list(LoopKind) or _has_loop(request, rule.loop, rule.size or 2)
     )
@@ -201,6 +191,13 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
     for name in layer.sizes:
         allowed, wanted = _limit(layer, dataflow, name), _limit(layer, asked, name)
         exact = any(rule.exact and rule.loop == name for rule in asked)
+        if any(rule.exact and rule.loop == name for rule in dataflow):
+            if wanted < allowed or (exact and wanted > allowed):
+                raise UserError(
+                    f"Layer {layer.name}: the dataflow of {request.hardware.name} unrolls {name} on {axis.name} by "
+                    f"exactly {allowed}, and the constraints {'ask for' if exact else 'allow'} {wanted}. Change either."
+                )
+            exact = True
         if exact and wanted > allowed:
             raise UserError(
                 f"Layer {layer.name}: the dataflow of {request.hardware.name} unrolls {name} on {axis.name} by at most "
@@ -209,6 +206,30 @@ def _rules(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
         if min(allowed, wanted) > 1:
             sized = any(rule.loop == name and rule.size for rule in (*asked, *dataflow))
             rules.append(Unroll(name, min(allowed, wanted) if sized or allowed < layer.sizes[name] else None, exact))
+    return tuple(rules)
+
+
+def _dataflow(request: Request, axis: Axis) -> tuple[Unroll, ...] | None:
+    """The axis's dataflow for this layer: an exact size names a loop, and is cut down to what the loop has left."""
+    layer, rules = request.layer, list[Unroll]()
+    if axis.dataflow is None or not layer.is_product:
+        return None
+    left = {name: size for name, size in layer.loops if size > 1}
+    for each in request.hardware.axes[: request.hardware.axes.index(axis) + 1]:
+        rules, listed = [], [rule.loop for rule in each.dataflow or ()]
+        for rule in each.dataflow or ():
+            of_kind = (name for name in left if name not in listed and layer.kind(name) == rule.loop)
+            if rule.exact and rule.size and len(names := [rule.loop] if rule.loop in left else list(of_kind)) == 1:
+                size = min(rule.size, left[names[0]])
+                left[names[0]] //= size
+                rules.append(Unroll(names[0], size, exact=True))
+            else:
+                rules.append(rule._replace(exact=False))
+    if (used := math.prod(rule.size or 1 for rule in rules if rule.exact)) > axis.size:
+        raise UserError(
+            f"Layer {layer.name}: axis {axis.name} has {axis.size} units and its dataflow unrolls exactly {used}. "
+            f"Write upper limits as `K <= 8`."
+        )
     return tuple(rules)
 
 
@@ -237,7 +258,7 @@ def _check_pins(request: Request, axis: Axis, pinned: Option) -> None:
             f"Unroll less."
         )
     for name, _ in pinned:
-        rules = (rule for _, rules in request.constraints.spatial for rule in rules)
+        rules = (rule for each in request.hardware.axes for rule in _rules(request, each) or ())
         unrolled = math.prod(rule.size or 1 for rule in rules if rule.exact and rule.loop == name)
         if unrolled > (size := layer.sizes[name]):
             raise UserError(
@@ -246,8 +267,20 @@ def _check_pins(request: Request, axis: Axis, pinned: Option) -> None:
             )
 
 
-def _is_awkward(size: int) -> bool:
-    for factor in range(2, LARGEST_PLAIN_PRIME + 1):
-        while size % factor == 0:
-            size //= factor
+def is_awkward(size: int) -> bool:
+    """Whether it has a prime factor above 13."""
+    for prime in (2, 3, 5, 7, 11, 13):
+        while size % prime == 0:
+            size //= prime
     return size > 1
+
+
+def is_round(size: int) -> bool:
+    """Whether it is small, or has small prime factors and divisors that are each at most twice the one before."""
+    if size < 11 or size in (12, 14, 15):
+        return True
+    covered = 1
+    for prime in (2, 3, 5, 7):
+        while size % (covered * prime) == 0 and prime <= 2 * covered:
+            covered *= prime
+    return covered == size

@@ -17,7 +17,7 @@ from tilewright.search.records.search import Search
 def set_surpluses(search: Search, incumbent: Rank) -> bool:
     """Bound each group of a candidate whose floors are set. False as soon as that cannot beat the incumbent."""
     for d in range(search.dim_count):
-        search.dims[d].placed = 1
+        search.dims[d].positions = search.dims[d].steps
     set_reuse_factors(search)
     search.floors.at_homes = 0.0
     for g in range(search.conflicts.count):
@@ -131,7 +131,7 @@ def _set_footprint(search: Search, contender: Contender, edge: Edge) -> None:
         dim = search.dims[d]
         if operand.spanning >> d & 1:
             extent = dim.held_extent if side.in_windows else side.shares[d].size
-            elements *= min(side.shares[d].served, min(extent, dim.steps * side.shares[d].served) / dim.length)
+            elements *= min(side.shares[d].served, min(extent, dim.steps * side.shares[d].served) / dim.steps)
     contender.memory, contender.capacity, contender.windowed = (
         level.memory,
         search.memories.free[level.memory],

@@ -8,6 +8,9 @@ current point or above, and rises with the point: each loop already placed has t
 
 import math
 
+import numpy as np
+
+from tilewright.search.bounds.reuse_factors import largest_factor
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.records.bounds import Contender, Curve, Excess, Orders
 from tilewright.search.records.problem import OperandState
@@ -45,8 +48,10 @@ def close_orders(search: Search, contenders: Contenders, allowed: Excess, orders
 @kernel
 def extra(curve: Curve, contender: Contender, operand: OperandState, growth: float) -> float:
     """What a cut costs above its floor once the loops that reuse its tile have grown by a factor."""
-    reused = operand.reused * growth
-    return curve.jump + curve.slope * max(0.0, contender.reuse / reused - 1) if reused < operand.reuse_steps else 0.0
+    if growth >= operand.unused:
+        return 0.0
+    passes = np.ceil(operand.unused / growth) * contender.reuse / operand.reuse_steps
+    return float(curve.jump + curve.slope * max(0.0, passes - 1))
 
 
 @kernel
@@ -63,16 +68,14 @@ def _in_order(
     unit_three = three.unit * third.span
     most = min(free_two * two.capacity / (two.unit * second.span), free_three * three.capacity / unit_three)
     energy, load = least
-    search.budget.work -= 15
-    for k in range(first.factors.count - 1, -1, -1):
-        growth = first.divisors[first.factors.first + k]
-        if growth > most:
-            continue
+    growth, place = largest_factor(first, most, first.factors.count)
+    while growth:
+        search.budget.work -= 25
         own = _excess(one, first, growth)
         own_load = _busiest(one, own.load, two, 0.0)
         if own.energy > allowed.energy or own_load > allowed.load or (own.energy >= energy and own_load >= load):
             break
-        room = (one.wide_unit if first.reused * growth < first.reuse_steps else one.unit) * first.span
+        room = (one.wide_unit if growth < first.unused else one.unit) * first.span
         span_two, room_three = second.span * max(1.0, growth / free_two), unit_three * max(1.0, growth / free_three)
         if room <= one.capacity:
             taps = second.taps_left if three.windowed else 1.0
@@ -88,6 +91,7 @@ def _in_order(
                     energy, load = min(energy, both.energy), min(load, both.load)
                     if any_will_do:
                         break
+        growth, place = largest_factor(first, growth - 1, place)
     return Excess(energy, load)
 
 
@@ -104,15 +108,12 @@ def _second_growth(
     """The most reuse for which the third cut has room, given what is left in both memories. 0 if they do not fit."""
     # Finished outputs are narrower, so a whole loop may fit where part of it does not.
     headroom = (left[1] - span * contender.unit * shared) / third
-    if span * contender.unit <= left[0] and headroom >= 1 and operand.reused * headroom * taps >= operand.reuse_steps:
-        return operand.factors.number
+    if span * contender.unit <= left[0] and headroom >= 1 and headroom * taps >= operand.unused:
+        return operand.unused
     headroom = (left[1] - span * contender.wide_unit * shared) / third
     if span * contender.wide_unit > left[0] or headroom < 1:
         return 0.0
-    k, end = operand.factors.first, operand.factors.first + operand.factors.count
-    while k + 1 < end and operand.divisors[k + 1] <= headroom * taps:
-        k += 1
-    return operand.divisors[k]
+    return largest_factor(operand, headroom * taps, operand.factors.count)[0]
 
 
 @kernel

@@ -55,7 +55,7 @@ def next_move(search: Search, walk: Walk, tables: Tables, depth: int) -> bool:
         frame.tile += 1
         if frame.tile == search.dims[d].first_tile + search.dims[d].tile_count:
             frame.option, frame.tile = frame.option + 1, NONE
-        elif within(search, search.lattice.tiles[frame.at].packed, search.lattice.tiles[frame.tile].packed) and make(
+        elif within(search.lattice.tiles[frame.at].packed, search.lattice.tiles[frame.tile].packed) and make(
             search, walk, tables, depth, Move(walk.windowed if window else NONE, d, frame.tile)
         ):
             return True
@@ -172,7 +172,7 @@ def _run(search: Search, walk: Walk, tables: Tables, frame: Frame, move: Move) -
     frame.point, frame.packed = point, frame.packed & ~dim.fields | search.lattice.tiles[move.tile].packed
     if search.space.order_count:
         go_to(search, point)
-        if not follows_order(search, -1, 1):
+        if not follows_order(search, -1, -1):
             return False
     return _under_roofs(search, walk, tables, frame)
 

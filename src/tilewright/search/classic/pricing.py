@@ -111,10 +111,8 @@ def _keep(search: Search, walk: Walk, tables: Tables, depth: int, cost: Rank, pa
         step, frame = path.steps[k], walk.frames[k]
         step.operand, step.dim, step.tile = frame.operand, frame.dim, frame.reached
         if step.dim != NONE:
-            step.size = (
-                search.lattice.tiles[step.tile].size
-                // search.lattice.tiles[tile_at(search, frame.point, step.dim)].size
-            )
+            below = search.lattice.tiles[tile_at(search, frame.point, step.dim)]
+            step.size = -(-search.lattice.tiles[step.tile].size // below.size)
         if step.operand != NONE:
             step.stage = frame.placed[step.operand]
             stage = tables.routes[walk.routes[step.operand]].stages[step.stage]

@@ -14,7 +14,7 @@ from tilewright.search.classic.walker import Method, Walker, prepare
 from tilewright.search.core.symmetry import kind
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.request import Found, Request, Strategy
-from tilewright.search.space import Candidate, axis_options, candidates
+from tilewright.search.space import Candidate, axis_options, axis_rules, candidates
 from tilewright.units import format_count
 
 METHODS = {
@@ -88,7 +88,7 @@ def _distinct(request: Request) -> Iterator[Candidate]:
 
 def _least_unrolled(request: Request) -> Request:
     """The request with only the unrolling that the user pinned, which leaves the smallest tiles."""
-    least = ((axis.name, axis_options(request, axis)[-1]) for axis in request.hardware.axes)
+    least = ((axis.name, axis_rules(request, axis).pinned) for axis in request.hardware.axes)
     spatial = tuple((axis, tuple(Unroll(*loop, exact=True) for loop in option)) for axis, option in least)
     return replace(request, constraints=replace(request.constraints, spatial=spatial))
 

@@ -13,7 +13,7 @@ from tilewright.search.classic.records import NONE, Move, Tables, Walk
 from tilewright.search.compiler.jit import MIXER, OPTIONS, checksum, kernel
 from tilewright.search.compiler.pipeline import ENTRY_POINT
 from tilewright.search.core.lattice import go_to, lay_out
-from tilewright.search.mapper.unrollings import set_steps
+from tilewright.search.core.unrolling import set_steps
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.search import Search
 
@@ -24,7 +24,7 @@ PROBES = 128
 @kernel
 def _lay_out(search: Search, walk: Walk) -> int:
     """Get the unrolling in `search` ready. Returns its lattice's points: 0 for too many, NONE if nothing fits."""
-    set_steps(search, search.axis_count)
+    set_steps(search)
     if not set_floors(search, Rank(math.inf, math.inf)):
         return NONE
     walk.points, walk.combination, walk.depth = lay_out(search, search.lattice.thinning), 0, NONE

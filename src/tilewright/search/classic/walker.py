@@ -98,6 +98,7 @@ class Walker:
             for name, size in candidate.spatial[axis]:
                 unrolled[loops.index(name), number] = size
         problem.search["dims"]["length"][: len(loops)] = [candidate.steps[name] for name in loops]
+        self._allow_ragged_tiles(unrolled)
         pinned: dict[str, int] = {}
         for name, length in problem.order:
             pinned[name] = pinned.get(name, 1) * length if length else candidate.steps[name]
@@ -110,6 +111,14 @@ class Walker:
             self.complete = False
         self.tables = self.tables._replace(spans=np.zeros((len(problem.ways), points, 2), np.int32))
         return True
+
+    def _allow_ragged_tiles(self, unrolled: Any) -> None:
+        """Where the exact mapper's proof has them, but for a window's loop that is spread over instances."""
+        search = self.problem.search
+        for d, loop in enumerate(self.problem.freedoms):
+            spread = any(loop.splitting_axes >> axis & 1 for axis in np.flatnonzero(unrolled[d] > 1))
+            search["dims"]["extra"][d] = 1 if spread else search["space"]["extras"][d]
+            self.complete &= bool(search["dims"]["extra"][d] == search["space"]["extras"][d])
 
     def _paths(self, x: int, source: int = 0) -> Iterator[tuple[int, ...]]:
         """The edges of each way from a level to the operand's home."""

@@ -59,7 +59,7 @@ for shared in (
     *(storage.room, storage.room_for, arithmetic.mac_energy_pj, arithmetic.macro_energy_pj, drawn_pj),
     *(arithmetic.step_cycles, arithmetic.kept_steps, arithmetic.rounds),
     *(timing.loads_of, timing.timed, timing.add_cut, timing.total_cycles, timing.beyond),
-    *(space.useful, space.admissible, space.temporal_size, space.smooth),
+    *(space.least_factor, space.useful, space.admissible, space.temporal_size),
 ):
     kernel(shared)
 

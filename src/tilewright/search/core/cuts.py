@@ -36,7 +36,7 @@ def price_edge(search: Search, cuts: list[PricedCut], e: int, point: int, packed
     """
     edge = search.edges[e]
     edge.priced_at, edge.first_cut = point, search.sweep.cut_count
-    if search.space.order_count == 0 or follows_order(search, -1, 1):
+    if search.space.order_count == 0 or follows_order(search, -1, -1):
         if edge.holds or point == 0:
             _add_cut(search, cuts, e, point, packed, -1, 0)
         for d in range(search.dim_count if search.operands[edge.operand].levels[edge.source].slides else 0):
@@ -63,7 +63,7 @@ def price_shorter(search: Search, cuts: list[PricedCut], longest: PricedCut) -> 
 def _add_shorter(search: Search, cuts: list[PricedCut], e: int, point: int, packed: int, along: int) -> None:
     dim = search.dims[along]
     for end in range(dim.at + 1, dim.first_tile + dim.tile_count - 1):
-        if within(search, search.lattice.tiles[dim.at].packed, search.lattice.tiles[end].packed):
+        if within(search.lattice.tiles[dim.at].packed, search.lattice.tiles[end].packed):
             _add_cut(search, cuts, e, point, packed, along, end)
 
 
@@ -74,10 +74,10 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
     cut.start, cut.end, cut.packed_start, cut.packed_end = point, point, packed, packed
     if along >= 0:
         dim = search.dims[along]
-        cut.run = search.lattice.tiles[end].size // search.lattice.tiles[dim.at].size
+        cut.run = -(-search.lattice.tiles[end].size // search.lattice.tiles[dim.at].size)
         cut.end += (end - dim.at) * dim.stride
         cut.packed_end = packed & ~dim.fields | search.lattice.tiles[end].packed
-        if search.space.order_count and not follows_order(search, along, cut.run):
+        if search.space.order_count and not follows_order(search, along, end):
             return
     priced = price(search, edge.boundary, along, cut.run)
     operand = search.operands[edge.operand]
@@ -99,7 +99,7 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
         _set_buffered(search, edge, cut.buffered[more], priced, max(level.buffers, 1 + more))
     search.sweep.cut_count += 1
     search.budget.priced += 1
-    search.budget.work -= 150
+    search.budget.work -= 250
 
 
 @kernel

@@ -1,10 +1,8 @@
 """Writing a request into a `Search` record."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,21 +13,20 @@ from tilewright.errors import UserError
 from tilewright.hardware import Flow
 from tilewright.search.core.objective import ENERGY, WEIGHTED
 from tilewright.search.core.states import hierarchy, stuck
-from tilewright.search.core.symmetry import grouped, mirror
+from tilewright.search.core.symmetry import grouped
 from tilewright.search.records import limits
 from tilewright.search.records.layout import assign, columns, fill, zeros
 from tilewright.search.records.search import Search
 from tilewright.search.request import Objective, Request
-from tilewright.search.space import Freedom, Option, axis_options, freedoms, pinned_order
+from tilewright.search.space import COARSE, Freedom, freedoms, is_awkward, pinned_order
 from tilewright.workload import Relevance
-from tilewright.workload.layer import MAX_LOOPS
 from tilewright.workload.windows import Window
 
 OPERANDS = "WIO"
 
 
 class Way(NamedTuple):
-    """An edge: an operand's number, and the levels that it joins. RouteLevel 0 is the MAC units."""
+    """An edge: an operand's number, and the levels that it joins. Level 0 is the MAC units."""
 
     operand: int
     source: int
@@ -41,8 +38,7 @@ class Problem:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        hardware, kind_starts = grouped(request.hardware)
-        request = replace(request, hardware=hardware)
+        hardware, self.kinds = grouped(request.hardware)
         self.nest = Anatomy(request.layer, hardware, request.residence)
         self.routes = [self.nest.routes.get(operand, ()) for operand in OPERANDS]
         self.order = pinned_order(request)
@@ -50,11 +46,8 @@ class Problem:
         self.ways = list(self._ways())
         self.searches = zeros(Search, 1)
         self.search: Any = self.searches[0]
-        by_axis = [axis_options(request, axis) for axis in hardware.axes]
-        self.options = [option for listed in by_axis for option in listed]
-        self.rearrangeable = math.prod(map(len, by_axis)) if len(set(kind_starts)) < len(kind_starts) else 0
-        self._write_axes(by_axis, kind_starts)
-        self._write_loops(list(freedoms(request).values()), by_axis)
+        self.freedoms = list(freedoms(self.request, hardware.axes).values())
+        self._write_loops(self.freedoms)
         self._write_edges(self._write_operands())
         self._write_states()
         self.least_cost = self._write_least_cost()
@@ -62,7 +55,7 @@ class Problem:
             self.aim_at(request.objective, request.exchange)
         else:
             self.aim_at(Objective.LATENCY)
-        assign(self.search["space"], even=request.even)
+        assign(self.search["space"], even=request.even, windowed=OPERANDS.index(request.layer.windowed))
         startup = hardware.startup_cycles / request.layer.repeats
         assign(self.search, step_cycles=self.nest.step_cycles, arithmetic=self.nest.arithmetic)
         assign(self.search["candidate"], fills_once=self.nest.fills_once, startup=startup)
@@ -94,29 +87,24 @@ class Problem:
                     if not levels[target - 1].optional:
                         break
 
-    def _write_axes(self, by_axis: list[tuple[Option, ...]], kind_starts: list[int]) -> None:
-        axes = self.nest.axes
-        self.factors = np.concatenate([_factors((), ()), *(_factors(tuple(self.nest.loops), x) for x in by_axis)])
-        fullest = [math.prod(size for _, size in listed[0]) for listed in by_axis]
-        fill(self.search["space"]["option_ends"], list(itertools.accumulate(map(len, by_axis), initial=0)))
-        fill(self.search["space"]["kind_starts"], kind_starts)
-        fill(self.search["space"]["spare_units"], [math.prod(fullest[axis:]) for axis in range(len(axes) + 1)])
-        assign(self.search, axis_count=len(axes), systolic_axes=self.nest.systolic_axes, unrolled=1)
-
-    def _write_loops(self, free: list[Freedom], by_axis: list[tuple[Option, ...]]) -> None:
+    def _write_loops(self, free: list[Freedom]) -> None:
         nest, layer = self.nest, self.request.layer
-        images = list(range(len(free))) if self.order else mirror(nest, free, by_axis)
-        self.search["survey"]["mirrored"][0] = images != sorted(images)
+        assign(self.search, axis_count=nest.axis_count, systolic_axes=nest.systolic_axes, unrolled=1)
         dims = self.search["dims"][: nest.dim_count + 1]
         unused = [
             [x for x, name in enumerate(OPERANDS) if not nest.relevant.get(name, -1) >> d & 1] for d in range(len(free))
         ]
         extents = {window.outer: window.extent for window in nest.windows}
-        columns(dims, size=[dim.size for dim in nest.dims], tile=[1] * len(dims), systolic=[1] * len(dims))
+        columns(
+            dims,
+            size=[dim.size for dim in nest.dims],
+            tile=[1] * len(dims),
+            extra=[1] * len(dims),
+            systolic=[1] * len(dims),
+        )
         columns(
             dims,
             freedom=free,
-            mirror=images,
             reuses=[operands[0] if len(operands) == 1 else -1 for operands in unused],
             is_taps=[any(window.taps == d for window in nest.windows) for d in range(len(free))],
             slides=[layer.relevance(layer.windowed, loop) is Relevance.PARTLY for loop in nest.loops],
@@ -124,9 +112,13 @@ class Problem:
         )
         fill(self.search["windows"][list(Window._fields)], nest.windows)
         fill(self.search["space"]["order"], [(nest.loops.index(name), size or 0) for name, size in self.order])
-        awkward = sum(loop.awkward << d for d, loop in enumerate(free))
         assign(self.search, dim_count=len(free), window_count=nest.window_count)
-        assign(self.search["space"], order_count=len(self.order), awkward=awkward)
+        assign(self.search["space"], order_count=len(self.order))
+        homes = self.nest.routes[layer.windowed][-1].served
+        spread = nest.in_windows if len(homes) < nest.axis_count else 0
+        self.may_be_ragged = [loop.extent > 2 and not spread >> d & 1 for d, loop in enumerate(free)]
+        awkward = (may and is_awkward(loop.extent) for loop, may in zip(free, self.may_be_ragged, strict=True))
+        fill(self.search["space"]["extras"], [COARSE if flag else 1 for flag in awkward])
 
     def _write_operands(self) -> list[Boundary]:
         """Returns the edges' boundaries, which are made here so that each operand's sides are adjacent."""
@@ -167,9 +159,6 @@ class Problem:
                 first_edge=starts[:-1],
                 end_edge=starts[1:],
             )
-            pairs = zip(levels, stored[1:], strict=True)
-            least = [0 if level.optional else own.bits * (level.memory.buffers or 1) for level, own in pairs]
-            fill(operand["levels"]["one_step"][1:, 0], least)
             operand["end_side"] = len(nest.sides)
         assign(self.search["memories"], count=len(names), packs_sums=hardware.counting.packs_sums)
         assign(self.search["ports"], count=len(nest.ports))
@@ -239,7 +228,7 @@ class Problem:
         self.search["operands"]["least_energy"] = list(energies.values())
         assign(self.search["floors"], fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
         assign(self.search["floors"], side_energy=nest.vector_energy_pj + nest.fused_energy_pj)
-        return energy, max(cycles, layer.iterations * nest.step_cycles / self.search["space"]["spare_units"][0])
+        return energy, cycles
 
 
 def _costs_energy(nest: Anatomy) -> bool:
@@ -247,15 +236,6 @@ def _costs_energy(nest: Anatomy) -> bool:
     memories = (level.memory for levels in nest.routes.values() for level in levels)
     hop_pj = nest.hardware.hop_pj_per_bit if nest.systolic else 0
     return any([nest.fixed_energy_pj, hop_pj, *(m.read_pj + m.write_pj for m in memories)])
-
-
-@lru_cache(maxsize=256)
-def _factors(loops: tuple[str, ...], options: tuple[Option, ...]) -> Any:
-    factors = np.ones((len(options), MAX_LOOPS), np.int64)
-    for row, option in enumerate(options):
-        for name, size in option:
-            factors[row, loops.index(name)] = size
-    return factors
 
 
 def _ideal(boundary: Boundary) -> Boundary:

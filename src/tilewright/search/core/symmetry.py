@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from tilewright.cost.anatomy import Anatomy
 from tilewright.hardware import Axis, Hardware
-from tilewright.search.space import Freedom, Option
+from tilewright.search.space import Freedom
 from tilewright.workload.pruning import grouped_loop
 
 
@@ -28,7 +28,7 @@ def grouped(hardware: Hardware) -> tuple[Hardware, list[int]]:
     return replace(hardware, axes=tuple(axes)), [listed.index(own) for own in listed]
 
 
-def mirror(nest: Anatomy, freedoms: list[Freedom], by_axis: list[tuple[Option, ...]]) -> list[int]:
+def mirror(nest: Anatomy, freedoms: list[Freedom], limits: list[list[int]]) -> list[int]:
     """Each loop's image under a swap that leaves the problem as it is, such as rows for columns. Or the loop itself."""
     layer = nest.layer
     sparse = (x.name for x in layer.inputs if layer.sparsity.of(x.name).sparse)
@@ -37,12 +37,12 @@ def mirror(nest: Anatomy, freedoms: list[Freedom], by_axis: list[tuple[Option, .
         image = [swap.get(d, d) for d in range(nest.dim_count)]
         alike = all(
             freedoms[d] == freedoms[other]
+            and limits[d] == limits[other]
             and all(mask >> d & 1 == mask >> other & 1 for mask in nest.relevant.values())
             for d, other in enumerate(image)
         )
         alike = alike and all(image[nest.loops.index(loop)] == nest.loops.index(loop) for loop in grouped_loops)
-        names = tuple((nest.loops[d], nest.loops[other]) for d, other in enumerate(image) if d != other)
-        if names and alike and all(_is_closed(options, names) for options in by_axis):
+        if alike and image != sorted(image):
             return image
     return list(range(nest.dim_count))
 
@@ -54,10 +54,3 @@ def _swaps(nest: Anatomy) -> Iterator[dict[int, int]]:
     plain = [d for d in range(nest.dim_count) if not nest.in_windows >> d & 1]
     for first, second in itertools.combinations(plain, 2):
         yield {first: second, second: first}
-
-
-@lru_cache(maxsize=256)
-def _is_closed(options: tuple[Option, ...], names: tuple[tuple[str, str], ...]) -> bool:
-    renamed = dict(names)
-    images = {frozenset((renamed.get(name, name), size) for name, size in option) for option in options}
-    return images == set(map(frozenset, options))

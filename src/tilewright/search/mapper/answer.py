@@ -11,16 +11,19 @@ Tile = tuple[int, ...]
 
 def best_mapping(problem: Problem) -> Mapping:
     search, loops, hardware = problem.search, problem.nest.loops, problem.request.hardware
-    chosen = search["incumbent"]["choice"][: len(hardware.axes)].tolist()
-    spatial = {axis.name: problem.options[chosen[problem.nest.axes.index(axis.name)]] for axis in hardware.axes}
+    unrolled = dict(zip(problem.nest.axes, search["incumbent"]["unrolled"].T.tolist(), strict=False))
+    spatial = {
+        axis.name: tuple(Loop(*pair) for pair in zip(loops, unrolled[axis.name], strict=False) if pair[1] > 1)
+        for axis in hardware.axes
+    }
+    top = tuple(search["incumbent"]["lengths"][: len(loops)].tolist())
     chain = search["incumbent"]["cuts"][: search["incumbent"]["count"]]
     tiles: list[Tile] = [tuple(tile) for tile in chain["tile"][:, : len(loops)].tolist()]
     placed = chain[["edge", "double", "along", "run", "level_with"]].tolist()
     slid = [
-        tuple(size * run if d == along else size for d, size in enumerate(tile))
+        tuple(min(size * run, top[d]) if d == along else size for d, size in enumerate(tile))
         for tile, (_, _, along, run, _) in zip(tiles, placed, strict=True)
     ]
-    top = tuple(search["incumbent"]["lengths"][: len(loops)].tolist())
     temporal, places = _temporal(problem, spatial, sorted({*tiles, *slid, top}, key=math.prod))
     cuts: dict[str, dict[str, Cut]] = {operand: {} for operand in problem.request.layer.operands}
     for edge, double, _, run, level_with in reversed(placed):
@@ -46,7 +49,7 @@ def _temporal(
     for tile in chain:
         start = len(temporal)
         for name, goal in _goals(problem, dict(zip(names, tile, strict=True))):
-            size = min(goal // reached[name], left[name])
+            size = min(-(-goal // reached[name]), left[name])
             reached[name] = max(reached[name], goal)
             if size > 1:
                 left[name] = -(-left[name] // size)

@@ -88,8 +88,8 @@ def _next_choice(search: Search, pools: Pools, depth: int) -> int:
         arc = pools.arcs[choice >> 1]
         cut = pools.cuts[arc.cut]
         following = 2 * arc.next if choice & 1 else choice + 1
-        search.budget.work -= 5
-        if not within(search, cut.packed_end, frame.packed):
+        search.budget.work -= 8
+        if not within(cut.packed_end, frame.packed):
             following = 2 * arc.next
         elif choice != frame.favourite:
             frame.cut, frame.double = arc.cut, choice & 1 == 0
@@ -128,7 +128,7 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
         allowed = allowed and (outer.run > 1 or edge.operand <= search.edges[outer.edge].operand)
     if not allowed:
         return Rank(math.inf, math.inf)
-    search.budget.work -= 25
+    search.budget.work -= 45
     bound = rank(search, _with_outer_cuts(search, frame, entry, cut), frame.energy + cut.energy)
     if frame.used[memory] + footprint(search, cut, state, frame.double) > state.left[edge.operand]:
         frame.blamed_memories |= beats_incumbent(search, bound) << memory
@@ -238,10 +238,12 @@ def _record(search: Search, pools: Pools, count: int) -> None:
     if search.space.even:
         _is_even(search, pools, count - 1)
     search.incumbent.found, search.incumbent.value, search.incumbent.count = True, cost.primary, count
+    search.incumbent.tie_breaker = cost.secondary
     search.incumbent.primary = cost.primary / (1 + search.goal.tolerance)
     search.incumbent.secondary = 0.0 if search.goal.tolerance else cost.secondary
     for axis in range(search.axis_count):
-        search.incumbent.choice[axis] = search.candidate.choice[axis]
+        for d in range(search.dim_count):
+            search.incumbent.unrolled[d][axis] = search.unrolled[d][axis]
     for k in range(count):
         frame, placed = search.frames[k], search.incumbent.cuts[k]
         cut = pools.cuts[frame.cut]

@@ -61,8 +61,8 @@ def is_ruled_out(search: Search, pools: Pools, frame: Frame) -> bool:
             if number < max(0, search.sweep.nogood_count - MAX_NOGOODS):
                 break
             nogood = pools.nogoods[number % MAX_NOGOODS]
-            search.budget.work -= 6
-            if within(search, frame.packed, nogood.packed) and _rules_out(search, nogood, frame):
+            search.budget.work -= 10
+            if within(frame.packed, nogood.packed) and _rules_out(search, nogood, frame):
                 frame.blamed_ports, frame.blamed_memories = nogood.ports, nogood.memories
                 return True
             number = nogood.earlier_here if same_point else nogood.earlier

@@ -1,4 +1,4 @@
-"""The exact search for one layer, in slices, so that it can share threads and stop at a time limit."""
+"""The exact search for one layer, in slices of work, so that it can share threads and stop at a limit."""
 
 import math
 import time
@@ -13,19 +13,23 @@ from tilewright.search.core.objective import PRIMARY_TIE, beats
 from tilewright.search.core.problem import Problem
 from tilewright.search.mapper import entry
 from tilewright.search.mapper.answer import best_mapping
-from tilewright.search.mapper.workers import SLICE, Workers, joined, rank_of, workspace
+from tilewright.search.mapper.refinement import refine
+from tilewright.search.mapper.slots import write_slots
+from tilewright.search.mapper.workers import SLICE, Workers, best_first, bound_of, joined, workspace
 from tilewright.search.misfit import why_nothing_fits
-from tilewright.search.records import pools
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.layout import zeros
+from tilewright.search.records.pools import FACTORS, PRIMARY
 from tilewright.search.records.search import Search
 from tilewright.search.request import Found, Objective, Request
-from tilewright.workload.layer import MAX_LOOPS
 
-SEED_SLICE = 2e6
-SURVEY_SLICE = 3e8
-MOST_SEEN = 1 << 15
+FIRST_SURVEY_SLICE, LONGEST_SURVEY_SLICE = 3e5, 3e8
+MOST_WAITING = 1 << 18
+MOST_REFINED = 1 << 12
 FIRST_BATCH, LARGEST_BATCH = 64, 2048
+SLACKS = (0.15, 0.04, 0.02, 0.009, 0.003, 0.0)
+NO_GAP = 1e-9
+_NONE = np.zeros((0, FACTORS))
 
 
 class Solver:
@@ -34,85 +38,113 @@ class Solver:
     def __init__(
         self, request: Request, deadline: float = math.inf, helpers: Executor | None = None, tolerance: float = 0.0
     ) -> None:
-        self.problem = Problem(request)
-        self.problem.search["goal"]["tolerance"] = tolerance
-        self.root_bound = self.problem.rank(*self.problem.least_cost)[0]
+        self.problem, self.tolerance = Problem(request), tolerance
         self.search, self.workers = self.problem.search, Workers(self.problem, deadline, helpers)
-        self.candidates = self.deferred = self.too_large = zeros(pools.Candidate, 0)
-        self._seen = zeros(pools.Seen, min(1 << self.problem.rearrangeable.bit_length(), MOST_SEEN))
+        self.incumbent = self.search["incumbent"]
+        self.search["goal"]["tolerance"] = tolerance
+        energy, cycles = self.problem.least_cost
+        steps = request.layer.iterations / write_slots(self.problem) * self.problem.nest.arithmetic.least_step_cycles
+        self.least_cost = energy, max(cycles, steps)
+        self.proven = self.problem.rank(*self.least_cost)[0]  # a bound on all mappings
+        self.candidates = self.deferred = self.too_large = self.promising = _NONE
+
         self._slices = self._solve()
 
-    def advance(self) -> bool:
-        """Do one slice. False once the search has ended, or has a mapping and is past its deadline."""
-        return not self._is_due() and next(self._slices, False)
+    @property
+    def spent(self) -> float:
+        return self.workers.spent
+
+    def advance(self, work: float = 0.0) -> bool:
+        """Do slices until about this much work is done. False once the search has ended, or is past its deadline."""
+        limit = self.spent + work
+        while not self._is_due() and next(self._slices, False):
+            if self.spent >= limit:
+                return True
+        return False
 
     def halt(self) -> None:
         """End the search as soon as it has a mapping. Any thread may call this."""
         self.workers.halt()
 
     @property
+    def lower_bound(self) -> float:
+        """On the objective of one repeat, over the space that the proof covers."""
+        if not self.surveyed:
+            return self.proven
+        waiting = (self.candidates, self.deferred, self.too_large)
+        bounds = [rows[:, PRIMARY].min() for rows in waiting if len(rows)]
+        return float(max(min([self.incumbent["primary"], *bounds]), self.proven))
+
+    @property
     def gap(self) -> float:
         """How far the best mapping can be from the optimum, as a share of the optimum."""
-        bound = min(x["primary"].min(initial=math.inf) for x in (self.candidates, self.deferred, self.too_large))
-        if not self.surveyed:
-            bound = self.root_bound
-        bound = max(min(bound, self.search["incumbent"]["primary"]), self.root_bound * (1 - 1e-10))
-        return max(0.0, float(self.search["incumbent"]["value"] / max(bound, 1e-300)) - 1)
+        gap = float(self.incumbent["value"]) / max(self.lower_bound, 1e-300) - 1
+        return gap if gap > NO_GAP else 0.0
 
     @property
     def surveyed(self) -> bool:
         return bool(self.search["survey"]["depth"] < 0)
 
-    def found(self) -> Found:
+    def conclude(self) -> Found:
+        """The best mapping, after a last look at tiles that the proof does not cover."""
+        if not self._is_due():
+            self.proven = self.lower_bound
+            refine(self.workers, self.promising, self.tolerance)
         return Found(best_mapping(self.problem), self.gap, int(self.search["budget"]["priced"]))
 
     def least_bound(self, objective: Objective) -> float:
         """The least of all candidates' bounds, for one repeat of the layer."""
         self.problem.aim_at(objective)
-        bounds = self.workers.survey(entry.GREEDY_SURVEY, self.rewind(), SURVEY_SLICE)["primary"]
-        return float(bounds.min(initial=math.inf) if self.surveyed else objective.rank(*self.problem.least_cost)[0])
-
-    def rewind(self) -> Any:
-        """Start a survey. Returns its table of the unrollings that it has seen."""
-        self.search["survey"]["depth"], self.search["survey"]["cursor"][0] = 0, -1
-        self._seen.view(np.uint8).fill(0)
-        return self._seen
-
-    def _solve(self) -> Iterator[bool]:
-        seeds = self.workers.survey(entry.GREEDY_SURVEY, self.rewind(), SEED_SLICE)
-        if self.surveyed and len(seeds):
-            self.root_bound = float(seeds["primary"][0])
-        for seed in seeds.reshape(-1, 1):
-            self.workers.solve_alone(seed, SLICE)
-            if self.search["incumbent"]["found"]:
-                break
-        if len(seeds) and self._is_unbeatable(seeds):
-            return
-        seen = self.rewind()
-        while not self.surveyed:
-            if self._is_due():
-                return
-            self.candidates = self.workers.survey(entry.SURVEY, seen, SURVEY_SLICE)
-            yield from self._solve_batches(SLICE)
-            if self.search["incumbent"]["found"] and not self.surveyed:
-                yield True
-        work = SLICE
-        while len(self.deferred):
-            self.candidates, self.deferred, work = self.deferred, self.deferred[:0], work * 4
-            yield from self._solve_batches(work)
-        if not self.search["incumbent"]["found"]:
-            raise why_nothing_fits(self.problem.request)
-
-    def _is_unbeatable(self, seeds: Any) -> bool:
-        """Whether a greedy survey that saw every unrolling leaves nothing for a full one."""
-        bounds, incumbent = seeds[["primary", "secondary"]].tolist(), rank_of(self.search["incumbent"])
-        return self.surveyed and not any(beats(Rank(*bound), incumbent) for bound in bounds)
+        self.search["survey"]["depth"] = 0
+        bounds = self.workers.survey(entry.GREEDY_SURVEY, LONGEST_SURVEY_SLICE)[:, PRIMARY]
+        return float(bounds.min(initial=math.inf) if self.surveyed else objective.rank(*self.least_cost)[0])
 
     def _is_due(self) -> bool:
-        return bool(self.search["incumbent"]["found"]) and time.monotonic() >= self.workers.deadline
+        return bool(self.incumbent["found"]) and time.monotonic() >= self.workers.deadline
 
-    def _solve_batches(self, work: float) -> Iterator[bool]:
-        """Go through the candidates in batches. One that needs more than a slice waits for a round of longer ones.
+    def _solve(self) -> Iterator[bool]:
+        """Once the gap is closed, ties get as much work again."""
+        last = math.inf
+        for _ in self._prove():
+            if last == math.inf and self.gap == 0:
+                last = 2 * self.spent + SLICE
+            if self.spent >= last:
+                return
+            yield True
+        if not self.incumbent["found"]:
+            raise why_nothing_fits(self.problem.request)
+
+    def _prove(self) -> Iterator[None]:
+        yield from self._survey()
+        hard, self.deferred = self.deferred, _NONE
+        # Ruling out a clearly better mapping is far quicker than ruling out any, so the gap is narrowed in stages.
+        for slack in [slack for slack in SLACKS if slack > self.tolerance] + [self.tolerance] if len(hard) else ():
+            self.proven, work = max(self.proven, min(self.lower_bound, hard[:, PRIMARY].min())), SLICE
+            self.workers.tolerate(slack)
+            self.deferred = best_first(hard)
+            while len(self.deferred):
+                self.candidates, self.deferred = self.deferred, _NONE
+                yield from self._solve_batches(work)
+                work *= 4
+
+    def _survey(self) -> Iterator[None]:
+        """List the candidates and give each a slice. The best of each part is solved at once, to rule out the next."""
+        work, least = FIRST_SURVEY_SLICE, Rank(math.inf, math.inf)
+        while not self.surveyed:
+            found = self.workers.survey(entry.SURVEY, work)
+            self.candidates, work = joined(self.candidates, found), min(3 * work, LONGEST_SURVEY_SLICE)
+            if len(found) and not self.surveyed and (beats(bound_of(found[0]), least) or not self.incumbent["found"]):
+                self.workers.solve_alone(found[:1], min(work, SLICE))
+                least = bound_of(found[0])
+            if self.surveyed or len(self.candidates) > MOST_WAITING:
+                self.candidates = found if self.candidates is found else best_first(self.candidates)
+                self.promising = joined(self.promising, self.candidates[:MOST_REFINED].copy())
+                yield from self._solve_batches(SLICE)
+            elif self.incumbent["found"] and work > SLICE:
+                yield
+
+    def _solve_batches(self, work: float) -> Iterator[None]:
+        """Go through the candidates in batches. One that needs more than a slice is deferred.
 
         The best mapping is most likely among the first few, so those are solved alone. So is a short rest.
         """
@@ -122,11 +154,15 @@ class Solver:
             solve_batch = self.workers.solve_alone if alone else self.workers.solve_together
             left, deferred, too_large = solve_batch(self.candidates[:size], work)
             self.deferred, self.too_large = joined(self.deferred, deferred), joined(self.too_large, too_large)
-            waiting = joined(left, self.candidates[size:])
-            self.candidates = waiting[waiting["primary"] <= self.search["incumbent"]["primary"] * (1 + PRIMARY_TIE)]
+            self.candidates = joined(self._open(left), self._open(self.candidates[size:]))
             size = min(4 * size, LARGEST_BATCH)
-            if self.search["incumbent"]["found"] and (len(self.candidates) or len(deferred)):
-                yield True
+            if self.incumbent["found"] and (len(self.candidates) or len(deferred)):
+                yield
+
+    def _open(self, candidates: Any) -> Any:
+        if not len(candidates):
+            return candidates
+        return candidates.compress(candidates[:, PRIMARY] <= self.incumbent["primary"] * (1 + PRIMARY_TIE), axis=0)
 
 
 def lower_bound(request: Request) -> tuple[float, float]:
@@ -137,5 +173,4 @@ def lower_bound(request: Request) -> tuple[float, float]:
 
 @cache
 def prepare() -> None:
-    factors, candidates = np.ones((0, MAX_LOOPS), np.int64), zeros(pools.Candidate, 0)
-    entry.run(entry.SOLVE, zeros(Search, 1), factors, candidates, zeros(pools.Seen, 0), workspace.pools)
+    entry.run(entry.SOLVE, zeros(Search, 1), _NONE, workspace.pools)

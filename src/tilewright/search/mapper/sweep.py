@@ -13,7 +13,7 @@ from tilewright.search.bounds.cost_to_go import has_future, look_around, may_cut
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import fits, footprint, set_least_footprints
 from tilewright.search.core.cuts import price_edge, price_shorter
-from tilewright.search.core.lattice import go_to
+from tilewright.search.core.lattice import NO_LINK, go_to
 from tilewright.search.core.objective import added, beats_incumbent, loaded, raised, rank
 from tilewright.search.records.limits import MAX_TILES
 from tilewright.search.records.pools import Entry, Pools, PricedCut
@@ -24,7 +24,7 @@ from tilewright.search.records.search import Search
 
 @kernel
 def sweep(search: Search, pools: Pools, points: int) -> bool:
-    """False if the pools are too small, or if time is up."""
+    """False if the pools are too small, or if time or an optional search's work is up."""
     if points > len(pools.points):
         return False
     _reset(search, pools, points)
@@ -37,7 +37,8 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
         while pools.wanted[word] & ~passed:
             bit = trailing_zeros(pools.wanted[word] & ~passed)
             passed |= 1 << bit
-            if (search.budget.halted and search.incumbent.found) or not _visit(search, pools, 32 * word + bit):
+            stops = search.budget.halted or (search.budget.optional and search.budget.work < 0)
+            if (stops and search.incumbent.found) or not _visit(search, pools, 32 * word + bit):
                 return False
     return True
 
@@ -46,7 +47,7 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
 def _visit(search: Search, pools: Pools, point: int) -> bool:
     """Take up the states that reach a point, in rising order, since a cut adds later ones."""
     packed, running = go_to(search, point)
-    _gather(search, pools, point, packed)
+    _gather(search, pools, point)
     here, looked = pools.points[point], False
     here.first_entry = search.sweep.entry_count
     for word in range(search.state_count // 32 + 1):
@@ -54,7 +55,9 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
             s = 32 * word + trailing_zeros(search.sweep.live[word])
             search.sweep.live[word] &= search.sweep.live[word] - 1
             state = search.states[s]
-            if state.done or running & state.frozen or not fits(search, state, point):
+            if state.done or running & state.frozen or search.lattice.ragged & state.dividing:
+                continue
+            if not fits(search, state, point):
                 continue
             if not looked:
                 look_around(search)
@@ -63,25 +66,29 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
             if has_future(search, state, lanes):
                 if not _branch(search, pools, s, point, packed, lanes):
                     return False
-                _climb(search, pools, state, point, packed)
+                _climb(search, pools, state, point)
     here.end_entry = search.sweep.entry_count
-    search.budget.work -= 100 + 60 * (here.end_entry - here.first_entry)
+    search.budget.work -= 180 + 110 * (here.end_entry - here.first_entry)
     return True
 
 
 @kernel
-def _climb(search: Search, pools: Pools, state: State, point: int, packed: int) -> None:
+def _climb(search: Search, pools: Pools, state: State, point: int) -> None:
     """Want the points just above, but for those where one of the state's next cuts cannot fit."""
     closed = state.frozen | state.stuck
     weights, inputs, outputs = search.operands[0], search.operands[1], search.operands[2]
     for_weights, for_inputs = _headroom(weights, state.levels[0]), _headroom(inputs, state.levels[1])
     for_outputs = _headroom(outputs, state.levels[2])
-    for a in range(search.lattice.axis_count):
-        axis = search.lattice.axes[a]
-        full = weights.spanning * (axis.prime > for_weights) | inputs.spanning * (axis.prime > for_inputs)
-        full |= outputs.spanning * (axis.prime > for_outputs)
-        if not (closed | full) >> axis.dim & 1 and packed >> axis.shift & axis.mask < axis.top:
-            _want(pools, point + axis.stride)
+    for d in range(search.dim_count):
+        most = for_weights if weights.spanning >> d & 1 else math.inf
+        most = min(most, for_inputs) if inputs.spanning >> d & 1 else most
+        most = min(most, for_outputs) if outputs.spanning >> d & 1 else most
+        up = NO_LINK if closed >> d & 1 else search.lattice.tiles[search.dims[d].at].first_up
+        while up != NO_LINK:
+            link = search.lattice.links[up]
+            if not link.factor > most:
+                _want(pools, point + link.distance)
+            up = link.next_up
 
 
 @kernel
@@ -107,7 +114,7 @@ def _is_wanted(pools: Pools, point: int) -> bool:
 def _reset(search: Search, pools: Pools, points: int) -> None:
     search.sweep.entry_count = search.sweep.cut_count = search.sweep.arc_count = search.sweep.nogood_count = 0
     search.sweep.bound = search.sweep.least_energy = math.inf
-    search.budget.work -= 3000 + points / 16
+    search.budget.work -= 5000 + points / 8
     for word in range(points // 32 + 1):
         pools.wanted[word] = 0
     for e in range(search.edge_count):
@@ -115,8 +122,15 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
     go_to(search, 0)
     if set_least_footprints(search):
         _want(pools, 0)
+    windowed = search.operands[search.space.windowed]
+    for number in range(1, windowed.home + 1):
+        level = windowed.levels[number]
+        side, level.dividing = search.sides[level.side], 0
+        for d in range(search.dim_count):
+            level.dividing |= (side.shares[d].copies > 1) << d & side.in_windows
     for s in range(search.state_count):
         state = search.states[s]
+        state.dividing = windowed.levels[state.levels[search.space.windowed]].dividing
         search.sweep.live[s >> 5], state.first_arc, state.last_nogood = 0, -1, -1
         state.left[0] = -1.0  # not yet known
     start_cost_to_go(search)
@@ -141,16 +155,18 @@ def _merge(search: Search, s: int, lanes: Lanes) -> None:
 
 
 @kernel
-def _gather(search: Search, pools: Pools, point: int, packed: int) -> None:
+def _gather(search: Search, pools: Pools, point: int) -> None:
     """Take over the states of the points just below, and those that sliding windows carry here."""
-    for a in range(search.lattice.axis_count):
-        axis = search.lattice.axes[a]
-        if packed >> axis.shift & axis.mask and _is_wanted(pools, point - axis.stride):
-            below = pools.points[point - axis.stride]
-            for k in range(below.first_entry, below.end_entry):
-                entry = pools.entries[k]
-                if not search.states[entry.state].stuck >> axis.dim & 1:
-                    _merge(search, entry.state, loaded(entry.lanes))
+    for d in range(search.dim_count):
+        down = search.lattice.tiles[search.dims[d].at].first_down
+        while down != NO_LINK:
+            link = search.lattice.links[down]
+            down, below = link.next_down, pools.points[point - link.distance]
+            if _is_wanted(pools, point - link.distance):
+                for k in range(below.first_entry, below.end_entry):
+                    entry = pools.entries[k]
+                    if not search.states[entry.state].stuck >> d & 1:
+                        _merge(search, entry.state, loaded(entry.lanes))
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]

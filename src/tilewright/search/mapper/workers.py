@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.search.core.lattice import THINNEST
+from tilewright.search.core.lattice import MAX_POINTS, THINNEST
 from tilewright.search.core.objective import beats
 from tilewright.search.core.problem import Problem
 from tilewright.search.mapper import entry
 from tilewright.search.records import pools
 from tilewright.search.records.bounds import Rank
-from tilewright.search.records.layout import reserved, zeros
+from tilewright.search.records.layout import reserved
 from tilewright.search.records.search import Search
 
 SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
 WORKERS = 4
-MOST_CANDIDATES = 1 << 16
+KEPT_CELLS = 1 << 20
 
 
 class Workspace(threading.local):
@@ -31,19 +31,18 @@ class Workspace(threading.local):
 
     def __init__(self) -> None:
         self.pools = pools.Pools(
-            points=reserved(pools.Point, 1 << 20),
-            wanted=reserved(int, (1 << 15) + 1),
+            points=reserved(pools.Point, MAX_POINTS),
+            wanted=reserved(int, MAX_POINTS // 32 + 1),
             entries=reserved(pools.Entry, 1 << 20),
             cuts=reserved(pools.PricedCut, 1 << 18),
             arcs=reserved(pools.Arc, 1 << 20),
             nogoods=reserved(pools.Nogood, pools.MAX_NOGOODS),
         )
-        self.kept = reserved(pools.Candidate, MOST_CANDIDATES)
+        self.kept = reserved(float, KEPT_CELLS)
         self.worker = reserved(Search, 1)
 
 
 workspace = Workspace()
-_NOTHING_SEEN = zeros(pools.Seen, 0)
 
 
 class Unsolved(NamedTuple):
@@ -72,17 +71,25 @@ class Workers:
             for worker in (self.problem.searches, *self.running.values()):
                 worker["budget"]["halted"] = True
 
-    def survey(self, task: int, seen: Any, work: float) -> Any:
+    def survey(self, task: int, work: float) -> Any:
         """The next candidates that beat the incumbent, best bound first."""
         self.problem.search["budget"]["work"] = work
-        count = entry.run(task, self.problem.searches, self.problem.factors, workspace.kept, seen, workspace.pools)
+        width = pools.FACTORS + self.problem.nest.dim_count * self.problem.nest.axis_count
+        kept = workspace.kept[: KEPT_CELLS // width * width].reshape(-1, width)
+        count = entry.run(task, self.problem.searches, kept, workspace.pools)
         self._charge(work - self.problem.search["budget"]["work"])
-        kept = workspace.kept[:count]
-        return kept[np.lexsort((kept["secondary"], kept["primary"]))]
+        return best_first(kept[:count])
 
     def _charge(self, work: float) -> None:
         with self.lock:
             self.spent += int(work)
+
+    def tolerate(self, tolerance: float) -> None:
+        """Want only mappings that beat the incumbent by more than this share."""
+        incumbent, self.problem.search["goal"]["tolerance"] = self.problem.search["incumbent"], tolerance
+        if incumbent["found"]:
+            incumbent["primary"] = incumbent["value"] / (1 + tolerance)
+            incumbent["secondary"] = 0.0 if tolerance else incumbent["tie_breaker"]
 
     def solve_alone(self, candidates: Any, work: float) -> Unsolved:
         return self._solve(self.problem.searches, candidates, work)
@@ -120,27 +127,29 @@ class Workers:
         return [share or offers[number - 1].result() for number, share in enumerate(done)]
 
     def _solve(self, worker: Any, candidates: Any, work: float) -> Unsolved:
-        outcome = self._run(worker, candidates, work, 1)
-        self._charge(work - worker[0]["budget"]["work"])
+        outcome = self.run(worker, candidates, work)
         done, none = int(worker[0]["candidate"]["number"]), candidates[:0]
         stopped, rest = candidates[done : done + 1], candidates[done + 1 :]
         if outcome == entry.OUT_OF_ROOM:
             # A lattice with fewer points at least gives a mapping.
             for thinning in (2, 4, 8, 16, THINNEST):
-                if self._run(worker, stopped, work, thinning) != entry.OUT_OF_ROOM:
+                if self.run(worker, stopped, work, thinning=thinning) != entry.OUT_OF_ROOM:
                     break
             return Unsolved(rest, none, stopped)
         if outcome == entry.OUT_OF_WORK and done == 0:
             return Unsolved(rest, stopped, none)
         return Unsolved(candidates[done:], none, none)
 
-    def _run(self, worker: Any, candidates: Any, work: float, thinning: int) -> int:
+    def run(self, worker: Any, candidates: Any, work: float, task: int = entry.SOLVE, thinning: int = 1) -> int:
         search = worker[0]
         search["budget"]["work"], search["lattice"]["thinning"], search["candidate"]["number"] = work, thinning, 0
-        run = partial(entry.run, entry.SOLVE, worker, self.problem.factors, candidates, _NOTHING_SEEN, workspace.pools)
-        if work <= SLICE:
-            return run()
-        # Later slices grow without limit, so this thread stays free to hear the deadline and Ctrl-C.
+        run = partial(entry.run, task, worker, candidates, workspace.pools)
+        outcome = run() if work <= 4 * SLICE else self._run_aside(run)
+        self._charge(work - search["budget"]["work"])
+        return outcome
+
+    def _run_aside(self, run: Callable[[], int]) -> int:
+        """Later slices grow without limit, so this thread stays free to hear the deadline and Ctrl-C."""
         with ThreadPoolExecutor(1) as pool:
             future = pool.submit(run)
             try:
@@ -155,7 +164,16 @@ def rank_of(incumbent: Any) -> Rank:
     return Rank(incumbent["primary"], incumbent["secondary"])
 
 
+def bound_of(candidate: Any) -> Rank:
+    return Rank(candidate[pools.PRIMARY], candidate[pools.SECONDARY])
+
+
+def best_first(candidates: Any) -> Any:
+    """Single precision makes ties of the bounds that differ only by rounding."""
+    order = np.lexsort((candidates[:, pools.SECONDARY], np.log1p(candidates[:, pools.PRIMARY]).astype(np.float32)))
+    return candidates.take(order, axis=0)
+
+
 def joined(*parts: Any) -> Any:
-    """Joining records is slow, even to nothing."""
     filled = [part for part in parts if len(part)] or parts[:1]
     return np.concatenate(filled) if len(filled) > 1 else filled[0]

@@ -1,31 +1,18 @@
 """The records of which a search needs many. They are in arrays beside the `Search`, one set for each thread."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
-import numpy as np
-
 from tilewright.cost.timing import Tally
-from tilewright.search.records.limits import MAX_AXES
+from tilewright.search.records.limits import Index
 from tilewright.search.records.progress import StoredLanes
 
 NOGOOD_SUMS = 10
 MAX_NOGOODS = 1 << 17
 
-Index = Annotated[int, np.int32]
-
-
-class Candidate:
-    """An unrolling and its temporal sizes, with a lower bound."""
-
-    primary: float
-    secondary: float
-    padding: Index
-    choice: Annotated[list[Index], MAX_AXES]
-
-
-class Seen:
-    key: int
-    fill: float
+# A candidate is an unrolling with a lower bound. Its factors take a column for each loop and axis.
+Candidates = Sequence[list[float]]
+PRIMARY, SECONDARY, FACTORS = range(3)
 
 
 class Point:

@@ -19,6 +19,7 @@ from tilewright.search.records.limits import (
     PortCycles,
 )
 from tilewright.search.space import Freedom
+from tilewright.workload.layer import MAX_LOOPS
 from tilewright.workload.windows import Window
 
 
@@ -27,6 +28,7 @@ class LoopState(Dim):
 
     freedom: Freedom
     length: int  # the product of its temporal factors, which may overshoot `steps`
+    extra: int  # its tile sizes divide the least common multiple of this and `length`
     reuses: int  # the one operand to which it is irrelevant, or -1
     is_taps: bool
     slides: bool
@@ -37,7 +39,6 @@ class LoopState(Dim):
     stride: int
     per_lap: float  # 1 / (stride * tile_count)
     at: int  # the current point's entry
-    placed: int  # and its size, which unlike `tile` may overshoot
     fields: int  # its bits in a packed point
 
 
@@ -85,7 +86,7 @@ class RouteLevel:
     remaining: float  # the least energy of the edges from here to the home
     optional: bool
     least_footprint: float
-    one_step: Annotated[list[float], MAX_AXES + 1]  # the least room that the axes before each ask of it
+    dividing: int  # the loops in windows that are unrolled across its instances
     contender: Contender
     storage: Storage
     partial_bits: int  # 0 for an input
@@ -114,10 +115,10 @@ class OperandState:
     wait: float  # the least that this cut exposes at the current point or above
     home_footprint: float  # what partial sums take in the home beyond the results' room
     reuse_steps: float  # of the loops that are irrelevant to it alone
-    reused: float  # this and the next three are at the current point: the tile along those loops
-    taps_left: float  # the positions along those of them that are taps
-    unused: float  # what is left of those loops
-    span: float  # the tile along the spanning loops
+    ragged: bool  # some of their tiles are
+    unused: float  # this and the next three are at the current point: the positions along those loops
+    taps_left: float  # and along those of them that are taps
+    span: float  # the mean tile along the spanning loops
     factors: DivisorList  # of `unused`
     lists: Annotated[list[DivisorList], DIVISOR_LISTS]
     divisor_count: int
@@ -146,16 +147,27 @@ class Ports:
     sums: PortCycles  # scratch
 
 
+class NarrowLevel:
+    """A memory that holds fewer elements than it serves units."""
+
+    loops: int
+    axes: int
+    elements: int
+
+
 class Space:
     """What the request leaves open."""
 
     order: Annotated[list[PinnedLoop], MAX_ORDER]
     order_count: int
-    option_ends: Annotated[list[int], MAX_AXES + 1]
-    kind_starts: Annotated[list[int], MAX_AXES]  # the first of the adjacent axes that only the fill tells apart
-    spare_units: Annotated[list[float], MAX_AXES + 1]  # on this axis and the later ones
     even: bool
-    awkward: int
+    windowed: int  # the operand
+    units: Annotated[list[int], MAX_AXES]  # that the pins leave
+    limits: Annotated[list[Annotated[list[int], MAX_AXES]], MAX_LOOPS]  # on the factors, by loop and axis
+    narrow: Annotated[list[NarrowLevel], 3 * MAX_LEVELS]
+    narrow_count: int
+    fill_differs: bool  # between the arrangements of the same factors
+    extras: Annotated[list[int], MAX_LOOPS]  # each loop's `extra`
 
 
 class Goal:

@@ -7,9 +7,11 @@ from tilewright.search.records.bounds import Orders
 from tilewright.search.records.limits import (
     MAX_AXES,
     MAX_LEVELS,
+    MAX_LINKS,
+    MAX_SLOTS,
     MAX_STATES,
     MAX_TILES,
-    Flag,
+    Index,
     MemoryBits,
     PortCycles,
 )
@@ -52,6 +54,7 @@ class State:
     done: bool
     frozen: int  # the loops that cannot run while its cuts at the MAC units are still to come
     stuck: int  # in an even mapping, those that cannot run until the rest of a tier is cut
+    dividing: int  # those whose tiles cannot be ragged
     pending_groups: int
     later_groups: int  # those of them without any of its next cuts
     orders: Orders
@@ -67,17 +70,27 @@ class TileSize:
     size: int
     positions: int
     packed: int
+    ragged: bool
+    first_up: Index  # this and the next start lists of links
+    first_down: Index
 
 
-class LatticeAxis:
-    """The powers of one prime in one loop."""
+class TileLink:
+    """From one size of a loop to a multiple of it."""
 
-    dim: int
-    prime: int  # no step is smaller
-    stride: int
-    shift: int
-    mask: int
-    top: int
+    distance: Index  # between the points' numbers
+    next_up: Index
+    next_down: Index
+    factor: int
+
+
+class Prime:
+    """While a loop's sizes are listed."""
+
+    value: int
+    powers: int  # their bits in a packed point
+    cursor: int  # the next size to multiply
+    multiple: int  # its product, or 0 until it is known to be of use
 
 
 class Frame:
@@ -112,16 +125,47 @@ class Placed:
     tile: Annotated[list[int], MAX_LOOPS]
 
 
+class Slot:
+    """One loop's factor in one family of axes."""
+
+    dim: int
+    axis: int
+    end_axis: int
+    most: int
+    pinned: bool
+    is_last: bool  # of its loop
+    later_iterations: float  # of the loops that follow
+    later_units: float  # the most that the slots that follow can use
+    later_pins: float
+    factor: int
+    left: int  # this and the rest are as the earlier slots leave them: the loop's steps
+    steps: float  # of the earlier loops
+    free: Annotated[list[int], MAX_AXES]  # the units of each family, at its first axis
+    mirrored: bool  # the factors are their own mirror image
+
+
+class Cell:
+    """The part of a slot's factor that one axis takes."""
+
+    dim: int
+    axis: int
+    end_axis: int
+    need: int  # of this axis and the family's later ones
+    free: int
+    factor: int
+
+
 class Survey:
-    cursor: Annotated[list[int], MAX_AXES + 1]  # the options taken, up to axis `depth`
+    slots: Annotated[list[Slot], MAX_SLOTS + 1]
+    slot_count: int
     depth: int
-    mirrored: Annotated[list[Flag], MAX_AXES + 1]  # the options before this axis are their own mirror image
+    factors: Annotated[list[Annotated[list[int], MAX_AXES]], MAX_LOOPS]  # of the slots, by loop and first axis
+    cells: Annotated[list[Cell], MAX_SLOTS + 1]
+    free: Annotated[list[int], MAX_AXES]  # as the cells leave them
 
 
 class CurrentCandidate:
     number: int  # in its batch
-    choice: Annotated[list[int], MAX_AXES + 1]
-    padding: int
     vector_cycles: float
     steps: float  # in cycles, or those of the vector unit if they are more
     fills_once: bool
@@ -131,10 +175,12 @@ class CurrentCandidate:
 
 class Lattice:
     tiles: Annotated[list[TileSize], MAX_TILES]
-    axes: Annotated[list[LatticeAxis], 32]
-    axis_count: int
-    steps: Annotated[list[int], 64]  # the factors along the axis being laid out
-    guards: int
+    tile_count: int
+    links: Annotated[list[TileLink], MAX_LINKS]
+    link_count: int
+    primes: Annotated[list[Prime], 32]
+    bits: int  # in use in a packed point
+    ragged: int  # the loops that are, at the current point
     reached: Annotated[list[int], MAX_LOOPS + 1]
     thinning: int
 
@@ -152,6 +198,7 @@ class Sweep:
 class Budget:
     work: float  # what is left of the slice, in roughly nanoseconds
     halted: bool  # set from another thread when time is up
+    optional: bool  # even a sweep may stop when the work runs out
     priced: int
 
 
@@ -163,7 +210,8 @@ class Incumbent:
     pruned: bool  # they have ruled something out
     found: bool
     value: float
-    choice: Annotated[list[int], MAX_AXES]
+    tie_breaker: float
+    unrolled: Annotated[list[Annotated[list[int], MAX_AXES]], MAX_LOOPS]
     lengths: Annotated[list[int], MAX_LOOPS]
     cuts: Annotated[list[Placed], 3 * MAX_LEVELS]
     count: int
