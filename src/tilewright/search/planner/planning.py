@@ -83,6 +83,7 @@ class Planner:
         best = min(reversed(plans), key=lambda x: objective.rank(x.energy_pj, x.cycles))
         figure = min(search.figure(x.energy_pj, x.cycles) for x in raw)
         gap = figure / search.least - 1 if search.least else math.inf if figure else 0.0
+        best = replace(best, search_work=self.budget.spent)
         return replace(
             best, gap=None if self.options.strategy != "exact" or gap == math.inf else gap if gap > 3 * EXACT else 0.0
         )
