@@ -107,7 +107,7 @@ def test_the_small_array_computes_its_product_one_mac_a_busy_cell(stays):
     task, states = systolic.small_run(Machine.of(small(8, 3, stays)))
     assert np.array_equal(task.sums, task.inputs.astype(int) @ task.weights)
     assert states[0].busy.shape == (4, 3)
-    assert sum(state.busy.sum() for state in states) == task.inputs.size * task.weights.shape[1]
+    assert sum(state.busy.sum() for state in states) == task.inputs.size * task.weights.shape[-1]
 
 
 def test_a_run_at_register_level_shows_its_own_cells_from_just_before_they_work():

@@ -1,5 +1,7 @@
 """Small systolic machines, and SCALE-Sim configurations."""
 
+from dataclasses import replace
+
 from tilewright.formats.hardware import load_hardware
 
 KINDS = {"W": ("reduction", "filters"), "I": ("reduction", "positions"), "O": ("positions", "filters")}
@@ -62,6 +64,24 @@ def random_machine(rng, **fixed):
         "sums": rng.choice([8, 12, 64]),
     }
     return small(**choices | fixed)
+
+
+def varied_machine(rng):
+    """Roomy, and also with one scratchpad, a second level, memories to bypass, sliding windows or fixed costs."""
+    hardware = random_machine(rng, buffer=2**20, sums=2**12)
+    cells, accumulators, fifo, buffer, weight_memory, host = hardware.memories
+    fifo = replace(fifo, size_bits=2**26)
+    on_chip = [fifo, buffer]
+    if rng.random() < 0.3:
+        on_chip = [replace(buffer, name="scratchpad", operands=("W", "I"), ports=fifo.ports + buffer.ports[::-1])]
+        on_chip[0] = replace(on_chip[0], ports=tuple(x._replace(name=str(n)) for n, x in enumerate(on_chip[0].ports)))
+    elif rng.random() < 0.4:
+        on_chip.append(replace(buffer, name="level2", bypass=("I", "O")))
+    on_chip = [replace(memory, window="time") for memory in on_chip]
+    if rng.random() < 0.3:
+        hardware = replace(hardware, startup_cycles=rng.randint(0, 50), mac_cycles=rng.choice([1, 2]))
+        host = replace(host, latency_cycles=rng.randint(0, 20))
+    return replace(hardware, memories=(cells, accumulators, *on_chip, weight_memory, host))
 
 
 def configuration(rows, columns, dataflow, kilobytes=64, bandwidth="CALC"):

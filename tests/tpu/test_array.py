@@ -8,9 +8,8 @@ from tpu.machines import PRODUCT, random_machine, small
 
 from tilewright import UserError, simulate
 from tilewright.tpu.cells import RegisterUnit
-from tilewright.tpu.isa import Split
 from tilewright.tpu.machine import Machine
-from tilewright.tpu.matrix import SteppedUnit, Task
+from tilewright.tpu.matrix import Operands, Shape, Spread, SteppedUnit, Task
 from tilewright.tpu.numbers import Type
 
 
@@ -18,23 +17,29 @@ def random_tasks(rng, machine):
     """Tasks that arrive early and late, some of which go on with the last one's tile."""
     values, now, last = np.random.default_rng(rng.getrandbits(32)), 0, None
     on_rows, on_columns, stream = machine.dataflow.loops
+    spreads = {}
     for _ in range(5):
-        sizes = {loop: rng.randint(1, 7) for loop in "MCK"}
-        resume = last and last.sizes[on_rows] <= machine.rows and last.sizes[on_columns] <= machine.columns
-        sizes = last.sizes | {stream: sizes[stream]} if resume else sizes
+        resume = last is not None and len(last.shape.widths) == 1
+        lanes = {on_rows: machine.rows, on_columns: machine.columns, stream: 1, "G": 1}
+        shared = rng.choice("GMCK") if not resume else None
+        for kind in [stream] if resume else lanes:
+            size = rng.randint(1, 2 if kind == "G" else 7)
+            arrays = spreads[kind][0].arrays if resume else machine.arrays if kind == shared else 1
+            spreads[kind] = [Spread(size, lanes[kind], arrays)]
+        g, m, c, k = (spreads[kind][0].iterations for kind in "GMCK")
         inputs, weights = (
             values.integers(-255, 256, shape)
             if machine.number.integer
             else values.normal(size=shape).astype(machine.number.dtype)
-            for shape in ((sizes["M"], sizes["C"]), (sizes["C"], sizes["K"]))
+            for shape in ((g, m, c), (g, c, k))
         )
         if resume and stream != "C":
-            inputs, weights = (inputs, last.weights) if stream == "M" else (last.inputs, weights)
-        split = last.split if resume else rng.choice(list(Split)) if stream != "C" else Split.COLUMNS
-        sums = np.zeros((sizes["M"], sizes["K"]), np.int32 if machine.number.integer else np.float32)
+            inputs, weights = (inputs, last.operands.weights) if stream == "M" else (last.operands.inputs, weights)
+        sums = np.zeros((g, m, k), np.int32 if machine.number.integer else np.float32)
         now += rng.choice([0, 0, 3, 60])
         ready = now + rng.randint(0, 4), now + rng.randint(0, 4)
-        last = Task(inputs.astype(np.float32), weights.astype(np.float32), sums, *ready, bool(resume), split)
+        operands = Operands(inputs.astype(np.float32), weights.astype(np.float32), sums)
+        last = Task(Shape(machine.dataflow, spreads), *ready, resume, operands)
         yield last
 
 
@@ -44,11 +49,12 @@ def test_both_speeds_give_the_same_values_and_cycles(seed):
     machine = Machine.of(random_machine(rng, number=rng.choice(["int", "bfloat16", "float16"])))
     stepped, registers = SteppedUnit(machine), RegisterUnit(machine)
     for task in random_tasks(rng, machine):
-        twin = task._replace(sums=task.sums.copy())
+        inputs, weights, sums = task.operands
+        twin = task._replace(operands=Operands(inputs, weights, sums.copy()))
         assert stepped.run(task) == registers.run(twin)
-        assert task.sums.tobytes() == twin.sums.tobytes()
-        exact = task.inputs.astype(float) @ task.weights.astype(float)
-        np.testing.assert_allclose(task.sums, exact, atol=0 if machine.number.integer else 1e-5)
+        assert sums.tobytes() == twin.operands.sums.tobytes()
+        exact = inputs.astype(float) @ weights.astype(float)
+        np.testing.assert_allclose(sums, exact, atol=0 if machine.number.integer else 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -96,9 +96,12 @@ def test_weights_are_fetched_while_the_layer_before_works():
 
 def test_the_program_follows_the_mapping():
     """Each tile of weights is fetched once for every step of the loops above its cut."""
-    result = simulate(PRODUCT, small(sums=8), size="m=32,c=16,k=8")
+    result = simulate(PRODUCT, small(sums=8), size="m=32,c=16,k=8", objective="latency")
     (plan,) = result.layers[0].plans
-    fetched = sum(x.rows * x.columns for x in result.program.instructions if isinstance(x, isa.ReadWeights))
+    (kernel,) = result.program.kernels.values()
+    reads = [x for x in result.program.instructions if isinstance(x, isa.ReadTile)]
+    boxes = [dict(zip(kernel.loops, x.box, strict=True)) for x in reads if kernel.tiles[x.tile].operand == "W"]
+    fetched = sum(box["C"].length * box["K"].length for box in boxes)
     priced = next(x for x in plan.cost.levels if x.memory == "weight_memory").accesses.read_down
     assert fetched == priced > 16 * 8
 
@@ -113,7 +116,7 @@ def test_the_cost_model_agrees_with_the_simulator(arch, size):
 
 
 def test_a_model_too_large_for_the_weight_memory_is_refused(tmp_path):
-    with pytest.raises(DoesNotFit, match=r"needs at least 9\.31 GiB for its weights, and weight_dram holds 8 GiB"):
+    with pytest.raises(DoesNotFit, match=r"weight_dram holds 8 GiB; .* needs 9\.31 GiB"):
         simulate(PRODUCT, "tpu-v1", size="m=1,c=100000,k=100000", output=tmp_path / "y.npy")
     assert not list(tmp_path.iterdir())
 

@@ -118,7 +118,7 @@ def test_a_mistake_names_its_instruction(execute, old, new, message):
         ("matmul rows=1 rows=2", "rows is given twice"),
         ("activate function=gelu", "Give one of none, relu, sigmoid, tanh"),
         ("set_config rows=3", "Give a list of size:step:window"),
-        ("format 2", "This version reads format 1"),
+        ("format 3", "This version reads format 1 or 2"),
     ],
 )
 def test_the_assembler_names_the_line(line, message):
@@ -135,7 +135,7 @@ def test_spelling_is_free():
 def test_a_compiled_program_survives_text_and_bytes():
     compiled = simulate("O[k,p] += W[k,c,r] * I[c,p+r-1]", small(), size="k=5,c=3,p=9,r=3").program
     program = (*compiled.instructions, *(kind() for kind in isa.FORMATS))
-    assert any(isinstance(x, isa.SetConfig) and x.windows for x in program)
+    assert any(isinstance(x, isa.MatmulTile) and len(x.box) == 4 for x in program)
     assert assemble(disassemble(program)) == program == decode(encode(program))
     assert assemble(compiled.text()) == compiled.instructions == decode(compiled.binary())
 

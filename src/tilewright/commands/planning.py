@@ -16,6 +16,7 @@ from tilewright.mapping import Constraints, Mapping
 from tilewright.plan import Plan
 from tilewright.plan.replay import Replay
 from tilewright.plan.result import Result, Settings
+from tilewright.precision import Precision
 from tilewright.search import replayed
 from tilewright.workload import Layer, Network
 
@@ -38,20 +39,10 @@ def given_plan(
 
     A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
     """
-    source = (
-        "the result"
-        if isinstance(mapping, Result)
-        else "the mapping"
-        if isinstance(mapping, Mapping | dict)
-        else mapping
-    )
-    settings, remembered = Settings(parse_sizes(size), parse_bits(bits)), dict[str, int]()
-    if saved.is_result(data := _content(mapping)):
-        before = saved.read_result(data, source, load_hardware(arch)).settings
-        remembered = {} if isinstance(workload, Network | Layer) else before.size
-        settings = Settings(remembered | settings.size, settings.bits.over(parse_bits(before.bits)))
-    made_with = ",".join(f"{name}={value}" for name, value in remembered.items())
-    with located(f"{source} was made with --size {made_with}") if remembered else nullcontext():
+    source, (remembered, widths) = _source(mapping), made_with(workload, arch, mapping)
+    settings = Settings(remembered | parse_sizes(size), parse_bits(bits).over(widths))
+    sizes = ",".join(f"{name}={value}" for name, value in remembered.items())
+    with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
         network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     pins = Constraints(mapping=mapping) if isinstance(mapping, Mapping) else mapping
     network, hardware, rules = load_design(network, arch, pins, whole=True)
@@ -64,6 +55,20 @@ def given_plan(
         )
     notes = [f"{source} has no mapping for {listing(lacking)}, so they were searched."] * bool(lacking)
     return replayed(replace(network, notes=(*network.notes, *notes)), hardware, rules), settings
+
+
+def made_with(workload: Workload, arch: Arch, mapping: Given) -> tuple[dict[str, int], Precision]:
+    """The sizes and the bit widths of a result. Other mappings have none."""
+    if not saved.is_result(data := _content(mapping)):
+        return {}, Precision()
+    before = saved.read_result(data, _source(mapping), load_hardware(arch)).settings
+    return {} if isinstance(workload, Network | Layer) else before.size, parse_bits(before.bits)
+
+
+def _source(mapping: Given) -> Source:
+    if isinstance(mapping, Result):
+        return "the result"
+    return "the mapping" if isinstance(mapping, Mapping | dict) else mapping
 
 
 def _content(mapping: Given) -> object:

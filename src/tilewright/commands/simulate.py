@@ -3,28 +3,29 @@
 import json
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-
-from threadpoolctl import threadpool_limits
+from typing import Any
 
 from tilewright.commands.arguments import Sizes, check_threads, checked, parse_sizes
-from tilewright.errors import UserError, located
+from tilewright.commands.map import map
+from tilewright.commands.planning import Given, given_plan, made_with
+from tilewright.errors import UserError, collected_notes, located
+from tilewright.formats.constraints import Pins
+from tilewright.formats.design import load_design
 from tilewright.formats.documents import Source, read_text
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.formats.output import check_writable, replacing
-from tilewright.formats.workloads import Workload, is_onnx, load_network
-from tilewright.search import prepare, solve_all
-from tilewright.tpu import encoding
-from tilewright.tpu.builder import BYTES
-from tilewright.tpu.frontend.arrays import UNNAMED, Arrays, load_arrays, save_arrays
-from tilewright.tpu.frontend.feeds import by_name, check_shape, check_type, feed_for, samples_for
-from tilewright.tpu.frontend.network import lower_network, sources_of
-from tilewright.tpu.graph import Model
+from tilewright.formats.workloads import Workload
+from tilewright.search import prepare
+from tilewright.tpu import encoding, feeds
+from tilewright.tpu.arrays import UNNAMED, Arrays, load_arrays, save_arrays
+from tilewright.tpu.feeds import Feed
+from tilewright.tpu.folding import scalesim_plan
 from tilewright.tpu.machine import Machine
-from tilewright.tpu.numbers import FLOAT32, Values
-from tilewright.tpu.quantize import Feed
-from tilewright.tpu.run import Simulation, run_model, run_program
+from tilewright.tpu.numbers import Values
+from tilewright.tpu.results import Simulation
+from tilewright.tpu.run import run_plan
+from tilewright.tpu.written.run import run_program
 
 ASSEMBLY, BINARY = ".tpu", ".tpub"
 
@@ -40,97 +41,75 @@ def simulate(
     weights: Arrays | None = None,
     program: Source | None = None,
     trace: Source | None = None,
+    values: bool | None = None,
     registers: bool = False,
+    mapping: Given | None = None,
+    layerwise: bool = False,
+    resident: bool = False,
+    fuse: bool = False,
+    objective: str | None = None,
+    constraints: Pins = None,
+    time_limit: float | None = None,
     size: Sizes = None,
     seed: int = 0,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
     on_compile: Callable[[], None] = lambda: None,
 ) -> Simulation:
-    """Quantize, compile and run a workload, or run a `.tpu` or `.tpub` program with its `weights`.
+    """Run the plan that `map` gives for a workload, or that of a `mapping`, or a `.tpu` or `.tpub` program.
 
-    Without `input` the values are seeded random ones. Scales come from the `calibrate` samples, or else from the
-    input. `output`, `program` and `trace` name the files to write, which happens only if the whole run succeeds.
+    Values are computed at once if `values` says so, or by default if any are given, written or in the model; else
+    when they are first read. Without `input` they are seeded random ones. Scales come from the `calibrate` samples,
+    or else from the input. `output`, `program` and `trace` name files, which are written only if the run succeeds.
     """
-    check_writable((output, program, trace), (workload, arch, input, calibrate, weights))
+    check_writable((output, program, trace), (workload, arch, input, calibrate, weights, mapping, constraints))
     check_threads(threads)
     if seed < 0:
         raise UserError(f"--seed is {seed}. Give 0 or more.")
-    machine, sizes = Machine.of(load_hardware(arch)), parse_sizes(size)
-    given = None if input is None else load_arrays(input)
+    search: dict[str, Any] = {"layerwise": layerwise, "resident": resident, "fuse": fuse, "objective": objective}
+    search |= {"constraints": constraints, "time_limit": time_limit}
+    options = {name: value for name, value in search.items() if value is not None and value is not False}
+    needs_values = registers or any(x is not None for x in (input, output, calibrate))
+    if values is False and needs_values:
+        raise UserError("--input, --output, --calibrate and --registers need values. Leave out --no-values.")
+    with collected_notes():  # the plan's network will have them
+        machine, sizes = Machine.of(load_hardware(arch)), parse_sizes(size)
+    given, samples = (None if x is None else load_arrays(x) for x in (input, calibrate))
     if _suffix(workload) in (ASSEMBLY, BINARY):
         if calibrate is not None or sizes:
             raise UserError("A program has no scales or sizes to set. Leave out --calibrate and --size.")
-        run = partial(_run_file, Path(workload), machine, given, weights, registers)
+        _refuse([*options, *["mapping"] * (mapping is not None)], "A program is run as it is written")
+        result = _run_file(Path(workload), machine, given, weights, registers)
     else:
         if weights is not None:
             raise UserError("--weights is for a program. A model brings its own; an einsum takes W in an .npz --input.")
-        model, named = _lower(workload, machine, sizes, given, seed)
-        feed = feed_for(model, named, seed)
-        samples = () if calibrate is None else tuple(samples_for(model, load_arrays(calibrate)))
-        if not machine.hardware.clock_hz:
-            model.notes.append(f"{machine.hardware.name} has no clock, so times are at 1 GHz.")
+        _refuse(list(options) * (mapping is not None), "--mapping gives the whole plan")
+        remembered = {} if mapping is None else made_with(workload, arch, mapping)[0]
+        loaded = feeds.load(workload, remembered | sizes, given, samples, seed)
         prepare(on_compile)
-        run = partial(
-            run_model, model, machine, partial(solve_all, threads=threads), feed, samples, registers, progress
-        )
-    # BLAS's threads gain little on products the size of a tile, and on a busy machine they wait for each other.
-    with threadpool_limits(1, user_api="blas"):
-        result = run()
+        network = None
+        if mapping is not None:
+            plan = given_plan(loaded.network, arch, mapping)[0]
+        elif machine.folds and not options.keys() - {"layerwise", "time_limit"}:
+            plan = scalesim_plan(network := load_design(loaded.network, arch, None).network, machine, threads)
+        else:
+            free = machine.with_dataflow()
+            plan = map(loaded.network, arch if free == machine.hardware else free, threads=threads, **options)
+        values = needs_values or (loaded.has_weights if values is None else values)
+        result = run_plan(plan, machine, network or plan.network, loaded, values, registers, progress)
     for path, write in _writers(output, program, trace):
         with replacing(path) as draft:
             write(draft, result)
     return result
 
 
+def _refuse(options: list[str], reason: str) -> None:
+    if options:
+        raise UserError(f"{reason}, so there is nothing to search. Leave out --{options[0].replace('_', '-')}.")
+
+
 def _suffix(workload: Workload) -> str:
     return Path(workload).suffix.lower() if isinstance(workload, str | os.PathLike) else ""
-
-
-def _lower(
-    workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None, seed: int
-) -> tuple[Model, Feed]:
-    if _brings_values(workload, given):
-        return _lower_onnx(workload, machine, sizes, given)
-    network = load_network(workload, sizes)
-    inputs, constants = sources_of(network)
-    named = {} if given is None else by_name(given, list(inputs), list(constants))
-    for name, values in named.items():
-        check_shape(name, values, (inputs | constants)[name])
-        check_type(name, values, [FLOAT32.dtype, *BYTES])
-    return lower_network(network, machine, named, seed), named
-
-
-def _brings_values(workload: Workload, given: Feed | None) -> bool:
-    """A model without its weights runs on random ones, unless a real input shows that real results are expected."""
-    if not isinstance(workload, str | os.PathLike):
-        return type(workload).__name__ == "ModelProto"
-    if not is_onnx(Path(workload)):
-        return False
-    from tilewright.tpu.frontend.model import lacks_weights
-
-    with located(workload):
-        return given is not None or not lacks_weights(Path(workload))
-
-
-def _lower_onnx(workload: Workload, machine: Machine, sizes: dict[str, int], given: Feed | None) -> tuple[Model, Feed]:
-    """An input's shape binds the dimensions that the model leaves open."""
-    from tilewright.tpu.frontend.model import input_dimensions, lower_model, read_with_values
-
-    is_file = isinstance(workload, str | os.PathLike)
-    place = workload if is_file else "The model"
-    with located(place):
-        proto = read_with_values(Path(workload)) if is_file else workload
-    dimensions = input_dimensions(proto)
-    named = {} if given is None else by_name(given, list(dimensions))
-    for name, values in named.items():
-        check_shape(name, values, dimensions[name])
-        pairs = zip(dimensions[name], values.shape, strict=True)
-        sizes = {symbol: size for symbol, size in pairs if isinstance(symbol, str) and "+" not in symbol} | sizes
-    with located(place):
-        return lower_model(
-            proto, Path(workload).stem if is_file else proto.graph.name or "model", machine, sizes
-        ), named
 
 
 def _run_file(path: Path, machine: Machine, given: Feed | None, weights: Arrays | None, registers: bool) -> Simulation:

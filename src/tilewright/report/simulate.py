@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice
 
 from tilewright.report.tables import Row, Table, plain, table
-from tilewright.tpu.run import LayerRun, Simulation
+from tilewright.tpu.results import LayerRun, Simulation
 from tilewright.tpu.timeline import Cycles
-from tilewright.units import format_count, format_energy, format_frequency, format_share, format_size, format_time
+from tilewright.units import (
+    format_count,
+    format_energy,
+    format_frequency,
+    format_power,
+    format_share,
+    format_size,
+    format_time,
+)
 
 _WATCHED_SIDE = 8
 
@@ -27,9 +35,10 @@ def facts(result: Simulation) -> str:
 
 
 def layer_table(result: Simulation) -> Table:
-    header = ("Layer", "Operator", "MACs", "Cycles", "Active", "Stall", "Shift", "Other", "Energy", "Error")
+    header = ("Layer", "Operator", "MACs", "Cycles", "Active", "Stall", "Shift", "Other", "Energy")
     total = ("Total", "", format_count(result.macs), *_cycles(result.shares), format_energy(result.energy_pj))
-    return table(header, map(_row, result.layers), align="ll", footer=total)
+    rows = (_row(layer, result.has_values) for layer in result.layers)
+    return table((*header, *["Error"] * result.has_values), rows, align="ll", footer=total)
 
 
 def summary(result: Simulation) -> str:
@@ -40,7 +49,7 @@ def notes(result: Simulation) -> Iterator[str]:
     yield from map(plain, result.notes)
     if on_host := Counter(layer.op for layer in result.layers if layer.on_host):
         listed = ", ".join(f"{plain(op)} × {count}" for op, count in on_host.items())
-        yield f"The host ran {listed}. Their transfers are counted; the host's own time and energy are not."
+        yield f"The host ran {listed}."
 
 
 def cells(result: Simulation, cycles: int) -> Iterator[str]:
@@ -59,11 +68,11 @@ def cells(result: Simulation, cycles: int) -> Iterator[str]:
         yield table((f"Cycle {state.cycle}", *columns), ((row, *grid[row]) for row in rows))
 
 
-def _row(layer: LayerRun) -> Row:
+def _row(layer: LayerRun, has_values: bool) -> Row:
     op = f"{layer.op} (host)" if layer.on_host else layer.op
-    error = "" if layer.error is None else format_share(layer.error)
+    error = ["" if layer.error is None else format_share(layer.error)] if has_values else []
     macs = format_count(layer.macs) if layer.macs else ""
-    return layer.name, op, macs, *_cycles(layer.cycles), format_energy(layer.energy_pj), error
+    return layer.name, op, macs, *_cycles(layer.cycles), format_energy(layer.energy_pj), *error
 
 
 def _cycles(cycles: Cycles) -> list[str]:
@@ -73,6 +82,10 @@ def _cycles(cycles: Cycles) -> list[str]:
 def _summary(result: Simulation) -> Iterator[str]:
     machine = result.machine
     yield f"Time      {format_time(result.seconds)}, {result.tops:.3g} of {machine.peak_tops:.3g} TOPS"
+    if power := result.power:
+        yield f"Power     {format_power(1000 * power.watts)}"
+    if result.plan and result.cycles:
+        yield f"Plan      {result.plan.cycles:,} cycles by the cost model ({result.plan.cycles / result.cycles - 1:+.1%})"
     if result.cycles:
         parts = zip(("array active", "weight stall", "weight shift", "other"), _cycles(result.shares)[1:], strict=True)
         yield f"Cycles    {', '.join(f'{share} {name}' for name, share in parts)}"
@@ -84,4 +97,5 @@ def _summary(result: Simulation) -> Iterator[str]:
         )
     weights, host = (sum(sizes) for sizes in zip(*((x.weight_bytes, x.host_bytes) for x in result.layers), strict=True))
     yield f"Traffic   {format_size(8 * weights)} of weights, {format_size(8 * host)} over the host link"
+    yield f"Accesses  {', '.join(f'{format_count(n)} in {plain(name)}' for name, n in result.accesses().items())}"
     yield f"Program   {len(result.program.instructions):,} instructions"

@@ -1,0 +1,1 @@
+"""A plan as a program for a systolic accelerator, and the machine that runs it."""

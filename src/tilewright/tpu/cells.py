@@ -4,16 +4,18 @@ It shares no timing and no arithmetic with `matrix.py`. Its controller only asks
 """
 
 import copy
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.tpu.isa import Split
+from tilewright.errors import UserError
 from tilewright.tpu.machine import Dataflow, Machine
-from tilewright.tpu.matrix import Fold, Task, Tile, readiness, tiles
-from tilewright.tpu.numbers import Values, ceil_div
+from tilewright.tpu.matrix import KINDS_OF, Fold, Task, readiness
+from tilewright.tpu.numbers import Values
 
+MAX_CELL_CYCLES = 2**32
 _EMPTY = -1
 _WATCHED_SIDE = 32
 _WATCHED_CELLS = 2**22  # over all kept cycles, which bounds their memory
@@ -75,6 +77,16 @@ class _Registers:
     progress: dict[int, _Progress] = field(default_factory=dict)
 
 
+def check_work(machine: Machine, folds: int, streamed: int) -> None:
+    """A cycle of a small array still takes as long as one of a few thousand cells."""
+    cycles = streamed + folds * (2 * machine.rows + machine.columns)
+    if (work := cycles * max(machine.hardware.units, 2**12)) > MAX_CELL_CYCLES:
+        raise UserError(
+            f"At register level this run would take {work:.2g} cell-cycles, and the limit is {MAX_CELL_CYCLES:.2g}. "
+            "Use a smaller array or model, or leave out --registers: the values and the cycles are the same."
+        )
+
+
 class RegisterUnit:
     """An instruction's cycles are needed before the next is known, yet the next may overlap it.
 
@@ -94,41 +106,48 @@ class RegisterUnit:
         self.states: list[CellState] = []
 
     def run(self, task: Task) -> list[Fold]:
-        oriented = task
-        if self._machine.dataflow is Dataflow.INPUT:
-            oriented = task._replace(inputs=task.weights.T, weights=task.inputs.T, sums=task.sums.T)
-        ready = readiness(self._machine, task)
-        return [self._fold(oriented, tile, ready) for tile in tiles(self._machine, task)]
+        assert task.operands
+        dataflow, places = self._machine.dataflow, task.shape.places
+        names = "WI" if dataflow is Dataflow.INPUT else "IW"  # from the left, and from the top
+        sources = [_padded(task.operands.of(name), 1) for name in names]
+        sums = _padded(task.operands.sums, 1)
+        on_rows, on_columns, stream = dataflow.loops
+        steps = itertools.product(*(range(len(places[kind])) for kind in ("G", on_columns, on_rows)))
+        folds = []
+        for (group, column, row), width in zip(steps, task.shape.widths, strict=True):
+            chosen = {"G": places["G"][group], on_rows: places[on_rows][row], on_columns: places[on_columns][column]}
+            chosen[stream] = places[stream][:, :, 0].T
+            shares = [dict(zip(chosen, share, strict=True)) for share in itertools.product(*chosen.values())]
+            sides = (stream, on_rows), (stream if self._stays else on_rows, on_columns)
+            left, top = (
+                np.stack([matrices[_corner(name, share, side)] for share in shares])
+                for matrices, name, side in zip(sources, names, sides, strict=True)
+            )
+            seen = self._fold(task, left, top, width)
+            for share, results in zip(shares, seen.results, strict=False):
+                side = (on_rows if self._stays else stream, on_columns)
+                results = results[: len(share[side[0]]), : len(share[side[1]])]
+                sums[_corner("O", share, side)] += results.astype(np.int64 if sums.dtype.kind == "i" else np.float32)
+            assert seen.start is not None and seen.fed is not None and seen.done is not None
+            shift, shifted = (seen.start if cycle is None else cycle for cycle in (seen.shift, seen.shifted))
+            folds.append(Fold(shift, shifted, seen.start, seen.fed, seen.done))
+        task.operands.sums[...] = sums[:-1, :-1, :-1]
+        return folds
 
-    def _fold(self, task: Task, tile: Tile, ready: tuple[int, int]) -> Fold:
-        if self._stays:
-            left, top, sums = task.inputs[tile.rows].T, task.weights[:, tile.columns], task.sums[tile]
-        else:
-            left, top, sums = task.inputs[:, tile.rows], task.weights[tile], task.sums[:, tile.columns]
-        number = max(self._jobs, default=-1) + 1
-        self._jobs[number] = self._job(task, left, top, ready)
-        seen = self._rerun(number)
-        joined = np.concatenate(list(seen.results), axis=0 if task.split is Split.STREAM else 1)
-        joined = joined[: len(sums), : sums.shape[1]]
-        sums += joined.astype(np.int64).astype(np.int32) if sums.dtype.kind == "i" else joined.astype(np.float32)
-        assert seen.start is not None and seen.fed is not None and seen.done is not None
-        if seen.shift is None or seen.shifted is None:
-            return Fold(seen.start, seen.start, seen.start, seen.fed, seen.done)
-        return Fold(seen.shift, seen.shifted, seen.start, seen.fed, seen.done)
-
-    def _job(self, task: Task, left: Values, top: Values, ready: tuple[int, int]) -> _Job:
-        machine = self._machine
-        arrays, rows, columns = machine.arrays, machine.rows, machine.columns
-        width = columns if machine.folds else min(columns, top.shape[1])
-        height = len(top) if self._stays else rows
-        if task.split is Split.STREAM:
-            left = _padded(left, arrays * ceil_div(len(left), arrays), rows).reshape(arrays, -1, rows)
-            top = np.stack([_padded(top, height, columns)] * arrays)
-        else:
-            left = np.stack([_padded(left, len(left), rows)] * arrays)
-            top = np.stack(np.hsplit(_padded(top, height, arrays * columns), arrays))
-        loads = not (self._stays or task.resume)
-        return _Job(left, top, task.sums.dtype.kind == "i", width, loads, task.resume, *ready)
+    def _fold(self, task: Task, left: Values, top: Values, width: int) -> _Progress:
+        machine, number = self._machine, max(self._jobs, default=-1) + 1
+        height = left.shape[1] if self._stays else machine.rows
+        assert task.operands
+        self._jobs[number] = _Job(
+            _padded(left, np.subtract((machine.arrays, left.shape[1], machine.rows), left.shape)),
+            _padded(top, np.subtract((machine.arrays, height, machine.columns), top.shape)),
+            task.operands.sums.dtype.kind == "i",
+            machine.columns if machine.folds else width,
+            not (self._stays or task.resume),
+            task.resume,
+            *readiness(machine, task),
+        )
+        return self._rerun(number)
 
     def _rerun(self, number: int) -> _Progress:
         registers, job, machine = copy.deepcopy(self._checkpoint), self._jobs[number], self._machine
@@ -271,5 +290,12 @@ def _skewed(elapsed: int, lanes: int, length: int) -> tuple[Values, Values]:
     return taking, elapsed - taking
 
 
-def _padded(matrix: Values, rows: int, columns: int) -> Values:
-    return np.pad(matrix, ((0, rows - len(matrix)), (0, columns - matrix.shape[1])))
+def _padded(matrices: Values, zeros: int | Values) -> Values:
+    """With zeros at the end of each axis. An idle lane has the index -1, and so finds one."""
+    return np.pad(matrices, [(0, count) for count in np.broadcast_to(zeros, 3)])
+
+
+def _corner(operand: str, share: dict[str, Values], side: tuple[str, str]) -> tuple[Values, ...]:
+    """The index of one array's part of an operand, as a matrix with the two kinds of loop in `side`."""
+    spread = {"G": share["G"][0], side[0]: share[side[0]][:, None], side[1]: share[side[1]]}
+    return tuple(spread[kind] for kind in KINDS_OF[operand])

@@ -1,133 +1,141 @@
-"""A model as a program: tensors are placed, products are mapped, and each step is written out in turn."""
+"""A plan as a program: an instruction for each of its actions, and a kernel for each distinct mapping."""
 
-from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
+import math
+from collections.abc import Hashable, Iterator
 
+from tilewright.errors import UserError
+from tilewright.mapping import alike
+from tilewright.plan import Plan
+from tilewright.plan.actions import Action, Hold, Release, Run, Slide, Transfer, actions
 from tilewright.tpu import isa
-from tilewright.tpu.emitter import Emitter
-from tilewright.tpu.graph import ChipStep, Encodings, HostStep, Matrix, Model, Product, Step, Storage, View, run_on_host
+from tilewright.tpu.isa import Box, Span
+from tilewright.tpu.kernel import Boundary, Kernel
 from tilewright.tpu.machine import Machine
-from tilewright.tpu.numbers import Values
-from tilewright.tpu.operands import Mover
-from tilewright.tpu.placement import Placement, Ring, place
-from tilewright.tpu.products import ProductWriter, WeightImage
-from tilewright.tpu.program import Program, Routine
-from tilewright.tpu.quantize import array_type
-from tilewright.tpu.tiling import Problem, Solve, Tiling, tile_all
-from tilewright.tpu.vectors import write_vector
+from tilewright.tpu.numbers import ceil_div
+from tilewright.tpu.program import Program
+from tilewright.tpu.traffic import skips_first
+
+MAX_BLOCKS = 2**19  # in all kernels together
+MAX_FOLDS = 2**24  # in a whole run, with the blocks of vector work
+_ORDERS: dict[type, type[isa.Order]] = {Hold: isa.Hold, Release: isa.Release, Transfer: isa.Copy, Slide: isa.Rotate}
 
 
-@dataclass(frozen=True)
-class Compiled:
-    """`layers` has the steps under each of the program's tags."""
+def compile_plan(plan: Plan, machine: Machine) -> Program:
+    tasks = tuple(actions(plan))
+    kernels = _kernels(tasks, machine)
+    _check_size(plan, list(kernels.values()))
+    main = list(_main(plan, tasks, machine))
+    body: list[isa.Instruction] = []
+    starts: dict[Kernel, int] = {}
+    for kernel in dict.fromkeys(kernels.values()):
+        starts[kernel] = len(main) + len(body)
+        body += [*_Walk(kernel).under(len(kernel.mapping.temporal), kernel.whole), isa.Return()]
+    linked = (isa.Call(task=x.task, at=starts[kernels[x.task]]) if isinstance(x, isa.Call) else x for x in main)
+    names = tuple(leaf.layer.name for leaf in plan.layers)
+    return Program((*linked, *body), tasks, {at: kernel for kernel, at in starts.items()}, names)
 
-    program: Program
-    placement: Placement
-    layers: tuple[tuple[Step, ...], ...]
-    tilings: dict[Step, Tiling]
+
+def _kernels(tasks: tuple[Action, ...], machine: Machine) -> dict[int, Kernel]:
+    """By the number of each task that runs a layer."""
+    distinct: dict[Hashable, Kernel] = {}
+    kernels = {}
+    for number, task in enumerate(tasks):
+        if isinstance(task, Run):
+            if (key := (alike(task.layer, machine.hardware), repr(task.mapping))) not in distinct:
+                distinct[key] = Kernel(machine, task.layer, task.mapping)
+            kernels[number] = distinct[key]
+    return kernels
 
 
-class Compiler:
-    """Making one places and maps the model, and refuses what cannot fit, before any value has been computed."""
+def _main(plan: Plan, tasks: tuple[Action, ...], machine: Machine) -> Iterator[isa.Instruction]:
+    """Layer by layer, and between the repeats of a recurrence, everything waits for what came before."""
+    place = None
+    for number, task in enumerate(tasks):
+        if isinstance(task, Run | Transfer) and task.place != place:
+            yield isa.Tag(layer=(place := task.place))
+        if isinstance(task, Run) and task.starts and (machine.hardware.startup_cycles or not plan.overlaps):
+            yield isa.Launch()
+        if not isinstance(task, Run):
+            yield _ORDERS[type(task)](task=number)
+            continue
+        yield isa.Call(task=number)
+        yield from [isa.Sync(), isa.Call(task=number)] * (task.layer.repeats - 1)
+    yield isa.Halt()
 
-    def __init__(self, model: Model, machine: Machine, solve: Solve) -> None:
-        self._model, self._machine = model, machine
-        products = [step for step in model.steps if isinstance(step, Product)]
-        self._image = WeightImage(machine, products, model.name)
-        self._placement = place(model, machine, lambda storage: storage.size * self._itemsize(storage))
-        problems = {step: self._problem(step) for step in products}
-        tilings = tile_all(machine, {problem: step.name for step, problem in reversed(problems.items())}, solve)
-        self._tilings: dict[Step, Tiling] = {step: tilings[problem] for step, problem in problems.items()}
 
-    def compile(self, encodings: Encodings) -> Compiled:
-        emitter = Emitter(self._machine.number)
-        mover = Mover(emitter, self._placement, encodings)
-        accumulators = Ring(range(self._accumulator_words()))
-        layers = _layers(self._model.steps)
-        for number, steps in enumerate(layers):
-            emitter.emit(isa.Tag(layer=number))
-            for step in steps:
-                if isinstance(step, HostStep):
-                    emitter.call(self._routine(step, encodings))
-                else:
-                    self._write(mover, step, accumulators)
-        emitter.emit(isa.Halt())
-        program = Program(
-            tuple(emitter.instructions),
-            self._placement.host_bytes,
-            tuple(self._image.segments),
-            self._image.spare.room,
-            tuple(emitter.routines),
-            tuple(main_step(steps).name for steps in layers),
-        )
-        return Compiled(program, self._placement, layers, self._tilings)
+def _check_size(plan: Plan, runs: list[Kernel]) -> None:
+    blocks, folds = {}, {}
+    for kernel in dict.fromkeys(runs):
+        sizes = kernel.sizes(kernel.block)
+        counts = [ceil_div(whole.length, size) for whole, size in zip(kernel.whole, sizes, strict=True)]
+        blocks[kernel] = math.prod(counts)
+        if kernel.layer.is_product:
+            for d, (kind, step) in enumerate(zip(kernel.kinds, kernel.sizes(0), strict=True)):
+                if kind != kernel.machine.dataflow.loops[2]:
+                    counts[d] = ceil_div(kernel.whole[d].length, step)
+        folds[kernel] = math.prod(counts) * kernel.layer.repeats
+    for count, limit, what in (
+        (sum(blocks.values()), MAX_BLOCKS, "distinct blocks of work"),
+        (sum(folds[kernel] for kernel in runs), MAX_FOLDS, "tiles through the array"),
+    ):
+        if count > limit:
+            raise UserError(
+                f"{plan.network.name} takes {count:,} {what}, and the simulator's limit is {limit:,}. "
+                "Give smaller sizes, or use `map`, which prices the same plan at any size."
+            )
 
-    def _itemsize(self, storage: Storage) -> int:
-        return (self._machine.number.dtype if storage.dtype is None else storage.dtype).itemsize
 
-    def _problem(self, step: Product) -> Problem:
-        site, source, output = self._placement.sites[step], step.source.view.storage, step.output.storage
-        if isinstance(step.weights, Matrix):
-            weight_size = self._itemsize(step.weights.view.storage)
+class _Walk:
+    """Down a mapping's loops. A tile is fetched where the loops under its cut begin, and sent back where they end."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._sizes = [kernel.sizes(loops) for loops in range(len(kernel.mapping.temporal))]
+        self._opening: dict[int, list[tuple[Boundary, list[int]]]] = {}
+        for boundary in kernel.moved:
+            numbers = [number for number, tile in enumerate(kernel.tiles) if tile.boundary is boundary]
+            self._opening.setdefault(max(boundary.loops, kernel.block), []).append((boundary, numbers))
+        self._current = {tile.operand: number for number, tile in enumerate(kernel.tiles) if not tile.boundary}
+        cells = next((x for x in kernel.inner if x.child), None)
+        stream = kernel.machine.dataflow.loops[2]
+        self._held = [(d, size) for d, size in enumerate(cells.tile if cells else ()) if kernel.kinds[d] == stream]
+
+    def under(self, loops: int, box: Box) -> Iterator[isa.Instruction]:
+        kernel, opened = self._kernel, []
+        for boundary, numbers in self._opening.get(loops, ()):
+            numbers.append(numbers.pop(0))
+            opened.append((boundary.operand, numbers[-1], self._current[boundary.operand]))
+            if boundary.operand != "O" or self._returns(boundary, box):
+                yield isa.ReadTile(tile=numbers[-1], parent=self._current[boundary.operand], box=box)
+            self._current[boundary.operand] = numbers[-1]
+        if loops == kernel.block:
+            yield self._work(box)
         else:
-            weight_size = array_type(step, self._machine.number).bytes
-        groups, rows, depth, filters = (step.sizes[loop] for loop in "GMCK")
-        itemsizes = weight_size, self._itemsize(source), self._itemsize(output)
-        input_resident, output_resident = source in site.resident, output in site.resident
-        room = 0 if input_resident and output_resident else len(site.room)
-        return Problem(groups, rows, depth, filters, itemsizes, input_resident, output_resident, room)
+            for part in self._parts(loops - 1, box):
+                yield from self.under(loops - 1, part)
+        for operand, tile, parent in reversed(opened):
+            self._current[operand] = parent
+            if operand == "O":
+                yield isa.WriteTile(tile=tile, parent=parent, box=box)
 
-    def _accumulator_words(self) -> int:
-        """Where sums build up in place, two of the largest tiles are all that is ever in use."""
-        if self._machine.accumulators:
-            return self._machine.accumulator_words
-        tiles = (tiling.tiles[tiling.levels[3]] for tiling in self._tilings.values())
-        return min(self._machine.accumulator_words, 2 * max((tile["M"] * tile["K"] for tile in tiles), default=0))
+    def _parts(self, loop: int, box: Box) -> list[Box]:
+        name = self._kernel.mapping.temporal[loop].name
+        if name not in self._kernel.loops:
+            return [box]
+        d = self._kernel.loops.index(name)
+        stop, size = box[d].first + box[d].length, self._sizes[loop][d]
+        return [(*box[:d], Span(x, min(size, stop - x)), *box[d + 1 :]) for x in range(box[d].first, stop, size)]
 
-    def _write(self, mover: Mover, step: ChipStep, accumulators: Ring) -> None:
-        machine, site = self._machine, self._placement.sites[step]
-        for storage in site.fetched:
-            mover.fetch_whole(storage, site.resident[storage])
-        if machine.is_unified:
-            room = site.room
-            input_bytes = self._tilings[step].input_bytes if step in self._tilings else len(room) // 2
-        else:
-            room, input_bytes = range(machine.buffer_bytes), machine.input_bytes
-        inputs, outputs = room[:input_bytes], Ring(room[input_bytes:])
-        if isinstance(step, Product):
-            ProductWriter(machine, mover, self._image, step, self._tilings[step]).write(inputs, outputs, accumulators)
-        else:
-            write_vector(mover, step, inputs, outputs)
+    def _returns(self, boundary: Boundary, box: Box) -> bool:
+        """Whether any of the box's sums have been here before."""
+        if boundary.finished:
+            return False
+        summed = zip(box, boundary.tile, self._kernel.summed, strict=True)
+        return not skips_first(self._kernel) or any(x.first or x.length > size for x, size, sums in summed if sums)
 
-    def _routine(self, step: HostStep, encodings: Encodings) -> Routine:
-        def stretch(view: View) -> range:
-            start = self._placement.host[view.storage]
-            return range(start, start + view.storage.size * self._itemsize(view.storage))
-
-        def run(memory: Values) -> None:
-            run_on_host(step, encodings, partial(elements_in, memory, self._placement.host, encodings))
-
-        name = f"{step.op or 'convert for'} {step.name}"
-        return Routine(name, run, tuple(map(stretch, step.reads)), tuple(map(stretch, step.writes)))
-
-
-def elements_in(memory: Values, addresses: dict[Storage, int], encodings: Encodings, storage: Storage) -> Values:
-    """A storage's elements within a memory's bytes."""
-    dtype = encodings(View(storage, (), ())).dtype
-    return memory[addresses[storage] : addresses[storage] + storage.size * dtype.itemsize].view(dtype)
-
-
-def main_step(steps: tuple[Step, ...]) -> Step:
-    """The last step of a layer that is more than a change of format."""
-    return next((step for step in reversed(steps) if step.op), steps[-1])
-
-
-def _layers(steps: list[Step]) -> tuple[tuple[Step, ...], ...]:
-    """Runs of steps with one name and one place. A change of format counts towards the step that follows it."""
-    keys: dict[Step, tuple[str, bool]] = {}
-    named = main_step(tuple(steps))
-    for step in reversed(steps):
-        named = step if step.op else named
-        keys[step] = named.name, isinstance(named, HostStep)
-    return tuple(tuple(run) for _, run in groupby(steps, keys.__getitem__))
+    def _work(self, box: Box) -> isa.Work:
+        weights, inputs, sums = (self._current.get(operand, 0) for operand in "WIO")
+        if not self._kernel.layer.is_product:
+            return isa.VectorTile(weights=weights, inputs=inputs, sums=sums, box=box)
+        resume = any(box[d].first % size for d, size in self._held)
+        return isa.MatmulTile(weights=weights, inputs=inputs, sums=sums, box=box, resume=resume)

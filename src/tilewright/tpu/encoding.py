@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from io import BytesIO
 from typing import Any, NamedTuple, get_args
@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, get_args
 from tilewright.errors import UserError, located
 from tilewright.tpu.isa import FORMATS, Instruction
 
-VERSION = 1
+VERSIONS = (1, 2)
 MAGIC = b"\x89TWP"
 _BY_MNEMONIC = {form.mnemonic: kind for kind, form in FORMATS.items()}
 _BY_OPCODE = {form.opcode: kind for kind, form in FORMATS.items()}
-_ALWAYS_SHOWN = {"layer", "routine", "operand", "type", "unit", "on", "source", "target"}
+_ALWAYS_SHOWN = {"layer", "routine", "operand", "type", "unit", "on", "source", "target", "task", "parent", "inputs"}
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -90,9 +90,14 @@ def _whole(text: str) -> int:
     return int(text, 16 if "x" in text else 10)
 
 
-def encode(program: Iterable[Instruction]) -> bytes:
+def _version(program: Sequence[Instruction]) -> int:
+    """The first format that has all of the instructions."""
+    return max((FORMATS[type(instruction)].version for instruction in program), default=1)
+
+
+def encode(program: Sequence[Instruction]) -> bytes:
     """A header, then for each instruction its opcode and its fields in order, little-endian."""
-    parts = [MAGIC, bytes([VERSION])]
+    parts = [MAGIC, bytes([_version(program)])]
     for instruction in program:
         parts.append(bytes([FORMATS[type(instruction)].opcode]))
         parts.extend(field.pack(getattr(instruction, name)) for name, field in _FIELDS[type(instruction)].items())
@@ -101,8 +106,8 @@ def encode(program: Iterable[Instruction]) -> bytes:
 
 def decode(binary: bytes) -> tuple[Instruction, ...]:
     stream = BytesIO(binary)
-    if stream.read(len(MAGIC) + 1) != MAGIC + bytes([VERSION]):
-        raise UserError(f"This is not a binary program of format {VERSION}. Assemble it again from its text.")
+    if stream.read(len(MAGIC) + 1) not in [MAGIC + bytes([version]) for version in VERSIONS]:
+        raise UserError("This is not a binary program of format 1 or 2. Assemble it again from its text.")
     program: list[Instruction] = []
     while opcode := stream.read(1):
         try:
@@ -120,11 +125,11 @@ def format_instruction(instruction: Instruction) -> str:
     return f"{FORMATS[type(instruction)].mnemonic:12} {' '.join(words)}".rstrip()
 
 
-def disassemble(program: Iterable[Instruction], remarks: dict[Instruction, str] | None = None) -> str:
-    """Text that assembles to the same program. An instruction's remark follows it as a comment."""
-    lines = [f"format {VERSION}"]
-    for instruction in program:
-        remark = " ".join((remarks or {}).get(instruction, "").split())
+def disassemble(program: Sequence[Instruction], remarks: dict[int, str] | None = None) -> str:
+    """Text that assembles to the same program. `remarks` are comments, by their instruction's number."""
+    lines = [f"format {_version(program)}"]
+    for number, instruction in enumerate(program):
+        remark = " ".join((remarks or {}).get(number, "").split())
         lines.append(format_instruction(instruction) + (f"  # {remark}" if remark else ""))
     return "\n".join(lines) + "\n"
 
@@ -136,8 +141,8 @@ def assemble(text: str) -> tuple[Instruction, ...]:
         with located(f"Line {number}"):
             if mnemonic != "format":
                 program.append(_instruction(mnemonic, words))
-            elif words != [str(VERSION)]:
-                raise UserError(f"the program has format {' '.join(words)[:20]}. This version reads format {VERSION}.")
+            elif words not in [[str(version)] for version in VERSIONS]:
+                raise UserError(f"the program has format {' '.join(words)[:20]}. This version reads format 1 or 2.")
     return tuple(program)
 
 

@@ -2,15 +2,39 @@
 
 The paper names the instructions but publishes no encoding, so the fields and their widths are ours.
 Addresses count bytes, or words in the accumulators. A `pitch` counts the elements between two rows; 0 packs them.
+The instructions of format 2, from `Hold` on, name tiles instead, and wait for them by themselves.
 """
 
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 from tilewright.tpu.numbers import Type
-from tilewright.tpu.patterns import Digit, Window
+
+
+class Digit(NamedTuple):
+    """`step` is in elements, or with a `window`, counted from 1, in that window's coordinate."""
+
+    size: int
+    step: int
+    window: int = 0
+
+
+class Window(NamedTuple):
+    """A coordinate that starts at `offset`, is real within `range(extent)`, and is worth `stride` elements."""
+
+    offset: int
+    extent: int
+    stride: int
+
+
+class Span(NamedTuple):
+    """Adjacent iterations of one loop."""
+
+    first: int
+    length: int
+
 
 # Each kind of field carries its `struct` code.
 Address: TypeAlias = Annotated[int, "q"]
@@ -20,6 +44,7 @@ Real: TypeAlias = Annotated[float, "d"]
 Flag: TypeAlias = Annotated[bool, "?"]
 Digits: TypeAlias = Annotated[tuple[Digit, ...], "IQB"]
 Windows: TypeAlias = Annotated[tuple[Window, ...], "iIQ"]
+Box: TypeAlias = Annotated[tuple[Span, ...], "QQ"]  # a span of each of a layer's loops
 NOWHERE = -1
 
 
@@ -224,20 +249,106 @@ class CallHost(Instruction):
     routine: Count = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Order(Instruction):
+    """Carries out one of the program's tasks, whose descriptor gives its tensors and their views."""
+
+    task: Count = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold(Order):
+    """Claim room on the chip for a buffer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release(Order):
+    """Free a buffer's room, once it has been read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(Order):
+    """Copy between a buffer and the outermost memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rotate(Order):
+    """Rotate the addresses of a line buffer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Order):
+    """Claim room for the tiles of the kernel that starts at instruction `at`, and run it on the task's tensors."""
+
+    at: Count = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Return(Instruction):
+    """End a kernel, and free the room of its tiles."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch(Instruction):
+    """Hold every unit until all are done, and then for the hardware's start-up time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move(Instruction):
+    """Moves what a box touches of an operand, between a `tile` and its `parent` in the next memory out."""
+
+    tile: Count = 0
+    parent: Count = 0
+    box: Box = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadTile(Move):
+    """Fetch inputs, weights or partial sums."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteTile(Move):
+    """Send sums outwards. Finished ones pass through the layer's epilogue."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work(Instruction):
+    """Does the points of a box, on the tiles that hold its operands."""
+
+    weights: Count = 0
+    inputs: Count = 0
+    sums: Count = 0
+    box: Box = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatmulTile(Work):
+    """On the array, fold by fold. With `resume`, what the cells hold goes on working."""
+
+    resume: Flag = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorTile(Work):
+    """On the unit that the mapping names."""
+
+
 @dataclass(frozen=True)
 class Format:
     opcode: int
     mnemonic: str
-    unit: Unit | None  # None takes effect as it is decoded
+    unit: Unit | None = None  # of an instruction on addresses; the others have none
+    version: int = 1
 
 
 FORMATS: dict[type[Instruction], Format] = {
-    Nop: Format(0, "nop", None),
-    Halt: Format(1, "halt", None),
-    Tag: Format(2, "tag", None),
-    SetConfig: Format(3, "set_config", None),
-    Sync: Format(4, "sync", None),
-    Wait: Format(5, "wait", None),
+    Nop: Format(0, "nop"),
+    Halt: Format(1, "halt"),
+    Tag: Format(2, "tag"),
+    SetConfig: Format(3, "set_config"),
+    Sync: Format(4, "sync"),
+    Wait: Format(5, "wait"),
     ReadHost: Format(6, "read_host", Unit.LINK_IN),
     LoadWeights: Format(7, "load_weights", Unit.LINK_IN),
     WriteHost: Format(8, "write_host", Unit.LINK_OUT),
@@ -246,5 +357,16 @@ FORMATS: dict[type[Instruction], Format] = {
     Activate: Format(11, "activate", Unit.ACTIVATION),
     Pool: Format(12, "pool", Unit.ACTIVATION),
     Combine: Format(13, "combine", Unit.ACTIVATION),
-    CallHost: Format(14, "call_host", Unit.HOST),
+    CallHost: Format(14, "call_host"),
+    Hold: Format(15, "hold", version=2),
+    Release: Format(16, "release", version=2),
+    Copy: Format(17, "copy", version=2),
+    Rotate: Format(18, "rotate", version=2),
+    Call: Format(19, "call", version=2),
+    Return: Format(20, "return", version=2),
+    Launch: Format(21, "launch", version=2),
+    ReadTile: Format(22, "read_tile", version=2),
+    WriteTile: Format(23, "write_tile", version=2),
+    MatmulTile: Format(24, "matmul_tile", version=2),
+    VectorTile: Format(25, "vector_tile", version=2),
 }

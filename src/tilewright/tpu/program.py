@@ -1,51 +1,46 @@
-"""A program: instructions, and what they find in memory when they start."""
+"""A program: instructions, and the descriptors that those of a compiled one refer to."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-import numpy as np
-
+from tilewright.plan.actions import Action, Hold, Release, Run, Slide, Transfer
+from tilewright.tpu import isa
 from tilewright.tpu.encoding import disassemble, encode
-from tilewright.tpu.isa import CallHost, Instruction, Tag
-from tilewright.tpu.numbers import Values
-
-
-class Routine(NamedTuple):
-    """Work for the host. `run` is given the host's memory as bytes, and touches only the listed ranges."""
-
-    name: str
-    run: Callable[[Values], None]
-    reads: tuple[range, ...]
-    writes: tuple[range, ...]
-
-
-class Segment(NamedTuple):
-    """An array's bytes, at an address."""
-
-    address: int
-    content: Values
-
-    @property
-    def raw(self) -> Values:
-        return np.ascontiguousarray(self.content).reshape(-1).view(np.uint8)
+from tilewright.tpu.kernel import Kernel
+from tilewright.units import format_size
 
 
 @dataclass(frozen=True)
 class Program:
-    """`spare_weights` is the part of the weight memory that `load_weights` may write. Tags number the `layers`."""
+    """The `kernels` follow the `halt`, and are found by their first instruction. Tags number the `layers`."""
 
-    instructions: tuple[Instruction, ...]
-    host_bytes: int
-    weights: tuple[Segment, ...] = ()
-    spare_weights: range = range(0)
-    routines: tuple[Routine, ...] = ()
+    instructions: tuple[isa.Instruction, ...]
+    tasks: tuple[Action, ...] = ()
+    kernels: dict[int, Kernel] = field(default_factory=dict)
     layers: tuple[str, ...] = ()
 
     def text(self) -> str:
-        remarks: dict[Instruction, str] = {Tag(layer=number): name for number, name in enumerate(self.layers)}
-        remarks |= {CallHost(routine=number): routine.name for number, routine in enumerate(self.routines)}
+        remarks = {at: f"{at}: {_of_kernel(kernel)}" for at, kernel in self.kernels.items()}
+        for number, x in enumerate(self.instructions if self.tasks else ()):
+            if isinstance(x, isa.Tag | isa.Order):
+                remarks[number] = self.layers[x.layer] if isinstance(x, isa.Tag) else _of_task(self.tasks[x.task])
         return disassemble(self.instructions, remarks)
 
     def binary(self) -> bytes:
         return encode(self.instructions)
+
+
+def _of_kernel(kernel: Kernel) -> str:
+    tiles = (f"{number} = {tile.operand} in {tile.level.memory.name}" for number, tile in enumerate(kernel.tiles))
+    return f"{kernel.layer} over {', '.join(kernel.loops).lower()}; tiles {', '.join(tiles)}"
+
+
+def _of_task(task: Action) -> str:
+    match task:
+        case Run():
+            return ", ".join(f"{name} = {operand.tensor}" for name, operand in task.layer.operands.items())
+        case Hold():
+            return f"{task.buffer}, {format_size(task.elements * task.bits)} in {task.memory}"
+        case Release():
+            return task.buffer
+        case Transfer() | Slide():
+            return f"{task.source.elements:,} of {task.source.tensor} to {task.target.tensor}"

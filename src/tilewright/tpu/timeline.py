@@ -1,16 +1,19 @@
-"""What the simulator records: when each unit worked, and where each layer's cycles and energy went."""
+"""When each unit worked, and where each layer's cycles went."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from tilewright.tpu.isa import FORMATS, Instruction, Unit
 from tilewright.tpu.matrix import Fold
+from tilewright.tpu.numbers import Values
 
-SHIFT = "shift"
-TRACKS = (Unit.LINK_IN, Unit.WEIGHTS, SHIFT, Unit.MATRIX, Unit.ACTIVATION, Unit.LINK_OUT, Unit.HOST)
+SHIFT, VECTOR, _MATRIX = "shift", "vector", Unit.MATRIX
+TRACKS = (Unit.LINK_IN, Unit.WEIGHTS, SHIFT, Unit.MATRIX, Unit.ACTIVATION, VECTOR, Unit.LINK_OUT, Unit.HOST)
+_NUMBERS: dict[str, int] = {track: number for number, track in enumerate(TRACKS)}
+_FOLD_FIELDS = 5
 
 
 class Event(NamedTuple):
@@ -40,66 +43,61 @@ class Cycles(NamedTuple):
         return Cycles(*map(sum, zip(*parts, strict=True)))
 
 
-@dataclass
-class Tally:
-    """One layer's share of a run. `end` is the cycle by which it, and all before it, have finished."""
-
-    end: int = 0
-    macs: int = 0
-    weight_bytes: int = 0
-    host_bytes: int = 0
-    energy_pj: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-
-
-class Activity:
-    """What the matrix unit did in each cycle. Anything that is not noted counts as `other`."""
+class Timeline:
+    """A run is a sequence of turns, each of one layer. Events are kept as numbers, since there can be millions."""
 
     def __init__(self) -> None:
-        self._spells: list[tuple[int, int, int]] = []  # start, end, and a field of Cycles
-        self._fed = 0
+        self.end = 0  # the cycle by which all work so far has finished
+        self.instruction = self._layer = 0
+        self._events, self._folds = array("q"), array("q")
+        self._turns: list[tuple[int, int, int]] = [(0, 0, 0)]  # a layer, and the end and the folds before it
 
-    def note(self, fold: Fold, weights_ready: int) -> None:
-        stalled = max(self._fed, min(weights_ready, fold.start))
-        spells = (self._fed, stalled, 1), (max(stalled, fold.shift), fold.shifted, 2), (fold.start, fold.fed, 0)
-        self._spells += (spell for spell in spells if spell[0] < spell[1])
-        self._fed = fold.fed
+    @property
+    def folds(self) -> int:
+        return len(self._folds) // _FOLD_FIELDS
 
-    def between(self, ends: Sequence[int]) -> list[Cycles]:
-        """The cycles up to each end, from the one before."""
-        counts = [[0, 0, 0] for _ in ends]
-        for start, end, kind in self._spells:
-            while start < end:
-                layer = bisect_right(ends, start)
-                counts[layer][kind] += min(end, ends[layer]) - start
-                start = ends[layer]
-        lengths = (end - before for before, end in zip([0, *ends], ends, strict=False))
-        return [Cycles(*count, length - sum(count)) for count, length in zip(counts, lengths, strict=True)]  # type: ignore[call-arg]
+    def begin(self, layer: int) -> None:
+        if layer != self._layer:
+            self._layer = layer
+            self._turns.append((layer, self.end, self.folds))
+
+    def note(self, track: str, start: int, end: int) -> None:
+        if start < end or track == Unit.HOST:
+            self._events.extend((_NUMBERS[track], start, end, self.instruction, self._layer))
+
+    def note_fold(self, fold: Fold, weights_ready: int) -> None:
+        self.note(SHIFT, fold.shift, fold.shifted)
+        self.note(_MATRIX, fold.start, fold.fed)
+        self._folds.extend((fold.shift, fold.shifted, fold.start, fold.fed, weights_ready))
+
+    def events(self) -> tuple[Event, ...]:
+        rows = np.reshape(self._events, (-1, len(Event._fields))).tolist()
+        return tuple(Event(TRACKS[track], *rest) for track, *rest in rows)
+
+    def cycles(self, layers: int) -> list[Cycles]:
+        """A turn lasts until its work is done, or until the array starts on a later one if that is sooner."""
+        shift, shifted, start, fed, ready = np.array(self._folds, np.int64).reshape(-1, _FOLD_FIELDS).T
+        owners, ends, folds = np.array([*self._turns, (0, self.end, len(start))]).T
+        edges = np.minimum(ends, np.append(start, self.end)[folds])
+        before = np.append(0, fed)[:-1]
+        stalled = np.maximum(before, np.minimum(ready, start))
+        spells = (start, fed), (before, stalled), (np.maximum(stalled, shift), shifted)
+        counts = [np.diff(_covered(starts, stops, edges)) for starts, stops in spells]
+        totals = np.zeros((layers, len(Cycles._fields)), np.int64)
+        np.add.at(totals, owners[:-1], np.stack([*counts, np.diff(edges) - sum(counts)], axis=1))
+        return [Cycles(*row) for row in totals.tolist()]
+
+    def busy(self, track: str, layers: int) -> list[int]:
+        """Each layer's cycles on a track, whenever they were."""
+        tracks, starts, ends, _, owners = np.array(self._events, np.int64).reshape(-1, len(Event._fields)).T
+        return list(map(int, np.bincount(owners, (ends - starts) * (tracks == _NUMBERS[track]), layers)))
 
 
-class Channel:
-    """A port that several units share. Transfers go in packets, so one can fill the gaps that earlier ones left."""
-
-    def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-
-    def reserve(self, earliest: int, cycles: int) -> tuple[int, int]:
-        """The cycles in which a transfer starts and ends."""
-        if not cycles:
-            return earliest, earliest
-        first = last = bisect_left(self._ends, earliest)
-        busy_from = start = earliest
-        if last < len(self._starts) and self._starts[last] <= earliest:
-            busy_from, start = self._starts[last], self._ends[last]
-            last += 1
-        end = start + cycles
-        while last < len(self._starts) and self._starts[last] < end:
-            end += self._ends[last] - self._starts[last]
-            last += 1
-        touches = last < len(self._starts) and self._starts[last] == end
-        self._starts[first : last + touches] = [busy_from]
-        self._ends[first : last + touches] = [self._ends[last] if touches else end]
-        return start, end
+def _covered(starts: Values, ends: Values, edges: Values) -> Values:
+    """The cycles before each edge that lie in one of the spells, which are in order and apart unless empty."""
+    starts, ends = (np.append(0, x[starts < ends]) for x in (starts, ends))
+    last = np.searchsorted(starts, edges, side="right") - 1
+    return np.asarray(np.cumsum(ends - starts)[last] - np.maximum(ends[last] - edges, 0))
 
 
 def perfetto(

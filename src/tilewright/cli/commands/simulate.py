@@ -25,6 +25,28 @@ def command(
     weights: Annotated[
         str | None, typer.Option(metavar="W.npy", help="The weight memory, if WORKLOAD is a .tpu or .tpub program.")
     ] = None,
+    mapping: Annotated[
+        str | None, typer.Option(metavar="RESULT.json", help="Run this plan instead of the one that map finds.")
+    ] = None,
+    layerwise: options.Layerwise = False,
+    resident: options.Resident = False,
+    fuse: options.Fuse = False,
+    objective: Annotated[
+        str | None,
+        typer.Option(
+            metavar="edp|energy|latency",
+            help="What the plan minimises, as for map.",
+            autocompletion=options.offering("edp", "energy", "latency"),
+        ),
+    ] = None,
+    constraints: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Constraints on the plan, as for map.")
+    ] = None,
+    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop the search then.")] = None,
+    values: Annotated[
+        bool | None,
+        typer.Option(help="Compute values and errors. By default, only if any are given, written or in the model."),
+    ] = None,
     registers: Annotated[
         bool, typer.Option("--registers", help="Move every value through every cell: the same answer, far slower.")
     ] = False,
@@ -38,13 +60,15 @@ def command(
     html: options.Html = None,
     csv: options.Csv = None,
 ) -> None:
-    """Quantize, compile and run a network on a simulated TPU, and say where the cycles went."""
+    """Run a network's plan on a simulated TPU, and say where the cycles went."""
     from tilewright.commands.simulate import simulate
     from tilewright.report import simulate as views
     from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
-    exports = Exports(html, csv, workload, arch, input, output, calibrate, program, trace, weights)
+    exports = Exports(
+        html, csv, workload, arch, input, output, calibrate, program, trace, weights, mapping, constraints
+    )
     with progress_bar("Simulating") as progress:
         result = simulate(
             workload,
@@ -55,6 +79,14 @@ def command(
             weights=weights,
             program=program,
             trace=trace,
+            mapping=mapping,
+            layerwise=layerwise,
+            resident=resident,
+            fuse=fuse,
+            objective=objective,
+            constraints=constraints,
+            time_limit=time_limit,
+            values=values,
             registers=registers or watch > 0,
             size=size,
             seed=seed,

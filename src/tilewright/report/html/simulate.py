@@ -11,7 +11,7 @@ from tilewright.report.html.timeline import timeline
 from tilewright.report.layers import nest
 from tilewright.report.spreadsheet import Record
 from tilewright.report.tables import plain
-from tilewright.tpu.run import Simulation
+from tilewright.tpu.results import Simulation
 from tilewright.tpu.timeline import Event
 from tilewright.units import format_count, format_energy, format_share, format_time
 
@@ -45,7 +45,7 @@ def page(result: Simulation) -> Page:
 def records(result: Simulation) -> list[Record]:
     """A row for each layer."""
     content: dict[str, Any] = result.to_dict()
-    return list(content["layers"])
+    return [{key: value for key, value in layer.items() if key != "accesses"} for layer in content["layers"]]
 
 
 def _headlines(result: Simulation) -> dict[str, str]:
@@ -60,10 +60,14 @@ def _headlines(result: Simulation) -> dict[str, str]:
 
 
 def _roofline(result: Simulation) -> dict[str, list[Chart]]:
-    """Nothing, if the weight memory sets no limit."""
-    machine = result.machine
+    """Nothing, if the weight memory sets no limit. A layer's time includes what was fetched ahead for it."""
+    machine, fetching = result.machine, result.record.busy("weights", len(result.layers))
     points = {
-        number: (x.macs / x.weight_bytes, x.macs / x.cycles.total, f"{number + 1}. {plain(x.name)}")
+        number: (
+            x.macs / x.weight_bytes,
+            x.macs / max(x.cycles.total, fetching[number]),
+            f"{number + 1}. {plain(x.name)}",
+        )
         for number, x in enumerate(result.layers)
         if x.macs and x.weight_bytes and x.cycles.total
     }

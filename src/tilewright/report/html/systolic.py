@@ -8,8 +8,8 @@ import numpy as np
 from tilewright.report.html.blocks import Section, Stepper
 from tilewright.tpu.cells import CellState, RegisterUnit
 from tilewright.tpu.machine import Dataflow, Machine
-from tilewright.tpu.matrix import Task
-from tilewright.tpu.run import Simulation
+from tilewright.tpu.matrix import Operands, Shape, Spread, Task
+from tilewright.tpu.results import Simulation
 
 _SMALL_SIDE, _CORNER_SIDE = 4, 8
 _STREAMED, _TILES = 6, 2
@@ -34,7 +34,7 @@ def section(result: Simulation) -> Section:
     return Section("The array, cycle by cycle", [Stepper(legend, frames)], hint)
 
 
-def small_run(machine: Machine) -> tuple[Task, Sequence[CellState]]:
+def small_run(machine: Machine) -> tuple[Operands, Sequence[CellState]]:
     """A product of two tiles on one array of at most 4 × 4 cells, and the registers in each of its cycles."""
     rows, columns = (
         axis._replace(size=min(axis.size, _SMALL_SIDE)) for axis in (machine.row_axis, machine.column_axis)
@@ -42,11 +42,13 @@ def small_run(machine: Machine) -> tuple[Task, Sequence[CellState]]:
     small = replace(machine, row_axis=rows, column_axis=columns, array_axis=None)
     sizes = dict(zip(machine.dataflow.loops, (rows.size, _TILES * columns.size, _STREAMED), strict=True))
     random = np.random.default_rng(0)
-    inputs, weights = (random.integers(1, 10, (sizes[a], sizes[b]), np.int8) for a, b in ("MC", "CK"))
-    task = Task(inputs, weights, np.zeros((sizes["M"], sizes["K"]), np.int32), 0, 0)
+    inputs, weights = (random.integers(1, 10, (1, sizes[a], sizes[b]), np.int8) for a, b in ("MC", "CK"))
+    operands = Operands(inputs, weights, np.zeros((1, sizes["M"], sizes["K"]), np.int32))
+    lanes = zip(sizes.items(), (rows.size, columns.size, 1), strict=True)
+    shape = Shape(machine.dataflow, {loop: [Spread(size, side)] for (loop, size), side in lanes})
     unit = RegisterUnit(small)
-    unit.run(task)
-    return task, unit.states
+    unit.run(Task(shape, 0, 0, operands=operands))
+    return operands, unit.states
 
 
 def _cells(state: CellState, sums_stay: bool) -> list[list[tuple[str, bool]]]:

@@ -16,6 +16,7 @@ _NAMES = {
     "shift": "Weight shift",
     "matrix": "Matrix unit",
     "activation": "Activation",
+    "vector": "Vector unit",
     "link_out": "To the host",
     "host": "Host",
 }

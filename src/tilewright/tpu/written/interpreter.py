@@ -1,88 +1,63 @@
-"""The chip. Values are computed in program order, and each instruction is placed in time on its own unit."""
+"""Values are computed in program order, and each instruction is placed in time on its own unit."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from tilewright.errors import UserError
 from tilewright.tpu import isa
-from tilewright.tpu.accesses import Access, Configuration, Dependencies, Footprint, Space
-from tilewright.tpu.arithmetic import activated, centred, combined, pooled
-from tilewright.tpu.energy import Meter
-from tilewright.tpu.fifo import Entry, Fifo
+from tilewright.tpu.chip import Chip
 from tilewright.tpu.isa import FORMATS, NOWHERE, Operator, Role, Split, Unit
-from tilewright.tpu.machine import Dataflow, Link, Machine
-from tilewright.tpu.matrix import MatrixUnit, SteppedUnit, Task
-from tilewright.tpu.memory import Store
+from tilewright.tpu.machine import Dataflow
+from tilewright.tpu.matrix import Operands, Shape, Spread, Task
 from tilewright.tpu.numbers import Encoding, Type, Values, ceil_div
-from tilewright.tpu.program import Program, Segment
-from tilewright.tpu.timeline import SHIFT, Activity, Channel, Cycles, Event, Tally
+from tilewright.tpu.written.accesses import Access, Configuration, Dependencies, Footprint, Space
+from tilewright.tpu.written.activation import OPERATORS, activated, pooled
+from tilewright.tpu.written.fifo import Entry, Fifo
+from tilewright.tpu.written.memory import Store
+from tilewright.tpu.written.meter import Meter
+from tilewright.tpu.written.patterns import places
 
 MAX_BLOCK_ELEMENTS = 2**30
 _FLOAT32 = Type.FLOAT32.dtype
 
 
-class Simulator:
-    """One run of a program. Afterwards `stores` has the memories, and `events` and `tallies` what happened."""
+class Interpreter:
+    """One run of a program on the memories in `stores`. Afterwards `layers` is the number that its tags made."""
 
-    def __init__(
-        self, machine: Machine, program: Program, host: Iterable[Segment] = (), matrix: MatrixUnit | None = None
-    ) -> None:
-        self._machine, self._program = machine, program
-        self._matrix = matrix or SteppedUnit(machine)
-        sizes = {
-            Space.HOST: program.host_bytes,
-            Space.BUFFER: machine.buffer_bytes,
-            Space.ACCUMULATORS: 4 * machine.accumulator_words,
-        }
-        self.stores = {space: Store(size, range(size)) for space, size in sizes.items()}
-        self.stores[Space.WEIGHTS] = Store(
-            machine.size_bytes(machine.weight_memory), program.spare_weights, program.weights
-        )
-        for address, raw in ((segment.address, segment.raw) for segment in host):
-            self.stores[Space.HOST].content[address : address + len(raw)] = raw
-            self.stores[Space.HOST].mark(address, address + len(raw))
-        self._config, self._dependencies = Configuration(machine.number, program.routines), Dependencies()
-        self._fifo = Fifo(machine.size_bytes(machine.fifo))
-        self._channels: dict[tuple[str, str], Channel] = defaultdict(Channel)
+    def __init__(self, chip: Chip, instructions: Sequence[isa.Instruction], stores: dict[Space, Store]) -> None:
+        self._chip, self._machine, self._timeline = chip, chip.machine, chip.timeline
+        self._instructions, self.stores, self._meter = instructions, stores, Meter(chip)
+        self._config, self._dependencies = Configuration(chip.machine.number), Dependencies()
+        self._fifo = Fifo(chip.machine.size_bytes(chip.machine.fifo))
         self._free = dict.fromkeys(Unit, 0)  # the cycle from which each unit may start its next instruction
         self._finished: dict[Unit, list[tuple[int, int]]] = {unit: [] for unit in Unit}  # cycle and instruction
-        self._last_task: Task | None = None
-        self._meter, self._activity = Meter(machine), Activity()
-        self._number = self._layer = 0
+        self._last: tuple[isa.Matmul, Operands] | None = None
+        self.layers = 1
         self.sent: list[tuple[Access, np.dtype[Any]]] = []  # what write_host wrote
-        self.events: list[Event] = []
-        self.tallies = [self._meter.tally]
 
-    def run(self, after_layer: Callable[[int], None] = lambda layer: None) -> list[Cycles]:
-        """Run to the first `halt`, or to the end, and return each layer's cycles."""
-        for number, instruction in enumerate(self._program.instructions):
-            self._number = number
+    def run(self) -> Self:
+        """To the first `halt`, or to the end."""
+        for number, instruction in enumerate(self._instructions):
+            self._timeline.instruction, form = number, FORMATS[type(instruction)]
             if isinstance(instruction, isa.Halt):
                 break
-            if isinstance(instruction, isa.Tag) and instruction.layer != self._layer:
-                after_layer(self._layer)
             try:
-                self._step(instruction)
+                if isinstance(instruction, isa.Block) and form.unit:
+                    self._step(instruction, form.unit)
+                else:
+                    self._decode(instruction)
             except UserError as error:
-                raise UserError(
-                    f"Instruction {self._number} ({FORMATS[type(instruction)].mnemonic}): {error}"
-                ) from None
-        after_layer(self._layer)
-        return self._activity.between([tally.end for tally in self.tallies])
+                raise UserError(f"Instruction {number} ({form.mnemonic}): {error}") from None
+        return self
 
-    def _step(self, instruction: isa.Instruction) -> None:
-        unit = FORMATS[type(instruction)].unit
-        if unit is None:
-            self._decode(instruction)
-            return
+    def _step(self, instruction: isa.Block, unit: Unit) -> None:
         if isinstance(instruction, isa.Activation):
             _check_activation(instruction)
         footprint = self._config.footprint(instruction)
-        if isinstance(instruction, isa.Block) and footprint.reads[0].box.size > MAX_BLOCK_ELEMENTS:
+        if footprint.reads[0].box.size > MAX_BLOCK_ELEMENTS:
             raise UserError(f"its block has more than {MAX_BLOCK_ELEMENTS:,} elements, which is the limit. Split it.")
         start, end = self._execute(instruction, footprint)
         for other, count, access, overwrites in self._dependencies.add(unit, footprint):
@@ -90,12 +65,12 @@ class Simulator:
             if finished > start:
                 raise UserError(
                     f"it {'overwrites' if overwrites else 'reads'} {access} in cycle {start:,}, but instruction "
-                    f"{number} ({FORMATS[type(self._program.instructions[number])].mnemonic}) is not done with them "
+                    f"{number} ({FORMATS[type(self._instructions[number])].mnemonic}) is not done with them "
                     f"until cycle {finished:,}. Put `sync` or `wait unit={unit} on={other}` before it."
                 )
         if unit is not Unit.MATRIX:
             self._free[unit] = end
-            self._record(unit, start, end)
+            self._timeline.note(unit, start, end)
         self._finish(unit, end)
 
     def _decode(self, instruction: isa.Instruction) -> None:
@@ -108,15 +83,19 @@ class Simulator:
                 _check_config(instruction)
                 self._config.registers[instruction.operand] = instruction
             case isa.Sync():
-                self._free = dict.fromkeys(Unit, self._meter.tally.end)
-            case isa.Tag() if instruction.layer != self._layer:
-                if instruction.layer != self._layer + 1:
-                    raise UserError(f"layer {instruction.layer} follows layer {self._layer}. Count up from 0 in ones.")
-                self._layer += 1
-                self._meter.tally = Tally(end=self._meter.tally.end)
-                self.tallies.append(self._meter.tally)
+                self._free = dict.fromkeys(Unit, self._timeline.end)
+            case isa.Tag(layer=layer) if layer != self.layers - 1:
+                if layer != self.layers:
+                    raise UserError(f"layer {layer} follows layer {self.layers - 1}. Count up from 0 in ones.")
+                self.layers += 1
+                self._timeline.begin(layer)
+                self._meter.tally = self._chip.tallies[layer]
+            case isa.CallHost():
+                raise UserError("the program has 0 host routines, since a file holds only instructions. Remove it.")
+            case _ if FORMATS[type(instruction)].version > 1:
+                raise UserError("it needs a compiled model's tasks, which no file holds. Simulate the model itself.")
 
-    def _execute(self, instruction: isa.Instruction, footprint: Footprint) -> tuple[int, int]:
+    def _execute(self, instruction: isa.Block, footprint: Footprint) -> tuple[int, int]:
         """Do an instruction's work, and return the cycles in which it starts and ends."""
         match instruction:
             case isa.Matmul():
@@ -125,56 +104,52 @@ class Simulator:
                 return self._read_weights(instruction, footprint)
             case isa.Activation():
                 return self._activation(instruction, footprint)
-            case isa.CallHost():
-                self._program.routines[instruction.routine].run(self.stores[Space.HOST].content)
-                for access in footprint.writes:
-                    self.stores[Space.HOST].mark(access.start, access.stop)
-                return self._free[Unit.HOST], self._free[Unit.HOST]
         return self._transfer(instruction, footprint)
 
-    def _transfer(self, instruction: isa.Instruction, footprint: Footprint) -> tuple[int, int]:
-        machine, outwards = self._machine, isinstance(instruction, isa.WriteHost)
+    def _transfer(self, instruction: isa.Block, footprint: Footprint) -> tuple[int, int]:
+        outwards, (target,) = isinstance(instruction, isa.WriteHost), footprint.writes
         values = self._stored(Role.OUTPUT if outwards else Role.HOST, footprint.reads[0])
-        (target,) = footprint.writes
-        self.stores[target.space].writable(target, values.dtype)[...] = values
+        self.stores[target.space].write(target, values)
         if outwards:
             self.sent.append((target, values.dtype))
-            self._meter.write_host(values.nbytes)
-            return self._occupy(machine.link_out, self._free[Unit.LINK_OUT], values.nbytes)
-        (self._meter.read_host if target.space is Space.BUFFER else self._meter.load_weights)(values.nbytes)
-        return self._occupy(machine.link_in, self._free[Unit.LINK_IN], values.nbytes)
+        return self._meter.move(target.space, values, self._free[Unit.LINK_OUT if outwards else Unit.LINK_IN])
 
     def _read_weights(self, instruction: isa.ReadWeights, footprint: Footprint) -> tuple[int, int]:
-        machine, kind = self._machine, self._array_type(Role.WEIGHTS)
-        size = machine.fetched_elements(instruction.rows, instruction.columns) * kind.bytes
-        earliest = max(self._free[Unit.WEIGHTS], self._fifo.make_room(size))
+        kind, elements = self._array_type(Role.WEIGHTS), self._meter.fetched(instruction.rows, instruction.columns)
+        earliest = max(self._free[Unit.WEIGHTS], self._fifo.make_room(elements * kind.bytes))
         zero: int | Values = self._zero(Role.WEIGHTS)
         if instruction.zeros != NOWHERE:
             zero = self.stores[Space.WEIGHTS].read(footprint.reads[-1], kind.dtype).T
-        weights = centred(self._stored(Role.WEIGHTS, footprint.reads[0]), zero)
-        start, end = self._occupy(machine.weight_link, earliest, size)
-        self._fifo.push(Entry(weights, kind.integer, size, end))
-        self._meter.read_weights(size)
+        weights = np.subtract(self._stored(Role.WEIGHTS, footprint.reads[0]), zero, dtype=np.float32)
+        start, end = self._meter.read_weights(elements, kind.bytes, earliest)
+        self._fifo.push(Entry(weights, kind.integer, elements * kind.bytes, end))
         return start, end
 
-    def _matmul(self, instruction: isa.Matmul, footprint: Footprint) -> tuple[int, int]:
-        entry, dataflow = self._fifo.head(), self._machine.dataflow
-        task = self._last_task = self._task(instruction, footprint, entry)
-        folds = self._matrix.run(task)
+    def _matmul(self, x: isa.Matmul, footprint: Footprint) -> tuple[int, int]:
+        machine, entry, dataflow = self._machine, self._fifo.head(), self._machine.dataflow
+        operands, sizes = self._operands(x, footprint, entry), _sizes(x)
+        on_rows, on_columns, stream = dataflow.loops
+        shared = on_columns if x.split is Split.COLUMNS else stream
+        lanes = {on_rows: machine.rows, on_columns: machine.columns, stream: 1}
+        spreads = {loop: [Spread(sizes[loop], lanes[loop], machine.arrays if loop == shared else 1)] for loop in sizes}
+        shape = Shape(dataflow, spreads)
+        if x.resume:
+            operands = self._resumed(x, shape, operands)
+        self._last = x, operands
+        folds = self._chip.matrix.run(Task(shape, self._free[Unit.MATRIX], entry.arrival, x.resume, operands))
+        self.stores[Space.ACCUMULATORS].write(footprint.writes[0], operands.sums[0])
         for fold in folds:
-            self._activity.note(fold, entry.arrival)
-            self._record(SHIFT, fold.shift, fold.shifted)
-            self._record(Unit.MATRIX, fold.start, fold.fed)
+            self._timeline.note_fold(fold, entry.arrival)
         first, last = folds[0], folds[-1]
-        if dataflow is not Dataflow.WEIGHT or not task.resume:
+        if dataflow is not Dataflow.WEIGHT or not x.resume:
             entry.last_use = last.shifted if dataflow is Dataflow.WEIGHT else last.fed
-        if not instruction.keep:
+        if not x.keep:
             self._fifo.release()
-        self._meter.matmul(task, instruction.accumulate)
+        self._meter.matmul(x, sizes)
         self._finish(Unit.FEED, last.shifted if dataflow is Dataflow.INPUT else last.fed)
         return first.shift if dataflow is Dataflow.INPUT else first.start, max(fold.done for fold in folds)
 
-    def _task(self, x: isa.Matmul, footprint: Footprint, entry: Entry) -> Task:
+    def _operands(self, x: isa.Matmul, footprint: Footprint, entry: Entry) -> Operands:
         weights = entry.weights[x.weight_row : x.weight_row + x.columns, x.weight_column : x.weight_column + x.filters]
         if weights.shape != (x.columns, x.filters):
             raise UserError(
@@ -184,47 +159,40 @@ class Simulator:
         if x.split is Split.STREAM and self._machine.dataflow is Dataflow.OUTPUT:
             raise UserError("output-stationary arrays cannot share a stream. Use split=columns.")
         dtype = (Type.INT32 if self._array_type(Role.INPUT).integer and entry.integer else Type.FLOAT32).dtype
-        inputs = centred(self._stored(Role.INPUT, footprint.reads[0]), self._zero(Role.INPUT))
-        accumulators, (target,) = self.stores[Space.ACCUMULATORS], footprint.writes
-        sums = accumulators.read(target, dtype) if x.accumulate else accumulators.writable(target, dtype)
-        if not x.accumulate:
-            sums.fill(0)
-        task = Task(inputs, weights, sums, self._free[Unit.MATRIX], entry.arrival, x.resume, x.split)
-        return self._resumed(task) if x.resume else task
+        inputs = np.subtract(self._stored(Role.INPUT, footprint.reads[0]), self._zero(Role.INPUT), dtype=np.float32)
+        sums = np.zeros((x.rows, x.filters), dtype)
+        if x.accumulate:
+            sums = self.stores[Space.ACCUMULATORS].read(footprint.writes[0], dtype)
+        return Operands(inputs[None], weights[None], sums[None])
 
-    def _resumed(self, task: Task) -> Task:
-        """The task with the tile that is in the array."""
-        machine, last = self._machine, self._last_task
-        on_rows, on_columns, _ = machine.dataflow.loops
-        rows, columns = task.sizes[on_rows], task.sizes[on_columns]
-        width = machine.columns * (machine.arrays if task.split is Split.COLUMNS else 1)
-        same = last and (last.sizes[on_rows], last.sizes[on_columns], last.split) == (rows, columns, task.split)
-        if last is None or not same or rows > machine.rows or columns > width:
+    def _resumed(self, x: isa.Matmul, shape: Shape, operands: Operands) -> Operands:
+        """With the tile that is in the array."""
+        dataflow, (last, before) = self._machine.dataflow, self._last or (None, operands)
+        same = last and last.split == x.split and all(_sizes(last)[y] == _sizes(x)[y] for y in dataflow.loops[:2])
+        if not same or len(shape.widths) > 1:
             raise UserError("resume needs one tile, of the same sizes as the last matmul's. Leave it out.")
-        if machine.dataflow is Dataflow.WEIGHT:
-            return task._replace(weights=last.weights)
-        return task._replace(inputs=last.inputs) if machine.dataflow is Dataflow.INPUT else task
+        if dataflow is Dataflow.WEIGHT:
+            return operands._replace(weights=before.weights)
+        return operands._replace(inputs=before.inputs) if dataflow is Dataflow.INPUT else operands
 
     def _activation(self, x: isa.Activation, footprint: Footprint) -> tuple[int, int]:
-        (target,), lanes = footprint.writes, self._machine.lanes or math.inf
-        result_bytes = target.box.size * target.itemsize
+        (target,), lanes = footprint.writes, self._meter.lanes
         if isinstance(x, isa.Activate):
             values = self._sums(footprint)
             arrays = self._machine.arrays  # each drains a row of its own a cycle
             cycles = ceil_div(x.rows * math.ceil(x.columns * arrays / lanes), arrays)
-            self._meter.activate(values.size, sum(y.stop - y.start for y in footprint.reads[1:]), result_bytes)
         else:
             values = self._vector(x, footprint)
             cycles = math.ceil(target.box.size / lanes) * ceil_div(x.rows * x.columns, target.box.size)
-            self._meter.vector(sum(y.box.size * y.itemsize for y in footprint.reads), result_bytes)
         output = self._encoding(Role.OUTPUT)
         values = output.encode(activated(values, x.scale, x.function, x.low, x.high))
-        self.stores[Space.BUFFER].writable(target, output.dtype)[...] = values
+        self.stores[Space.BUFFER].write(target, values)
+        self._meter.activation(footprint)
         return self._free[Unit.ACTIVATION], self._free[Unit.ACTIVATION] + cycles
 
     def _sums(self, footprint: Footprint) -> Values:
         """The accumulators are read as the kind of number that the last matmul made."""
-        dtype = _FLOAT32 if self._last_task is None else self._last_task.sums.dtype
+        dtype = _FLOAT32 if self._last is None else self._last[1].sums.dtype
         sums = self.stores[Space.ACCUMULATORS].read(footprint.reads[0], dtype)
         for table in footprint.reads[1:]:
             scales, biases = np.ascontiguousarray(self.stores[Space.WEIGHTS].read(table, _FLOAT32).T)
@@ -236,10 +204,10 @@ class Simulator:
     def _vector(self, x: isa.Activation, footprint: Footprint) -> Values:
         values = self._encoding(Role.INPUT).decode(self._stored(Role.INPUT, footprint.reads[0]))
         if isinstance(x, isa.Pool):
-            return pooled(x.reduction, values, *self._config.region(x.mask, x))
+            return pooled(x.reduction, values, places(*self._config.region(x.mask, x))[1])
         if isinstance(x, isa.Combine) and x.operator is not Operator.COPY:
             second = self._encoding(Role.SECOND).decode(self._stored(Role.SECOND, footprint.reads[1]))
-            return combined(x.operator, values, second)
+            return np.asarray(OPERATORS[x.operator](values, second, dtype=np.float32))
         return values
 
     def _stored(self, role: Role, access: Access) -> Values:
@@ -263,18 +231,15 @@ class Simulator:
             raise UserError(f"the array cannot multiply {kind}. Set the type of {role} to {' or '.join(allowed)}.")
         return kind
 
-    def _occupy(self, link: Link, earliest: int, size: int) -> tuple[int, int]:
-        return self._channels[link.port].reserve(earliest, link.cycles(size))
-
-    def _record(self, track: str, start: int, end: int) -> None:
-        if start < end or track is Unit.HOST:
-            self.events.append(Event(track, start, end, self._number, self._layer))
-
     def _finish(self, unit: Unit, end: int) -> None:
         """Instructions retire in order, even if a narrow tile's sums overtake a wide one's."""
         finished = self._finished[unit]
-        finished.append((max(end, finished[-1][0]) if finished else end, self._number))
-        self._meter.tally.end = max(self._meter.tally.end, end)
+        finished.append((max(end, finished[-1][0]) if finished else end, self._timeline.instruction))
+        self._timeline.end = max(self._timeline.end, end)
+
+
+def _sizes(x: isa.Matmul) -> dict[str, int]:
+    return {"M": x.rows, "C": x.columns, "K": x.filters}
 
 
 def _check_activation(x: isa.Activation) -> None:

@@ -1,21 +1,16 @@
-"""What each instruction reads and writes, and which earlier instructions it therefore depends on.
+"""What each instruction reads and writes, and which earlier instructions it therefore depends on."""
 
-The compiler uses this to place waits, and the simulator to find the ones that are missing.
-"""
-
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
-from itertools import pairwise
 from typing import NamedTuple
 
 from tilewright.errors import UserError
 from tilewright.tpu import isa
 from tilewright.tpu.isa import NOWHERE, Operator, Role, SetConfig, Unit
 from tilewright.tpu.numbers import Type
-from tilewright.tpu.patterns import Box, Pattern, span
-from tilewright.tpu.program import Routine
+from tilewright.tpu.scoreboard import Stamps
+from tilewright.tpu.written.patterns import Pattern, Rectangle, span
 
 
 class Space(StrEnum):
@@ -32,22 +27,18 @@ class Access(NamedTuple):
     address: int
     itemsize: int
     pattern: Pattern
-    box: Box
+    box: Rectangle
     start: int
     stop: int
 
     @staticmethod
-    def of(space: Space, address: int, itemsize: int, pattern: Pattern, box: Box) -> "Access":
+    def of(space: Space, address: int, itemsize: int, pattern: Pattern, box: Rectangle) -> "Access":
         first, last = span(pattern, box)
         return Access(space, address, itemsize, pattern, box, address + first * itemsize, address + last * itemsize)
 
     @staticmethod
     def plain(space: Space, address: int, itemsize: int, rows: int, columns: int, pitch: int = 0) -> "Access":
-        pattern, stop = (
-            Pattern.plain(rows, columns, pitch),
-            address + ((rows - 1) * (pitch or columns) + columns) * itemsize,
-        )
-        return Access(space, address, itemsize, pattern, Box(0, rows, 0, columns), address, stop)
+        return Access.of(space, address, itemsize, Pattern.plain(rows, columns, pitch), Rectangle(0, rows, 0, columns))
 
     def __str__(self) -> str:
         unit, size = ("words", 4) if self.space is Space.ACCUMULATORS else ("bytes", 1)
@@ -64,15 +55,11 @@ class Footprint(NamedTuple):
 class Configuration:
     """The configuration registers. They start with the machine's own type, and no scale, zero point or pattern."""
 
-    def __init__(self, number: Type, routines: Sequence[Routine] = ()) -> None:
+    def __init__(self, number: Type) -> None:
         self.registers = {role: SetConfig(operand=role, type=number) for role in Role}
-        self._routines = routines
 
-    def footprint(self, instruction: isa.Instruction) -> Footprint:
-        if isinstance(instruction, isa.CallHost):
-            return self._of_routine(instruction.routine)
-        assert isinstance(instruction, isa.Block)
-        x, output_size = instruction, self.registers[Role.OUTPUT].type.bytes
+    def footprint(self, x: isa.Block) -> Footprint:
+        output_size = self.registers[Role.OUTPUT].type.bytes
         if not x.rows or not x.columns or (isinstance(x, isa.Matmul) and not x.filters):
             raise UserError("its block is empty. Give each of its sizes 1 or more.")
         match x:
@@ -112,29 +99,19 @@ class Configuration:
             return Access.plain(space, address, size, block.rows, block.columns, block.pitch), *zero
         return Access.of(space, address, size, *self.region(role, block)), *zero
 
-    def region(self, role: Role, block: isa.Block) -> tuple[Pattern, Box]:
+    def region(self, role: Role, block: isa.Block) -> tuple[Pattern, Rectangle]:
         """An operand's pattern, and the block's place in it."""
         config = self.registers[role]
         if not config.rows:
-            return Pattern.plain(block.rows, block.columns), Box(0, block.rows, 0, block.columns)
+            return Pattern.plain(block.rows, block.columns), Rectangle(0, block.rows, 0, block.columns)
         pattern = Pattern(config.rows, config.columns, config.windows)
-        box, whole = Box(block.row, block.rows, block.column, block.columns), pattern.whole
+        box, whole = Rectangle(block.row, block.rows, block.column, block.columns), pattern.whole
         if box.row + box.rows > whole.rows or box.column + box.columns > whole.columns:
             raise UserError(
                 f"its block ends at row {box.row + box.rows:,} and column {box.column + box.columns:,} of a pattern "
                 f"of {whole.rows:,} × {whole.columns:,}. Keep it within the pattern of {role}."
             )
         return pattern, box
-
-    def _of_routine(self, number: int) -> Footprint:
-        if number >= len(self._routines):
-            raise UserError(f"the program has {len(self._routines)} host routines. Only compiled models bring them.")
-        routine = self._routines[number]
-        reads, writes = (
-            tuple(Access.plain(Space.HOST, x.start, 1, 1, len(x)) for x in ranges if x)
-            for ranges in (routine.reads, routine.writes)
-        )
-        return Footprint(reads, writes)
 
 
 def _target(space: Space, address: int, itemsize: int, rows: int, columns: int, pitch: int) -> tuple[Access]:
@@ -145,28 +122,6 @@ def _target(space: Space, address: int, itemsize: int, rows: int, columns: int, 
 
 def _table(address: int, itemsize: int, rows: int, columns: int) -> tuple[Access, ...]:
     return () if address == NOWHERE else (Access.plain(Space.WEIGHTS, address, itemsize, rows, columns),)
-
-
-class Stamps:
-    """For every address, the last number stamped on it, or -1. `stamps[i]` holds from `edges[i]`."""
-
-    def __init__(self) -> None:
-        self._edges, self._stamps = [-(2**70)], [-1]
-
-    def within(self, start: int, stop: int) -> list[int]:
-        return self._stamps[bisect_right(self._edges, start) - 1 : bisect_left(self._edges, stop)]
-
-    def stamped(self, start: int, stop: int) -> Iterable[slice]:
-        """The parts of a range that have a stamp."""
-        edges = [start, *self._edges[bisect_right(self._edges, start) : bisect_left(self._edges, stop)], stop]
-        return (
-            slice(*pair) for pair, stamp in zip(pairwise(edges), self.within(start, stop), strict=True) if stamp >= 0
-        )
-
-    def stamp(self, start: int, stop: int, stamp: int) -> None:
-        first, last = bisect_left(self._edges, start), bisect_right(self._edges, stop)
-        self._stamps[first:last] = stamp, self._stamps[last - 1]
-        self._edges[first:last] = start, stop
 
 
 class Dependency(NamedTuple):
