@@ -48,13 +48,20 @@ def _kernels(tasks: tuple[Action, ...], machine: Machine) -> dict[int, Kernel]:
 
 
 def _main(plan: Plan, tasks: tuple[Action, ...], machine: Machine) -> Iterator[isa.Instruction]:
-    """Layer by layer, and between the repeats of a recurrence, everything waits for what came before."""
+    """Each layer or fused group waits for the one before it, and so does each repeat of a recurrence."""
+    launches, opening = {}, 0
+    for number, task in enumerate(tasks):
+        if isinstance(task, Run) and task.starts:
+            launches[opening] = task.place
+        if not (isinstance(task, Hold) or (isinstance(task, Transfer) and task.operand != "O")):
+            opening = number + 1
     place = None
     for number, task in enumerate(tasks):
+        if number in launches:
+            yield isa.Tag(layer=(place := launches[number]))
+            yield isa.Launch(ahead=plan.overlaps and not machine.hardware.startup_cycles)
         if isinstance(task, Run | Transfer) and task.place != place:
             yield isa.Tag(layer=(place := task.place))
-        if isinstance(task, Run) and task.starts and (machine.hardware.startup_cycles or not plan.overlaps):
-            yield isa.Launch()
         if not isinstance(task, Run):
             yield _ORDERS[type(task)](task=number)
             continue

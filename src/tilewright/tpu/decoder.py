@@ -1,4 +1,4 @@
-"""What the machine works out once for a kernel: each instruction's units, ports and cycles, and the room of its tiles."""
+"""What the machine works out once for a kernel: each instruction's ports and cycles, and the room of its tiles."""
 
 import math
 from collections import Counter
@@ -49,13 +49,7 @@ class Decoded:
         ]
         outwards = [x for x in reversed(kernel.moved) if x.operand == "O"]
         self._finishing = next((x for x in outwards if x.finished), outwards[-1] if outwards else None)
-        keys = [
-            (type(x), x.tile if isinstance(x, isa.Move) else 0)
-            + tuple(
-                [(first and first % size + 1, length) for (first, length), size in zip(x.box, repeating, strict=True)]
-            )
-            for x in instructions
-        ]
+        keys = [_key(x, repeating) for x in instructions]
         decoded = {key: self._decode(x) for key, x in dict(zip(keys, instructions, strict=True)).items()}
         self.operations = [decoded[key][0] for key in keys]
         self.tally = Tally(kernel.macs // layer.repeats)
@@ -123,3 +117,9 @@ class Decoded:
                 if load.ports[memory.name, port.name] > (0 if shared else cycles):
                     ports.append(((memory.name, port.name), load.ports[memory.name, port.name]))
         return tuple(ports)
+
+
+def _key(x: isa.Move | isa.Work, repeating: list[int]) -> Hashable:
+    """Along each loop, a box's cost depends on whether it is the first, and on its place within a period."""
+    spans = [(first and first % size + 1, length) for (first, length), size in zip(x.box, repeating, strict=True)]
+    return type(x), x.tile if isinstance(x, isa.Move) else 0, *spans

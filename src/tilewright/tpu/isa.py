@@ -290,7 +290,9 @@ class Return(Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Launch(Instruction):
-    """Hold every unit until all are done, and then for the hardware's start-up time."""
+    """Hold every unit until all are done, and then for the start-up time. With `ahead`, weights are not held."""
+
+    ahead: Flag = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,7 @@ class Sequencer:
         self._held: dict[str, Hold] = {}
         self._decoded: dict[int, Decoded] = {}
         self._free: dict[Hashable, int] = defaultdict(int)  # the cycle from which each engine may start its next
-        self._floor = 0  # and from which any may
+        self._floor = self._weights_floor = 0  # and from which any may
         self._drained = 0  # when an array that folds has emptied
 
     def run(self, progress: Callable[[int, int], None] | None = None) -> None:
@@ -47,6 +47,7 @@ class Sequencer:
                 case isa.Sync() | isa.Launch(), _:
                     startup = self._machine.hardware.startup_cycles if isinstance(x, isa.Launch) else 0
                     self._floor = timeline.end = timeline.end + startup
+                    self._weights_floor = self._weights_floor if x == isa.Launch(ahead=True) else self._floor
                 case isa.Call(task=number, at=at), Run() as run:
                     self._call(number, run, at)
                     calls[run.place, at] += 1
@@ -88,7 +89,7 @@ class Sequencer:
         track = Unit.WEIGHTS if outer.travels_as == "W" else Unit.LINK_IN if down else Unit.LINK_OUT
         engine = (task.operand, hold.memory, down)
         earliest = max(self._tensors.readable(task.source), self._tensors.writable(task.target))
-        start, end = self._occupy(tuple(load.ports.items()), max(earliest, self._floor, self._free[engine]))
+        start, end = self._occupy(tuple(load.ports.items()), max(earliest, self._floor_of(track), self._free[engine]))
         self._finish(engine, track, start, end)
         self._tensors.read(task.source, end)
         self._tensors.write(task.target, end + outer.memory.latency_cycles * down)
@@ -152,7 +153,7 @@ class Sequencer:
 
     def _read(self, x: isa.Move, operation: Operation, tile: Slot, parent: Slot) -> None:
         source, latency = parent.fetched, operation.latency
-        earliest = max(self._floor, tile.free, source.first, parent.written.get(x.box, 0))
+        earliest = max(self._floor_of(operation.track), tile.free, source.first, parent.written.get(x.box, 0))
         first, end, tiles, cycles = self._carry(operation, earliest, parent, source)
         tile.fetched = Arrival(first + latency, end + latency, tiles, cycles + latency * tiles)
         tile.written.clear()
@@ -188,8 +189,9 @@ class Sequencer:
         machine, shape, cycles = self._machine, operation.shape, operation.cycles
         assert shape
         drain = machine.rows + min(shape.widths) - 2
-        floor = max(self._floor, 0 if x.resume else self._drained)
-        ready = max(floor, self._free[Unit.MATRIX], inputs.fetched.first, max(sums.free, sums.fetched.first) - drain)
+        floor = max(self._weights_floor, 0 if x.resume else self._drained)
+        ready = max(floor, self._floor, self._free[Unit.MATRIX], inputs.fetched.first)
+        ready = max(ready, sums.free - drain, sums.fetched.first - drain)
         task = Task(shape, ready, max(floor, weights.fetched.first), x.resume)
         folds = self._datapath.multiply(x, task, self._chip.matrix) if self._datapath else self._chip.matrix.run(task)
         for fold in folds:
@@ -214,6 +216,9 @@ class Sequencer:
             elif not x.resume:
                 slot.used(slot.fetched, last.shifted + late * (len(folds) > 1), cycles)
         sums.made = operation.arrival(first.start + drain, done)
+
+    def _floor_of(self, track: str) -> int:
+        return self._weights_floor if track is Unit.WEIGHTS else self._floor
 
     def _occupy(self, ports: Ports, earliest: int) -> tuple[int, int]:
         start = end = earliest
