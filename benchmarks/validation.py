@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import published
+import published_sparse
 from published import Case, Counts, EyerissLayer
 
 from tilewright.commands.check import check
@@ -156,12 +157,87 @@ sums in the buffer. The other columns leave out the transfers with DRAM, or add 
   full gives 16.4 MB on the array side, which still misses by 11%."""
 
 
+def sparseloop() -> str:
+    rows = []
+    for name, (case, expected) in published_sparse.tutorial().items():
+        ours = published_sparse.figures(evaluate(*case))
+        for figure, theirs in expected.items():
+            verdict = {0: "equal", 1: "within one"}.get(abs(ours[figure] - theirs), "**differs**")
+            rows.append((name, figure, f"{theirs:,}", f"{ours[figure]:,}", verdict))
+    return f"""## Sparseloop
+
+Its reference outputs in Accelergy-Project/timeloop-accelergy-exercises, restated in our hardware file. These are
+expected counts, which it rounds up and we round to the nearest. Cycles are the array's steps: Sparseloop charges
+nothing for the first fetch or the last write-back. A and B are our I and W, and Z is O.
+
+{markdown(("Case", "Figure", "Published", "Tilewright", ""), rows)}"""
+
+
+def _mean(errors: Sequence[float]) -> str:
+    return f"{sum(map(abs, errors)) / len(errors):.1%}"
+
+
+def sparse_chips() -> str:
+    pe = [(row, evaluate(*published_sparse.eyeriss_v2(row)).cycles) for row in published_sparse.EYERISS_V2]
+    pe_rows = [
+        (
+            x.layer,
+            x.inputs,
+            x.weights,
+            f"{x.cycles:,}",
+            f"{ours:,} ({ours / x.cycles - 1:+.1%})",
+            f"{x.sparseloop / x.cycles - 1:+.1%}",
+        )
+        for x, ours in pe
+    ]
+    dense = evaluate(*published_sparse.dual_side(1, 1)).cycles
+    core = [
+        (a, b, time / published_sparse.DUAL_SIDE_DENSE, evaluate(*published_sparse.dual_side(a, b)).cycles / dense)
+        for (a, b), time in published_sparse.DUAL_SIDE.items()
+    ]
+    core_rows = [(a, b, f"{time:.3f}", f"{ours:.3f} ({ours / time - 1:+.1%})") for a, b, time, ours in core]
+    pe_error, core_error = _mean([x / row.cycles - 1 for row, x in pe]), _mean([x / t - 1 for *_, t, x in core])
+    return f"""## Sparse chips
+
+The data are those against which Sparseloop (Wu et al., MICRO 2022) claims 0.1 to 8%, from
+Accelergy-Project/micro22-sparseloop-artifact. No constant is fitted.
+
+**Eyeriss v2.** One PE runs pointwise layers of a sparse MobileNet, and skips on both operands. Our mean error is
+{pe_error}. Both tools take the zeros of W and I for independent, and fall short by the same share. Given the real masks
+of three of these layers, Sparseloop comes within 0.1%.
+
+{markdown(("Layer", "Density of I", "of W", "Published cycles", "Tilewright", "Sparseloop's error"), pe_rows)}
+
+**A dual-side sparse Tensor Core** (Wang et al., ISCA 2021) multiplies 4096 × 4096 matrices as outer products of 32 × 32
+on 8 × 16 units, which is `compacts: 32`. Times are shares of the dense one. Our mean error is
+{core_error}, and four points miss 8%. With A at 0.7 and 0.9 the published times are nearly in proportion to its
+density, while we pay for whole rounds of 8.
+
+{markdown(("Density of A", "of B", "Published", "Tilewright"), core_rows)}"""
+
+
+def macros() -> str:
+    rows = []
+    for kind, expected in published_sparse.MACROS.items():
+        for (figure, theirs), ours in zip(expected.items(), published_sparse.macro_figures(kind), strict=True):
+            rows.append((kind, figure, theirs, f"{ours:.7g}", _verdict(f"{theirs:.5g}", f"{ours:.5g}")))
+    return f"""## In-memory macros
+
+ZigZag 3.9.1's `aimc` and `dimc`, 128 × 128 cells of 8 bits. Both tools follow the same papers, so this checks our
+arithmetic, and not [the model against silicon](in-memory.md#limits).
+
+{markdown(("Macro", "Figure", "ZigZag", "Tilewright", ""), rows)}"""
+
+
 def page() -> str:
     heading = """# Validation
 
-`python benchmarks/validation.py` writes this page from the cases in `benchmarks/published.py`. A row is *equal* when
+`python benchmarks/validation.py` writes this page from the cases in `benchmarks/published*.py`. A row is *equal* when
 the published figure, the model's and the [executor's](executor.md) are the same."""
-    return "\n\n".join((heading, zigzag(), timeloop(), systolic(), eyeriss())) + "\n"
+    return (
+        "\n\n".join((heading, zigzag(), timeloop(), systolic(), eyeriss(), sparseloop(), sparse_chips(), macros()))
+        + "\n"
+    )
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ MAPPING_FILES = {
     "ascend_like": "ascend_like",
     "meta_prototype": "meta_prototype_like",
     "tesla_npu_like": "tesla_npu_like",
+    "aimc": "default_imc",
+    "dimc": "default_imc",
 }
 ACCELERATORS = [*MAPPING_FILES, "eyeriss_like", "gemm_l1_l3"]
 FREE = "- {name: default, memory_operand_links: {O: O, W: I2, I: I1}}"

@@ -10,7 +10,7 @@ from tilewright.commands.check import check
 from tilewright.cost import evaluate
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-published, validation = map(importlib.import_module, ("published", "validation"))
+published, published_sparse, validation = map(importlib.import_module, ("published", "published_sparse", "validation"))
 
 
 def test_zigzags_worked_example():
@@ -52,3 +52,10 @@ def test_the_page_is_what_its_command_writes():
     page = validation.page()
     assert "differs" not in page
     assert validation.PAGE.read_text(encoding="utf-8") == page, "Run python benchmarks/validation.py"
+
+
+@pytest.mark.parametrize("name", published_sparse.tutorial())
+def test_sparseloops_cases(name):
+    case, expected = published_sparse.tutorial()[name]
+    ours = published_sparse.figures(evaluate(*case))
+    assert {figure: ours[figure] for figure in expected} == pytest.approx(expected, abs=1)

@@ -52,6 +52,15 @@ Bits = Annotated[
     str | None,
     typer.Option("--bits", metavar="BITS", help="Bit widths: 8 for all operands, or some of W=4,I=8,O=8,partial=32."),
 ]
+Sparsity = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sparsity",
+        metavar="W=2:4,I=0.5",
+        help="Patterns or shares of non-zeros, over the model's own; or `measured`, from its values.",
+        autocompletion=offering("measured"),
+    ),
+]
 Layer = Annotated[
     str | None,
     typer.Option("--layer", metavar="NAME", help="Show one layer in full, by its name or its number in the table."),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.commands.arguments import Bits, Sizes, checked
 from tilewright.commands.planning import Given, given_plan
+from tilewright.commands.sparsity import Densities
 from tilewright.formats.hardware import Arch
 from tilewright.formats.workloads import Workload
 from tilewright.plan import Plan
@@ -43,16 +44,17 @@ def evaluate(
     execute: bool = False,
     size: Sizes = None,
     bits: Bits = None,
+    sparsity: Densities = None,
     layer: str | int | None = None,
     example_inputs: object = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
     """Price the plan of a result, of a constraints file, or one `Mapping` for every layer.
 
-    A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
+    A result brings the sizes, bit widths and densities that it was made with; those given here override them.
     `execute` also runs the plan, or only `layer` with those fused to it, on real values.
     """
-    plan, settings = given_plan(workload, arch, mapping, size, bits, example_inputs)
+    plan, settings = given_plan(workload, arch, mapping, size, bits, example_inputs, sparsity)
     chosen = None if layer is None else find_layer(plan.network, layer)
     places = range(len(plan.layers)) if chosen is None else [plan.network.places[chosen]]
     checks = _run(plan, set(places), progress or (lambda done, total: None)) if execute else ()

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from tilewright.commands.arguments import Bits, Sizes, check_threads, checked, parse_bits, parse_choice, parse_sizes
 from tilewright.commands.planning import schedule_of
+from tilewright.commands.sparsity import Densities, checked_for, parse_sparsity, sparsified
 from tilewright.errors import UserError, located
 from tilewright.formats.constraints import Pins
 from tilewright.formats.design import load_design
@@ -39,6 +40,8 @@ def map(
     threads: int | None = None,
     size: Sizes = None,
     bits: Bits = None,
+    sparsity: Densities = None,
+    input: Any = None,
     layer: str | int | None = None,
     example_inputs: object = None,
     progress: Progress | None = None,
@@ -47,8 +50,10 @@ def map(
     """Map a workload onto an accelerator, or onto each of a list of them.
 
     `layer` chooses the layer that the result describes in full. A PyTorch module needs `example_inputs`.
+    `input` is an array, or a file of NumPy's, on which `sparsity="measured"` finds the activations' zeros.
     `progress(done, total)` follows the search, and `on_compile()` is called if it must first be compiled.
     """
+    densities = parse_sparsity(sparsity)
     settings = Settings(
         size=parse_sizes(size),
         bits=parse_bits(bits),
@@ -56,6 +61,7 @@ def map(
         search=parse_choice(search, STRATEGIES, "--search"),
         even=even,
         constrained=constraints is not None,
+        sparsity=str(densities),
     )
     if time_limit is not None and not time_limit > 0:
         raise UserError(f"--time-limit is {time_limit:g}. Give more than zero seconds.")
@@ -64,7 +70,9 @@ def map(
     if not accelerators:
         raise UserError("The list of accelerators is empty. Give at least one.")
     given = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
+    given = sparsified(given, densities, input)
     designs = [load_design(given, each, constraints) for each in accelerators]
+    designs = [design._replace(network=checked_for(design.network, design.hardware)) for design in designs]
     chosen = [None if layer is None else find_layer(design.network, layer) for design in designs]
     strategy, results = str(settings.search), []
     prepare(on_compile, strategy)

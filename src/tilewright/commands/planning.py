@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
+from tilewright.commands.sparsity import Densities, checked_for, parse_sparsity, restored
 from tilewright.errors import UserError, listing, located
 from tilewright.formats import saved, timeloop
 from tilewright.formats.constraints import load_pins
@@ -33,7 +34,13 @@ def schedule_of(layerwise: bool, resident: bool, fuse: bool) -> Schedule | None:
 
 
 def given_plan(
-    workload: Workload, arch: Arch, mapping: Given, size: Sizes = None, bits: Bits = None, example_inputs: object = None
+    workload: Workload,
+    arch: Arch,
+    mapping: Given,
+    size: Sizes = None,
+    bits: Bits = None,
+    example_inputs: object = None,
+    sparsity: Densities = None,
 ) -> tuple[Plan, Settings]:
     """The plan of a result, of a constraints file, or of one `Mapping` for every layer.
 
@@ -44,8 +51,13 @@ def given_plan(
     sizes = ",".join(f"{name}={value}" for name, value in remembered.items())
     with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
         network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
+    content = _content(mapping)
+    result = saved.read_result(content, source, load_hardware(arch)) if saved.is_result(content) else None
+    network, asked = restored(network, result, parse_sparsity(sparsity))
+    settings = replace(settings, sparsity=str(asked))
     pins = Constraints(mapping=mapping) if isinstance(mapping, Mapping) else mapping
     network, hardware, rules = load_design(network, arch, pins, whole=True)
+    network = checked_for(network, hardware)
     lacking = [layer.name for layer in network.layers if not rules.for_layer(layer).mapping]
     # A stored result may be older than the price of an operator, but it has always had every product.
     if needed := [x for x in lacking if not isinstance(rules, Replay) or network.layers[network.places[x]].is_product]:

@@ -31,12 +31,14 @@ class _SavedLayer(_Part):
     parts: dict[str, MappingEntry] = Field(default_factory=dict)
     einsum: str | None = None
     loops: dict[str, Count] | None = None
+    sparsity: dict[str, str] = Field(default_factory=dict)
 
 
 class _Settings(_Part):
     size: dict[str, Count] = Field(default_factory=dict)
     bits: dict[str, Count] = Field(default_factory=dict)
     objective: Literal["edp", "energy", "latency"] | None = None
+    sparsity: str = ""
 
 
 class SavedResult(_Part):

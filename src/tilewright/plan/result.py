@@ -27,6 +27,7 @@ class Settings:
     even: bool = False
     schedule: str | None = None
     constrained: bool = False
+    sparsity: str = ""  # as --sparsity takes it
 
 
 @dataclass(frozen=True)

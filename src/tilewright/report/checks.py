@@ -45,8 +45,9 @@ def _counts(check: Check) -> str:
     rows = []
     for count in check.counts:
         place = f"{count.operand} in {count.memory}" if count.memory else count.operand
-        what = _FLOWS.get(count.what, count.what)
-        rows.append((place, what, f"{count.model:,}", f"{count.executed:,}", "" if count.agrees else "DIFFERS"))
+        what = ", ".join(_FLOWS.get(part, part) for part in count.what.split(", "))
+        remark = "DIFFERS" if not count.agrees else f"within {count.tolerance:,}" if count.tolerance else ""
+        rows.append((place, what, f"{count.model:,}", f"{count.executed:,}", remark))
     busy = {(port.memory, port.port): port.busy_cycles for port in check.execution.ports}
     for memory, port, cycles in check.cost.ports:
         rows.append((f"{memory} {port}", "cycles busy", f"{cycles:,.0f}", f"{busy.get((memory, port), 0):,.0f}", ""))

@@ -28,7 +28,8 @@ def description(plan: Leaf) -> str:
     layer = plan.layer
     sizes = ", ".join(f"{name} {size:,}" for name, size in layer.loops)
     fused = f", then {', '.join(x.op for x in layer.epilogue)}" if layer.epilogue else ""
-    return plain(f"({layer.op}{fused}): {sizes}; {format_count(plan.cost.macs, 'MAC')}")
+    densities = f"; densities {layer.sparsity}" if any(layer.sparsity) else ""
+    return plain(f"({layer.op}{fused}): {sizes}; {format_count(plan.cost.macs, 'MAC')}{densities}")
 
 
 def nest(plan: Leaf, hardware: Hardware) -> str:
@@ -72,7 +73,8 @@ def _room(level: LevelCost, hardware: Hardware) -> str:
 def cycle_tables(cost: Cost) -> Iterator[str]:
     parts: list[tuple[str, float]] = [
         ("Compute", cost.compute_cycles),
-        ("Spatial stalls: idle units", cost.spatial_stall_cycles - cost.fill_cycles),
+        ("Spatial stalls: idle units", cost.spatial_stall_cycles - cost.fill_cycles - cost.imbalance_cycles),
+        *[("Spatial stalls: units with fewer zeros", cost.imbalance_cycles)] * bool(cost.imbalance_cycles),
         *[("Spatial stalls: systolic fill and drain", cost.fill_cycles)] * bool(cost.fill_cycles),
         ("Temporal stalls: waiting for data", cost.temporal_stall_cycles),
     ]

@@ -9,7 +9,7 @@ from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import groups, layers, limits, loop_info
+from tilewright.report import arithmetic, groups, layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (
     format_area,
@@ -40,6 +40,8 @@ def report(result: Result | Comparison) -> Iterator[str]:
         yield mapping_table(result)
         yield cost_table(result)
         yield from groups.tables(result)
+    if any(leaf.cost.macro_energy_pj for leaf in result.layers):
+        yield arithmetic.macro_table(result)
     yield "\n".join(map(plain, _summary(result)))
 
 
@@ -62,7 +64,10 @@ def notes(result: Result | Comparison) -> list[str]:
     """What the reader assumed and what no layer prices, for standard error."""
     network = (result.results[0] if isinstance(result, Comparison) else result).network
     skipped = ", ".join(f"{op} × {count}" for op, count in Counter(x.op for x in network.not_modelled).items())
-    return [plain(text) for text in (*network.notes, *[f"Not modelled: {skipped}."] * bool(skipped))]
+    said = (
+        text for each in (result.results if isinstance(result, Comparison) else [result]) for text in each.network.notes
+    )
+    return [plain(text) for text in (*dict.fromkeys(said), *[f"Not modelled: {skipped}."] * bool(skipped))]
 
 
 def _heading(result: Result) -> str:
@@ -138,6 +143,7 @@ def explanation(result: Result) -> Iterator[str]:
     if 0 < len(products) < len(result.layers):
         energy_pj, cycles = sum(cost.energy_pj for cost in products), sum(cost.cycles for cost in products)
         yield f"Layers with MACs alone: {format_energy(energy_pj)} and {cycles:,} cycles."
+    yield from arithmetic.summary(result)
     yield from limits.bottlenecks(result)
 
 

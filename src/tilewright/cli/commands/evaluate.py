@@ -16,6 +16,7 @@ def command(
     ] = False,
     size: options.Size = None,
     bits: options.Bits = None,
+    sparsity: options.Sparsity = None,
     layer: options.Layer = None,
     json: options.Json = False,
     html: options.Html = None,
@@ -30,7 +31,15 @@ def command(
     exports = Exports(html, csv, workload, arch, mapping)
     with progress_bar("Executing" if execute else "Evaluating") as progress:
         result = evaluate(
-            workload, arch, mapping, execute=execute, size=size, bits=bits, layer=layer, progress=progress
+            workload,
+            arch,
+            mapping,
+            execute=execute,
+            size=size,
+            bits=bits,
+            sparsity=sparsity,
+            layer=layer,
+            progress=progress,
         )
     exports.write(result)
     if json:

@@ -45,6 +45,11 @@ def command(
     threads: options.Threads = None,
     size: options.Size = None,
     bits: options.Bits = None,
+    sparsity: options.Sparsity = None,
+    input: Annotated[
+        str | None,
+        typer.Option(metavar="X.npy", help="An input on which --sparsity measured finds activations' zeros."),
+    ] = None,
     layer: options.Layer = None,
     json: options.Json = False,
     html: options.Html = None,
@@ -56,7 +61,7 @@ def command(
     from tilewright.report.exports import Exports
     from tilewright.report.tables import echo, note, note_compiling, print_json, progress_bar
 
-    exports = Exports(html, csv, workload, *arch, constraints)
+    exports = Exports(html, csv, workload, *arch, constraints, input)
     with progress_bar("Mapping") as progress:
         comparison = map(
             workload,
@@ -72,6 +77,8 @@ def command(
             threads=threads,
             size=size,
             bits=bits,
+            sparsity=sparsity,
+            input=input,
             layer=layer,
             progress=progress,
             on_compile=note_compiling,

@@ -3,12 +3,14 @@
 # The array, clock, DRAM link and memory sizes are from Chen et al., ISSCC 2016 and JSSC 2017. The widths of the buses
 # into the array are recalled from the latter and not checked.
 # No absolute energies are published. These are the ratios of Chen et al., ISCA 2016, for 16 bits (MAC 1, scratchpad 1,
-# buffer 6, DRAM 200), with a MAC taken as 1 pJ. The network between the elements and the compression are not priced.
+# buffer 6, DRAM 200), with a MAC taken as 1 pJ. The network between the elements is not priced.
+# Given densities, a zero input gates its MAC and the weight's read, and activations are run-length coded in the DRAM
+# with runs of 5 bits (JSSC 2017).
 format: 2
 name: eyeriss
 clock: 200 MHz
 bits: {W: 16, I: 16, O: 16, partial: 16}
-mac: {energy: 1 pJ}
+mac: {energy: 1 pJ, gates: I}
 schedule: layerwise  # as the chip ran
 
 array:
@@ -29,6 +31,7 @@ memories:  # from the innermost
     serves: []
     width: 16 bit
     energy: 1 pJ
+    gates: {W: I}
   - name: psum_spad
     size: 48 B  # 24 partial sums
     operands: [O]
@@ -55,3 +58,4 @@ memories:  # from the innermost
     width: 16 bit
     energy: 200 pJ
     bandwidth: 480 MB/s  # 64 bits at 60 MHz
+    formats: {I: run-length, O: run-length}
