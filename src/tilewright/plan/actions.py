@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilewright.mapping import Mapping
 from tilewright.plan.fusion import Buffer, Fuser, Fusion, Member
-from tilewright.plan.jobs import fitted, job_of
+from tilewright.plan.jobs import Jobs, fitted
 from tilewright.plan.pieces import FINISH, OWN, pieces
 from tilewright.plan.stages import Stage, stages
 from tilewright.plan.tiles import box, folded
@@ -87,7 +87,7 @@ class _Unroller:
     """Steps through a group's shared loops. `steps` has the step of each loop around, from the outermost."""
 
     def __init__(self, plan: Plan, uses: Uses) -> None:
-        self.plan, self.uses, self.started = plan, uses, False
+        self.plan, self.uses, self.jobs, self.started = plan, uses, Jobs(uses), False
 
     def loop(
         self, fusion: Fusion, outer: tuple[int, ...], around: dict[str, Buffer], exported: frozenset[str]
@@ -148,7 +148,7 @@ class _Unroller:
             return operand.through(_within(operand.view, buffer, steps)) if buffer else operand
 
         for piece in pieces(self.uses.layers[place], member.work, numbers, self.uses.precision(place)):
-            mapping = fitted(mappings[piece.part], job_of(self.uses, member, piece), self.plan.hardware)
+            mapping = fitted(mappings[piece.part], self.jobs.one(member, piece), self.plan.hardware)
             layer = replace(
                 piece.layer, inputs=tuple(map(buffered, piece.layer.inputs)), output=buffered(piece.layer.output)
             )

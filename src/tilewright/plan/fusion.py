@@ -12,7 +12,7 @@ from tilewright.errors import UserError
 from tilewright.plan.pieces import STATISTICS, SUMS, Carry, Work, band_of, scratch
 from tilewright.plan.sharing import is_apart
 from tilewright.plan.tiles import Stripe
-from tilewright.plan.tiling import MAX_STEPS, Sharing, Tiling
+from tilewright.plan.tiling import MAX_STEPS, Known, Sharing, Tiling, splits_at
 from tilewright.plan.tree import Group, Kept, Split
 from tilewright.plan.uses import Uses
 
@@ -105,6 +105,8 @@ class Fuser:
     def __init__(self, uses: Uses) -> None:
         self.uses, self.layers = uses, uses.layers
         self.sharing = cache(self._sharing)
+        self.sharings = cache(lambda last: [self.sharing(last, split) for split in splits_at(uses, last)])
+        self._known = Known(uses)
 
     def fusion(self, group: Group, resident: dict[str, str], held: Counter[str]) -> Fusion:
         """`resident` has the memories of the tensors that are on the chip whole, and `held` their bits."""
@@ -160,7 +162,7 @@ class Fuser:
         return Stream("O", elements, elements, math.prod(totals))
 
     def _sharing(self, last: int, split: Split) -> Sharing:
-        return Sharing(self.uses, last, split)
+        return Sharing(self._known, last, split)
 
     def _fusion(
         self,

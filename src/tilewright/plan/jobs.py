@@ -1,43 +1,77 @@
 """The layers that a member really runs, each with the room that the rest of the plan leaves it."""
 
+import math
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
+from tilewright.cost import Cost
 from tilewright.cost.storage import room_for
 from tilewright.hardware import Hardware
-from tilewright.mapping import Loop, Mapping, Residence, placed, route
+from tilewright.mapping import Loop, Mapping, Residence, alike, placed, route
 from tilewright.mapping.sparse import storage_in
 from tilewright.plan.fusion import Member
-from tilewright.plan.pieces import Piece, counted_pieces
+from tilewright.plan.pieces import Piece, Work, counted_pieces
 from tilewright.plan.uses import Uses
 from tilewright.workload import Layer, Relevance
 
 
 class Job(NamedTuple):
-    """A piece of a member that runs `times` times."""
+    """A piece of a member that runs `times` times. Pieces that cost the same have the same `form`."""
 
     times: int
     part: str
     layer: Layer
     residence: Residence
+    form: int
 
 
-def jobs_of(uses: Uses, member: Member) -> list[Job]:
-    """Each part's full tile comes before its smaller ones."""
-    counted = counted_pieces(uses.layers[member.place], member.work, uses.precision(member.place))
-    if len(counted) > 1:
+class Jobs:
+    """The jobs of one network's members. Groups that overlap have many of their tiles in common."""
+
+    def __init__(self, uses: Uses) -> None:
+        self.uses = uses
+        self._forms: dict[Layer, int] = {}
+        self._pieces = cache(self._counted)
+        self._rooms: dict[tuple[int, str, str], int] = {}
+
+    def of(self, member: Member) -> list[Job]:
+        """Each part's full tile comes before its smaller ones."""
+        return [self._job(member, *counted) for counted in self._pieces(member.place, member.work)]
+
+    def one(self, member: Member, piece: Piece) -> Job:
+        return self._job(member, 1, piece, self._form(piece.layer))
+
+    def _counted(self, place: int, work: Work) -> list[tuple[int, Piece, int]]:
+        counted = counted_pieces(self.uses.layers[place], work, self.uses.precision(place))
         counted.sort(key=lambda pair: _size(pair[1].layer), reverse=True)
-    return [job_of(uses, member, piece, times) for times, piece in counted]
+        return [(times, piece, self._form(piece.layer)) for times, piece in counted]
+
+    def _form(self, layer: Layer) -> int:
+        return self._forms.setdefault(alike(layer, self.uses.hardware), len(self._forms))
+
+    def _job(self, member: Member, times: int, piece: Piece, form: int) -> Job:
+        """A layer counts the room for what it touches itself. All else on the chip is reserved."""
+        layer, reserved = piece.layer, dict(member.held)
+        homes = sorted(
+            [(name, member.homes[x.tensor]) for name, x in layer.operands.items() if x.tensor in member.homes]
+        )
+        for name, memory in homes:
+            if (form, name, memory) not in self._rooms:
+                stored = storage_in(layer, self.uses.hardware, name, memory)
+                self._rooms[form, name, memory] = int(room_for(stored, layer.elements(name)))
+            reserved[memory] -= self._rooms[form, name, memory]
+        taken = tuple(sorted([pair for pair in reserved.items() if pair[1] > 0]))
+        return Job(times, piece.part, layer, Residence(tuple(homes), taken), form)
 
 
-def job_of(uses: Uses, member: Member, piece: Piece, times: int = 1) -> Job:
-    """A layer counts the room for what it touches itself. All else on the chip is reserved."""
-    layer, reserved = piece.layer, member.held.copy()
-    homes = sorted((name, member.homes[x.tensor]) for name, x in layer.operands.items() if x.tensor in member.homes)
-    for name, memory in homes:
-        reserved[memory] -= int(room_for(storage_in(layer, uses.hardware, name, memory), layer.elements(name)))
-    return Job(times, piece.part, layer, Residence(tuple(homes), tuple(sorted((+reserved).items()))))
+def spare_room(layer: Layer, hardware: Hardware, unit: str, cost: Cost) -> dict[str, float]:
+    """The bits that a mapped layer leaves in each memory."""
+    spare = {x.name: x.size_bits or math.inf for x in (*hardware.memories, *placed(layer, hardware, unit)[1].memories)}
+    for level in cost.levels:
+        spare[level.memory] -= level.held_bits
+    return spare
 
 
 def fitted(mapping: Mapping, job: Job, hardware: Hardware) -> Mapping:

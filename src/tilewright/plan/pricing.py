@@ -2,48 +2,58 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-from tilewright.cost import Accesses, Cost, LevelCost, PortLoad, evaluate
+from tilewright.cost import Cost, evaluate
 from tilewright.errors import DoesNotFit
-from tilewright.mapping import Mapping, alike
+from tilewright.mapping import Mapping, Residence
 from tilewright.plan.fusion import Fusion, Member
-from tilewright.plan.jobs import Job, fitted, jobs_of
+from tilewright.plan.jobs import Job, Jobs, fitted, spare_room
 from tilewright.plan.pieces import OWN
+from tilewright.plan.prefetch import room_needed, shortened
 from tilewright.plan.stages import Stage
+from tilewright.plan.totals import merged_levels, merged_ports, summed
 from tilewright.plan.transfers import Channel, channels
 from tilewright.plan.tree import Leaf
 from tilewright.plan.uses import Uses
 from tilewright.units import format_size
 
-Counted = Sequence[tuple[int, Cost]]
 Mappings = dict[str, Mapping]  # a member's, by part
 
 
+class _Tile(NamedTuple):
+    """With nothing reserved. `mapping` is kept so that its identity stays its own."""
+
+    cost: Cost
+    spare: dict[str, float]
+    mapping: Mapping
+
+
 class Pricer:
-    """Prices the stages of one network. Tiles that are alike and mapped alike are priced once."""
+    """Prices the stages of one network. Tiles that are alike and mapped alike are priced once, and count in `work`."""
 
     def __init__(self, uses: Uses) -> None:
-        self.uses, self.hardware = uses, uses.hardware
+        self.uses, self.hardware, self.jobs, self.work = uses, uses.hardware, Jobs(uses), 0
+        self._tiles: dict[Hashable, _Tile] = {}
         self._costs: dict[Hashable, Cost] = {}
         self._channels: Callable[[int], dict[str, Channel]] = cache(lambda x: channels(uses.layers[x], uses.hardware))
 
     def channel(self, place: int, operand: str) -> Channel:
         return self._channels(self.uses.kinds[place])[operand]
 
-    def leaves(self, stage: Stage, mappings: Sequence[Mappings], jobs: Sequence[list[Job]] = ()) -> list[Leaf]:
+    def leaves(self, stage: Stage, mappings: Sequence[Mappings], jobs: Sequence[list[Job]]) -> list[Leaf]:
         """A leaf for each member. Raises DoesNotFit if a memory overflows."""
         if isinstance(stage, Member):
             return [self._alone(stage, mappings[0][OWN])]
         self.check_room(stage)
-        members = list(stage.flat())
-        tiles = list(zip(jobs or [jobs_of(self.uses, x) for x in members], mappings, strict=True))
-        counted = [[(job.times, self._cost(job, own[job.part])) for job in each] for each, own in tiles]
-        leaves = []
-        for member, (each, own), cost in zip(members, tiles, self._overlapped(members, counted), strict=True):
+        members, leaves = list(stage.flat()), []
+        tiles = [[self._tile(job, own[job.part]) for job in each] for each, own in zip(jobs, mappings, strict=True)]
+        for member, each, own, cost in zip(
+            members, jobs, mappings, self._overlapped(members, jobs, tiles), strict=True
+        ):
             full = {job.part: job for job in reversed(each)}
             parts = {part: replace(own[part], residence=full[part].residence) for part in sorted(full)}
             leaf = Leaf(self.uses.layers[member.place], parts.pop(OWN), cost)
@@ -55,7 +65,7 @@ class Pricer:
             for name, bits in member.held.items():
                 if bits > (size := self.hardware.memory(name).size_bits or math.inf):
                     largest = max((x for part in fusion.nested() for x in part.buffers), key=lambda x: x.bits)
-                    first, last = (self.uses.layers[fusion.group.places[end]].name for end in (0, -1))
+                    first, last = (self.uses.layers[fusion.places[end]].name for end in (0, -1))
                     raise DoesNotFit(
                         f"{name} holds {format_size(int(size))}; the group of {first} to {last} needs "
                         f"{format_size(bits)}, of which {largest.tensor} takes {format_size(largest.bits)}. "
@@ -69,99 +79,105 @@ class Pricer:
             self._costs[key] = evaluate(layer, self.hardware, mapping)
         return Leaf(layer, mapping, self._costs[key])
 
-    def _cost(self, job: Job, mapping: Mapping) -> Cost:
-        key = (alike(job.layer, self.hardware), job.residence, repr(mapping))
-        if key not in self._costs:
-            self._costs[key] = evaluate(job.layer, self.hardware, fitted(mapping, job, self.hardware))
-        return self._costs[key]
+    def _tile(self, job: Job, mapping: Mapping) -> _Tile:
+        key = (job.form, job.residence.homes, id(mapping))
+        if key not in self._tiles:
+            roomy = job._replace(residence=Residence(job.residence.homes))
+            cost = evaluate(job.layer, self.hardware, fitted(mapping, roomy, self.hardware))
+            self._tiles[key] = _Tile(cost, spare_room(job.layer, self.hardware, mapping.unit, cost), mapping)
+            self.work += 1
+        if any(bits > self._tiles[key].spare[memory] for memory, bits in job.residence.reserved_bits):
+            evaluate(job.layer, self.hardware, fitted(mapping, job, self.hardware))  # says what does not fit
+        return self._tiles[key]
 
-    def _overlapped(self, members: list[Member], counted: Sequence[Counted]) -> list[Cost]:
-        """The members take turns, except that vector work runs beside an early product and transfers beside both.
+    def _overlapped(self, members: list[Member], jobs: Sequence[list[Job]], tiles: list[list[_Tile]]) -> list[Cost]:
+        """The members take turns, but vector work runs beside an early product, and transfers beside both.
 
         No port works faster for that: the busiest sets the least time.
         """
-        costs = [self._with_streams(member, summed(own)) for member, own in zip(members, counted, strict=True)]
-        startup = self.hardware.startup_cycles
-        turns = [cost.cycles - cost.startup_cycles for cost in costs]
-        vector = [sum(times * (x.cycles - x.startup_cycles) for times, x in own if x.unit) for own in counted]
+        pairs = [list(zip(*own, strict=True)) for own in zip(jobs, tiles, strict=True)]
+        costs = [self._member(member, own) for member, own in zip(members, pairs, strict=True)]
+        vector = [sum([job.times * (x.cycles - x.startup_cycles) for job, (x, *_) in own if x.unit]) for own in pairs]
         early = sum(
-            turn - turn // x.work.tiles[-1].total for turn, x in zip(turns, members, strict=True) if x.runs_early
+            x.cycles - x.cycles // y.work.tiles[-1].total for x, y in zip(costs, members, strict=True) if y.runs_early
         )
         hidden = _shared_out(min(early, sum(vector)), vector)
-        loads = [Counter({port[:2]: port.busy_cycles for port in cost.ports}) for cost in costs]
-        port, busiest = sum(loads, Counter()).most_common(1)[0]
-        stalls = _shared_out(max(0, math.ceil(busiest) - sum(turns) + sum(hidden)), [load[port] for load in loads])
-        finished = []
-        for member, cost, turn, gain, stall in zip(members, costs, turns, hidden, stalls, strict=True):
-            own_startup = startup * (member is members[0])
-            cycles = own_startup + turn - gain + stall
-            finished.append(
-                replace(
-                    cost,
-                    macs=self.uses.layers[member.place].macs,
-                    cycles=cycles,
-                    startup_cycles=own_startup,
-                    temporal_stall_cycles=cost.temporal_stall_cycles + stall - gain,
-                    utilisation=min(1.0, cost.utilisation * cost.cycles / max(cycles, 1)),
-                    bottleneck=f"{port[0]} bandwidth" if 2 * stall > cycles else cost.bottleneck,
-                )
+        hidden = [own + ahead for own, ahead in zip(hidden, self._fetched_ahead(pairs), strict=True)]
+        loads = [{port[:2]: port.busy_cycles for port in cost.ports} for cost in costs]
+        totals = Counter[tuple[str, str]]()
+        for load in loads:
+            totals.update(load)
+        port, busiest = totals.most_common(1)[0]
+        lacking = math.ceil(busiest) - sum(cost.cycles for cost in costs) + sum(hidden)
+        stalls = _shared_out(max(0, lacking), [load.get(port, 0.0) for load in loads])
+        costs = [
+            shortened(_stalled(cost, stall, port[0]), own)
+            for cost, stall, own in zip(costs, stalls, hidden, strict=True)
+        ]
+        return [_started(costs[0], self.hardware.startup_cycles), *costs[1:]]
+
+    def _fetched_ahead(self, pairs: list[list[tuple[Job, _Tile]]]) -> list[int]:
+        """For each member, what it gains as each tile's first weights come in during the tile before."""
+
+        def gain(job: Job, cost: Cost) -> int:
+            if not cost.prefetch.gain or "W" in dict(job.residence.homes):
+                return 0
+            memory, bits = room_needed(cost, self.hardware)
+            spare = (x.spare[memory] - dict(y.residence.reserved_bits).get(memory, 0) for own in pairs for y, x in own)
+            return cost.prefetch.gain * (not bits or bits <= min(spare))
+
+        gains = [[(job.times, gain(job, tile.cost)) for job, tile in own if job.part == OWN] for own in pairs]
+        return [sum(times * each for times, each in own) - max(each for _, each in own) for own in gains]
+
+    def _member(self, member: Member, pairs: list[tuple[Job, _Tile]]) -> Cost:
+        """All its tiles and transfers in turn, without any start-up."""
+        key = (member.place, member.streams, *[(job.times, id(tile)) for job, tile in pairs])
+        if key not in self._costs:
+            cost = summed([(job.times, tile.cost) for job, tile in pairs])
+            cost = _started(replace(cost, macs=self.uses.layers[member.place].macs), 0)
+            streams = [(self.channel(member.place, stream.operand), stream) for stream in member.streams]
+            levels = [level for channel, stream in streams for level in channel.levels(stream.elements)]
+            ports = [port for channel, stream in streams for port in channel.ports(stream.elements)]
+            cost = replace(
+                cost,
+                energy_pj=cost.energy_pj + sum(level.energy_pj for level in levels),
+                levels=merged_levels((1, level) for level in (*cost.levels, *levels)),
+                ports=merged_ports((1, port) for port in (*cost.ports, *ports)),
             )
-        return finished
-
-    def _with_streams(self, member: Member, cost: Cost) -> Cost:
-        if not member.streams:
-            return cost
-        streams = [(self.channel(member.place, stream.operand), stream) for stream in member.streams]
-        levels = [level for channel, stream in streams for level in channel.levels(stream.elements)]
-        ports = [port for channel, stream in streams for port in channel.ports(stream.elements)]
-        waited = sum(channel.cycles(stream.awaited, stream.waits) for channel, stream in streams)
-        return replace(
-            cost,
-            energy_pj=cost.energy_pj + sum(level.energy_pj for level in levels),
-            levels=_merged_levels((1, level) for level in (*cost.levels, *levels)),
-            ports=_merged_ports((1, port) for port in (*cost.ports, *ports)),
-            cycles=cost.cycles + waited,
-            temporal_stall_cycles=cost.temporal_stall_cycles + waited,
-            utilisation=cost.utilisation * cost.cycles / (cost.cycles + waited),
-        )
+            for channel, stream in streams:
+                cost = _stalled(cost, channel.cycles(stream.awaited, stream.waits), channel.far.memory)
+            self._costs[key] = cost
+            self.work += 1
+        return self._costs[key]
 
 
-def summed(counted: Counted) -> Cost:
-    """Costs that follow each other. What is no count comes from the one that takes longest."""
-    longest = max(counted, key=lambda pair: pair[0] * pair[1].cycles)[1]
-    totals: dict[str, Any] = {}
-    for name in (field.name for field in fields(Cost)):
-        if isinstance(sample := getattr(longest, name), int | float):
-            totals[name] = sum([times * getattr(cost, name) for times, cost in counted])
-        elif isinstance(sample, dict):
-            keys = {key: None for _, cost in counted for key in getattr(cost, name)}
-            totals[name] = {x: sum([times * getattr(cost, name).get(x, 0) for times, cost in counted]) for x in keys}
-    totals["utilisation"] = sum([times * cost.utilisation * cost.cycles for times, cost in counted]) / totals["cycles"]
-    totals["levels"] = _merged_levels((times, level) for times, cost in counted for level in cost.levels)
-    totals["ports"] = _merged_ports((times, port) for times, cost in counted for port in cost.ports)
-    return replace(longest, **totals)
+def _stalled(cost: Cost, cycles: int, memory: str) -> Cost:
+    """With a wait for a memory."""
+    if not cycles:
+        return cost
+    return replace(
+        cost,
+        cycles=cost.cycles + cycles,
+        temporal_stall_cycles=cost.temporal_stall_cycles + cycles,
+        phases=cost.phases._replace(refills=cost.phases.refills + cycles),
+        utilisation=cost.utilisation * cost.cycles / (cost.cycles + cycles),
+        bottleneck=f"{memory} bandwidth" if cycles > cost.cycles else cost.bottleneck,
+    )
 
 
-def _merged_levels(counted: Iterable[tuple[int, LevelCost]]) -> tuple[LevelCost, ...]:
-    merged: dict[tuple[str, str], LevelCost] = {}
-    for times, level in counted:
-        before = merged.get(level[:2]) or LevelCost(level.operand, level.memory, Accesses(), 0.0, 0, 0.0)
-        merged[level[:2]] = before._replace(
-            accesses=Accesses(*[x + times * y for x, y in zip(before.accesses, level.accesses, strict=True)]),
-            spared=Accesses(*[x + times * y for x, y in zip(before.spared, level.spared, strict=True)]),
-            moved_bits=before.moved_bits + times * level.moved_bits,
-            energy_pj=before.energy_pj + times * level.energy_pj,
-            held_bits=max(before.held_bits, level.held_bits),
-            exposed_cycles=before.exposed_cycles + times * level.exposed_cycles,
-        )
-    return tuple(sorted(merged.values(), key=lambda level: "WIO".index(level.operand)))
-
-
-def _merged_ports(counted: Iterable[tuple[int, PortLoad]]) -> tuple[PortLoad, ...]:
-    busy: dict[tuple[str, str], float] = {}
-    for times, port in counted:
-        busy[port[:2]] = busy.get(port[:2], 0.0) + times * port.busy_cycles
-    return tuple(PortLoad(*port, cycles) for port, cycles in busy.items())
+def _started(cost: Cost, startup: int) -> Cost:
+    """With this start-up in place of its own."""
+    if startup == cost.startup_cycles:
+        return cost
+    cycles = cost.cycles - cost.startup_cycles + startup
+    return replace(
+        cost,
+        cycles=cycles,
+        startup_cycles=startup,
+        phases=cost.phases._replace(startup=startup),
+        utilisation=min(1.0, cost.utilisation * cost.cycles / max(cycles, 1)),
+        bottleneck="compute" if cost.bottleneck == "start-up" else cost.bottleneck,
+    )
 
 
 def _shared_out(total: int, weights: Sequence[float]) -> list[int]:

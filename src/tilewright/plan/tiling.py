@@ -7,6 +7,7 @@ second           0   1   2
 
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import cache
 
 from tilewright.plan.pieces import scores_of
 from tilewright.plan.sharing import Reach, Share, is_aligned, share_of, splits_of, writer_share
@@ -18,6 +19,15 @@ MAX_MEMBERS = 32
 MAX_STEPS = 2**12
 
 
+class Known:
+    """Facts about single layers that every shared loop through them asks for."""
+
+    def __init__(self, uses: Uses) -> None:
+        self.uses = uses
+        self.is_aligned = cache(lambda place, name, axis: is_aligned(uses.layers[place].operands[name], axis))
+        self.writer_share = cache(lambda place, axis: writer_share(uses.layers[place], axis, Fraction(1)))
+
+
 class Sharing:
     """A digit of the layer at `last`, followed back through as many layers as can share it.
 
@@ -25,8 +35,8 @@ class Sharing:
     `softmax` is the place of a member whose rows the loop runs along, or -1.
     """
 
-    def __init__(self, uses: Uses, last: int, split: Split) -> None:
-        self.uses, self.last, self.first, self.split = uses, last, last + 1, split
+    def __init__(self, known: Known, last: int, split: Split) -> None:
+        self.known, self.uses, self.last, self.first, self.split = known, known.uses, last, last + 1, split
         self.shares: dict[int, Share] = {}
         self.memory, self.softmax = "", -1
         self.obstacle = f"a group has at most {MAX_MEMBERS} layers"
@@ -60,7 +70,7 @@ class Sharing:
         found = {}
         for place, name in self.uses.operands(tensor, places):
             reach = self.shares[place].reaches.get(name)
-            if reach is None or not is_aligned(self.uses.layers[place].operands[name], reach.axis):
+            if reach is None or not self.known.is_aligned(place, name, reach.axis):
                 return None
             found[reach.axis, reach.scale * self.shares[place].rate] = reach
         return next(((reach, rate) for (_, rate), reach in found.items()), None) if len(found) == 1 else None
@@ -83,15 +93,15 @@ class Sharing:
         if len((usable | {self.memory}) - {""}) > 1 or "" in usable:
             return f"no memory on the chip holds {tensor} both for {layer.name} and for its readers"
         wanted = self.wanted(tensor, later)
-        share = wanted and writer_share(layer, wanted[0].axis, wanted[1])
-        if not wanted or not share or not is_aligned(layer.output, wanted[0].axis):
+        share = wanted and self.known.writer_share(place, wanted[0].axis)
+        if not wanted or not share or not self.known.is_aligned(place, "O", wanted[0].axis):
             return f"a tile of {uses.layers[self.last].name} along {self.split.loop} needs more than a tile of {tensor}"
         if share.split.loop == layer.row:
             if not self._runs_softmax(place, share):
                 return f"{layer.name} ({layer.op}) needs whole rows of {layer.operands['I'].tensor}"
             self.softmax = place
         self.memory = usable.pop()
-        return share
+        return share._replace(rate=share.rate * wanted[1])
 
     def _runs_softmax(self, place: int, share: Share) -> bool:
         """Its result is not yet divided by the total, so only a product that sums along the row may read it."""

@@ -111,7 +111,7 @@ class Plan:
     overlaps: bool = False  # weights are fetched ahead; layer by layer, each waits for the last to end
     gap: float | None = None
     search_seconds: float = 0.0
-    search_work: float = 0.0  # across layers, in roughly nanoseconds that are the same on every machine
+    search_work: int = 0  # across layers, in roughly nanoseconds that are the same on every machine
 
     @staticmethod
     def layerwise(network: Network, hardware: Hardware, layers: Sequence[Leaf], search_seconds: float = 0.0) -> Plan:

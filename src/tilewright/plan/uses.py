@@ -26,6 +26,7 @@ class Uses:
         self.bound = {"", *(name for name, tensor in network.tensors.items() if tensor.role is Role.CACHE)}
         self.bound.update(tensor for skipped in network.not_modelled for tensor in (*skipped.inputs, *skipped.outputs))
         self.widths: dict[str, int] = {}
+        self._whole: dict[tuple[int, str], bool] = {}
         self._sparse: dict[str, tuple[Layer, str]] = {}
         self.elements = {name: math.prod(tensor.shape) for name, tensor in network.tensors.items()}
         firsts: dict[Layer, int] = {}
@@ -74,10 +75,11 @@ class Uses:
 
     def is_whole(self, place: int, operand: str) -> bool:
         """Whether an operand touches every element of its tensor."""
-        own = self.layers[place].operands[operand]
-        return self.layers[place].elements(operand) == math.prod(own.extents) and (
-            own.view.elements == self.elements[own.tensor]
-        )
+        if (place, operand) not in self._whole:
+            layer, own = self.layers[place], self.layers[place].operands[operand]
+            touched = layer.elements(operand) == math.prod(own.extents)
+            self._whole[place, operand] = touched and own.view.elements == self.elements[own.tensor]
+        return self._whole[place, operand]
 
     def operands(self, tensor: str, places: range) -> Iterator[tuple[int, str]]:
         """The operands that read a tensor in some of the layers."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware, Schedule
@@ -11,7 +10,6 @@ from tilewright.mapping import Constraints, Residence, Rules
 from tilewright.plan import Group, Leaf, Plan
 from tilewright.plan.footprint import Footprint
 from tilewright.plan.fusion import Fuser, Fusion
-from tilewright.plan.jobs import jobs_of
 from tilewright.plan.pieces import OWN
 from tilewright.plan.prefetch import fetched_ahead
 from tilewright.plan.pricing import Mappings, Pricer
@@ -21,9 +19,6 @@ from tilewright.plan.uses import Uses
 from tilewright.search.network import Progress, map_network, prepare, solve_all
 from tilewright.search.request import Objective, Request
 from tilewright.workload import Network
-
-if TYPE_CHECKING:
-    from tilewright.search.planner.planning import Cutoff
 
 
 def default_schedule(network: Network, hardware: Hardware, rules: Rules, strategy: str, even: bool) -> Schedule:
@@ -48,12 +43,8 @@ def plan_network(
     time_limit: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
-    cutoff: "Cutoff | None" = None,
 ) -> Plan:
-    """Layer by layer the objective is each layer's, and otherwise the network's.
-
-    `cutoff` ends the search with `CutOff` by returning true.
-    """
+    """Layer by layer the objective is each layer's, and otherwise the network's."""
     prepare(strategy=strategy)
     start, rules, objective = time.monotonic(), rules or Rules(), Objective(objective)
     schedule = schedule or default_schedule(network, hardware, rules, strategy, even)
@@ -89,7 +80,7 @@ def plan_network(
     from tilewright.search.planner.planning import Options, Planner
 
     deadline = None if time_limit is None else start + time_limit
-    options = Options(objective, rules, strategy, even, deadline, threads, _half(progress, 1), cutoff)
+    options = Options(objective, rules, strategy, even, deadline, threads, _half(progress, 1))
     plan = Planner(uses, footprint, options).plan(schedule, apart)
     if progress:
         progress(2000, 2000)
@@ -123,16 +114,17 @@ def complete(
     Without groups, each mapping keeps the residence that it comes with.
     """
     uses, rules = Uses(network, hardware), rules or Rules()
+    pricer = Pricer(uses)
     known = [dict(mappings.get(layer.name, {})) for layer in network.layers]
     kept = (x for group in groups for inner in group.nested() if not inner.loop for x in inner.kept)
     resident = {x.tensor: x.memory for x in kept} if groups else _resident_by(uses, known)
     every = [
-        (x, [jobs_of(uses, y) for y in x.flat()]) for x in stages(Fuser(uses), groups or grouped(uses, (), resident))
+        (x, [pricer.jobs.of(y) for y in x.flat()]) for x in stages(Fuser(uses), groups or grouped(uses, (), resident))
     ]
     Footprint(uses).check((stage.places, stage.on_chip) for stage, _ in every)
     requests: dict[tuple[int, str], Request] = {}
     for place, jobs in (pair for stage, own in every for pair in zip(stage.places, own, strict=True)):
-        for _, part, layer, residence in reversed(jobs):
+        for _, part, layer, residence, _ in reversed(jobs):
             if part not in known[place]:
                 constraints = Constraints() if part else rules.for_layer(network.layers[place])
                 requests[place, part] = Request(layer, hardware, objective, constraints, False, residence, exchange)
@@ -142,12 +134,12 @@ def complete(
         if isinstance(answer, UserError):
             raise answer
         known[place][part] = answer.mapping
-    pricer, leaves = Pricer(uses), list[Leaf]()
+    leaves = list[Leaf]()
     for stage, own in every:
         leaves += pricer.leaves(stage, [known[place] for place in stage.places], own)
     fused = [stage.group for stage, _ in every if isinstance(stage, Fusion)]
     plan = Plan(network, hardware, tuple(leaves), grouped(uses, fused, resident))
-    return fetched_ahead(plan, pricer) if overlaps else plan
+    return fetched_ahead(plan, uses) if overlaps else plan
 
 
 def _resident_by(uses: Uses, mappings: list[Mappings]) -> dict[str, str]:

@@ -12,9 +12,8 @@ from tilewright.mapping import PinnedGroup
 from tilewright.plan.fusion import Buffer, Fuser, Fusion, Member, Stream
 from tilewright.plan.tiling import MAX_STEPS, Sharing
 from tilewright.plan.tree import Group, Kept, SharedLoop
-from tilewright.search.planner.spans import sharings
+from tilewright.search.planner.spans import BUFFERED, sharings
 
-BUFFERED = 15 / 16  # of the room; the members' own tiles need the rest
 MAX_NESTED_MEMBERS = 8
 MAX_DEPTH = 3
 _NEAR = 1.05

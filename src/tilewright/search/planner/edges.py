@@ -9,13 +9,13 @@ from tilewright.errors import UserError
 from tilewright.mapping import Constraints, PinnedGroup
 from tilewright.plan import Group, Leaf
 from tilewright.plan.fusion import Fusion, Member
-from tilewright.plan.jobs import Job, jobs_of
+from tilewright.plan.jobs import Job
 from tilewright.plan.pieces import OWN, least_live_share
 from tilewright.plan.pricing import Pricer
-from tilewright.search.planner.candidates import BareFusions, Candidate, Candidates, compulsory
+from tilewright.search.planner.candidates import MAX_NESTED_MEMBERS, BareFusions, Candidate, Candidates, compulsory
 from tilewright.search.planner.leaves import Ask, Family, Leaves
 from tilewright.search.planner.relaxation import Relaxation, Relaxer
-from tilewright.search.planner.spans import Span
+from tilewright.search.planner.spans import Span, Spans
 from tilewright.search.planner.weighting import Weighting
 
 
@@ -55,6 +55,12 @@ class Workshop(NamedTuple):
     bare: BareFusions
     relaxer: Relaxer
     constraints: list[Constraints]
+    finder: Spans
+
+    @property
+    def work(self) -> int:
+        """Spent in Python so far, in roughly nanoseconds."""
+        return 50_000 * self.bare.count + 700_000 * self.pricer.work
 
 
 class Alone:
@@ -87,8 +93,16 @@ class Fused:
         shares = dict.fromkeys(places, 1.0)
         for place in (x for x in places[:-1] if layers[x].mask):
             shares |= dict.fromkeys({max(place - 1, places.start), place, place + 1}, least_live_share(layers[place]))
-        self.relaxation = shop.relaxer.of(shares, compulsory(shop.bare.fuser, places, resident), resident)
-        self.attempts: list[_Attempt] | None = None
+        traffic = compulsory(shop.bare.fuser, places, resident)
+        reread = shop.finder.reread_bits(span, held, nests=len(places) <= MAX_NESTED_MEMBERS or pin is not None)
+        self.attempts: list[_Attempt] | None = None if reread < math.inf or pin else []
+        if self.attempts is None and 0 < reread < math.inf:
+            key = max(
+                (x for x in traffic if shop.pricer.uses.is_constant(layers[x[0]].operands[x[1]].tensor)),
+                key=traffic.__getitem__,
+            )
+            traffic[key] += int(reread) // shop.pricer.uses.precision(key[0]).of(key[1])
+        self.relaxation = shop.relaxer.of(shares, traffic, resident)
         self.outcomes: list[Outcome] = []
         self.error: UserError | None = None
 
@@ -132,12 +146,12 @@ class Fused:
         self.outcomes.append(outcome)
         costs = (weighting.value(x.cost.energy_pj, x.cost.cycles) / (1 + (x.gap or 0.0)) for x in outcome.leaves)
         attempt.mapped[share] = sum(costs)
-        shop.bare.count += 4 * sum(map(len, jobs))
+        shop.bare.count += 6 * len(jobs)
         return []
 
     def _work_out(self, group: Group) -> tuple[Fusion, list[list[Job]], list[dict[str, Ask]]]:
         fusion = self.shop.bare.fuser.fusion(group, self.resident, self.held)
-        jobs = [jobs_of(self.shop.pricer.uses, member) for member in fusion.flat()]
+        jobs = [self.shop.pricer.jobs.of(member) for member in fusion.flat()]
         asks = [self._asks(member, own) for member, own in zip(fusion.flat(), jobs, strict=True)]
         return fusion, jobs, asks
 

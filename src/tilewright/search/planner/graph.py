@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from tilewright.mapping import PinnedGroup
 from tilewright.plan.footprint import Demand, Footprint
 from tilewright.plan.fusion import Member
-from tilewright.plan.jobs import job_of
-from tilewright.plan.pieces import OWN, Piece
 from tilewright.plan.uses import Uses
 from tilewright.search.planner.edges import Alone, Edge, Fused, Workshop
 from tilewright.search.planner.path import shortest
@@ -126,7 +124,7 @@ class Graph:
         movable = tuple([(place, name) in self.shop.relaxer.movable for name in layer.operands])
         key = (self.uses.kinds[place], self.shop.constraints[place], homes, movable, *sorted(held.items()))
         if key not in self._numbers:
-            job = job_of(self.uses, Member(place, resident, held), Piece(OWN, layer))
+            job = self.shop.pricer.jobs.of(Member(place, resident, held))[0]
             self._numbers[key] = len(self.edges)
             self.edges.append(Alone(self.shop, place, job, resident))
         return self._numbers[key]

@@ -10,6 +10,7 @@ from tilewright.errors import UserError
 from tilewright.hardware import Hardware
 from tilewright.mapping import Constraints, Residence, alike, placed
 from tilewright.plan import Leaf
+from tilewright.plan.jobs import spare_room
 from tilewright.search.network import Solved
 from tilewright.search.planner.weighting import ENERGY, TIME, Weighting, interpolated
 from tilewright.search.request import Objective, Request
@@ -112,11 +113,12 @@ class Leaves:
 
     def offer(self, ask: Ask, leaf: Leaf, share: float | None = None, bound: float = 0.0) -> None:
         layer, unit = ask.family.request.layer, leaf.mapping.unit
-        form, array = placed(layer, self.hardware, unit)
-        spare = {memory.name: memory.size_bits or math.inf for memory in (*self.hardware.memories, *array.memories)}
-        for level in leaf.cost.levels:
-            spare[level.memory] -= level.held_bits
-        if layer.row and ask.reserved is None and form != placed(layer, self._unlimited(), unit)[0]:
+        spare = spare_room(layer, self.hardware, unit, leaf.cost)
+        if (
+            layer.row
+            and ask.reserved is None
+            and placed(layer, self.hardware, unit)[0] != placed(layer, self._unlimited(), unit)[0]
+        ):
             spare = dict.fromkeys(spare, -1)  # its rows fit only in unlimited room
         ask.family.add(Answer(ask.reserved, share, bound, leaf, spare))
 

@@ -7,7 +7,6 @@ from tilewright.hardware import Schedule
 from tilewright.mapping import PinnedGroup, Rules
 from tilewright.plan import Group
 from tilewright.plan.fusion import Fuser
-from tilewright.plan.tiling import splits_at
 from tilewright.plan.tree import SharedLoop
 from tilewright.search.planner.candidates import tiles_of
 from tilewright.search.planner.edges import Alone, Fused
@@ -65,7 +64,7 @@ def refusal(graph: Graph, pins: Pins, schedule: Schedule) -> UserError:
 def _smallest(fuser: Fuser, places: range, pin: PinnedGroup) -> Group:
     """The pinned group with its smallest buffers. Raises a UserError if it cannot run in any room."""
     last = fuser.layers[places[-1]]
-    loops = [fuser.sharing(places[-1], x) for x in splits_at(fuser.uses, places[-1]) if pin.loop in ("", x.loop)]
+    loops = [x for x in fuser.sharings(places[-1]) if pin.loop in ("", x.split.loop)]
     if last.opaque or not loops:
         cause = f"needs all of {last.reads[0].tensor} at once" if last.opaque else f"has no loop {pin.loop} to share"
         raise UserError(

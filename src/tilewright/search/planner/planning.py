@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.errors import UserError
@@ -31,12 +31,6 @@ WORK = 3e9  # for each schedule
 _LEAF_WORK, _CALL_WORK = 1e8, 1.5e6
 _BOUND_TOLERANCE = 0.02
 
-Cutoff = Callable[[float, float, float], bool]  # hears the least energy, cycles and objective that are proven so far
-
-
-class CutOff(Exception):
-    """The caller has heard enough."""
-
 
 @dataclass(frozen=True)
 class Options:
@@ -47,7 +41,6 @@ class Options:
     deadline: float | None
     threads: int | None
     progress: Progress | None
-    cutoff: Cutoff | None
 
 
 class Planner:
@@ -59,36 +52,35 @@ class Planner:
                 uses.bound.update(operand.tensor for operand in layer.operands.values())
         self.fuser, self.pricer = Fuser(uses), Pricer(uses)
         self.bare, self.choices = BareFusions(self.fuser), choices_of(uses)
+        self.finder = Spans(self.fuser, self.constraints)
         self.leaves = Leaves(uses.hardware, options.even, self._solve)
         self.budget = Budget(WORK, options.deadline)
 
     def plan(self, schedule: Schedule, apart: Plan | None) -> Plan:
         """`apart` is the plan layer by layer, if there is one."""
-        objective, finder = self.options.objective, Spans(self.fuser, self.constraints)
+        objective = self.options.objective
         pins = pinned_spans(self.fuser, self.options.rules)
-        spans = allowed_spans(finder, self.options.rules, pins) if schedule is Schedule.FUSED else []
-        plans = [fetched_ahead(apart, self.pricer)] if apart and not pins else []
+        spans = allowed_spans(self.finder, self.options.rules, pins) if schedule is Schedule.FUSED else []
+        plans = [fetched_ahead(apart, self.uses)] if apart and not pins else []
         for leaf, constraints in zip(apart.layers if apart else (), self.constraints, strict=False):
             self.leaves.offer(Ask(self.leaves.family(leaf.layer, constraints, ()), ()), leaf)
         scale = apart.energy_pj / apart.cycles if apart and apart.energy_pj else float(self.uses.hardware.units)
         rounds = [list[Span]()] * (not pins) + [spans] * bool(spans)
         raw = [apart] if plans and apart else []
         for own in rounds:
-            search = self._search(own, pins, scale, own is rounds[-1])
+            search = self._search(own, pins, scale)
             if search.best:
                 raw.append(assembled(self.uses, search.graph, search.best))
-                plans.append(fetched_ahead(raw[-1], self.pricer))
+                plans.append(fetched_ahead(raw[-1], self.uses))
         if not plans:
             raise refusal(search.graph, pins, schedule)
         best = min(reversed(plans), key=lambda x: objective.rank(x.energy_pj, x.cycles))
         figure = min(search.figure(x.energy_pj, x.cycles) for x in raw)
         gap = figure / search.least - 1 if search.least else math.inf if figure else 0.0
-        best = replace(best, search_work=self.budget.spent)
-        return replace(
-            best, gap=None if self.options.strategy != "exact" or gap == math.inf else gap if gap > 3 * EXACT else 0.0
-        )
+        proven = None if self.options.strategy != "exact" or gap == math.inf else gap if gap > 3 * EXACT else 0.0
+        return replace(best, gap=proven, search_work=self.budget.spent)
 
-    def _search(self, spans: list[Span], pins: Pins, scale: float, is_last: bool) -> Search:
+    def _search(self, spans: list[Span], pins: Pins, scale: float) -> Search:
         uses = self.uses
         fusable = {place for span in spans for place in span.places}
         movable = {
@@ -99,18 +91,15 @@ class Planner:
             or (place in fusable and uses.staging(place, name) and not uses.is_constant(tensor))
         }
         relaxer = Relaxer(self.leaves, self.pricer, self.constraints, movable)
-        shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints)
+        shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints, self.finder)
         graph = Graph(shop, self.footprint, self.choices, spans, pins)
-        search = Search(graph, shop, self.options.objective, scale, self.budget, lambda x: self._report(x, is_last))
+        search = Search(graph, shop, self.options.objective, scale, self.budget, self._report)
         search.run()
         return search
 
-    def _report(self, search: Search, is_last: bool) -> None:
+    def _report(self, search: Search) -> None:
         if self.options.progress:
             self.options.progress(min(self.budget.spent, int(2 * WORK)), int(2 * WORK))
-        least_pj, least_cycles = search.bounds.get(ENERGY, 0.0), search.bounds.get(TIME, 0.0) / search.scale
-        if is_last and self.options.cutoff and self.options.cutoff(least_pj, least_cycles, search.least):
-            raise CutOff
 
     def _solve(self, requests: Sequence[Request], weighting: Weighting) -> Sequence[Solved | UserError]:
         options = self.options

@@ -13,9 +13,9 @@ from tilewright.search.planner.weighting import BALANCED, ENERGY, TIME, Weightin
 from tilewright.search.request import Objective
 
 # Each gap is tried for with this share of the budget. The first few give a good plan early.
-GOALS = ((0.06, 1.0), (0.012, 1.0), (0.003, 0.15), (0.0, 0.04))
+GOALS = ((0.3, 1.0), (0.15, 1.0), (0.06, 1.0), (0.03, 1.0), (0.012, 1.0), (0.003, 0.15), (0.0, 0.04))
 EXACT = 1e-7  # smaller gaps are rounding
-_ROUND_WORK, _STEP_WORK, _FUSION_WORK = 100_000, 5, 60_000
+_ROUND_WORK, _STEP_WORK, _EDGE_WORK = 100_000, 5, 15_000
 
 
 class Budget:
@@ -113,7 +113,7 @@ class Search:
 
         for number in range(len(graph.edges)):
             assess(number)
-        self.budget.spend(_FUSION_WORK / 4 * len(graph.edges))
+        self.budget.spend(_EDGE_WORK * len(graph.edges))
         while True:
             total, path = graph.shortest(costs)
             unknown = list(dict.fromkeys(x.edge for x in path if costs[x.edge] < values[x.edge]))
@@ -130,14 +130,12 @@ class Search:
         self.report(self)
 
     def _refine(self, numbers: list[int], weighting: Weighting) -> None:
-        edges, before = [self.graph.edges[x] for x in numbers], self.shop.bare.count
+        edges, before = [self.graph.edges[x] for x in numbers], self.shop.work
         while edges:
             asked = [(edge, asks) for edge in edges if (asks := edge.refine(weighting))]
             self.shop.leaves.learn((ask for _, asks in asked for ask in asks), weighting)
             edges = [edge for edge, _ in asked]
-        self.budget.spend(
-            _ROUND_WORK + _STEP_WORK * len(self.graph.steps) + _FUSION_WORK * (self.shop.bare.count - before)
-        )
+        self.budget.spend(_ROUND_WORK + _STEP_WORK * len(self.graph.steps) + self.shop.work - before)
 
     def _consider(self, steps: list[tuple[Step, Outcome]]) -> None:
         route = Route(steps, sum(x.energy_pj for _, x in steps), sum(x.cycles for _, x in steps))

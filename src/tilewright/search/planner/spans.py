@@ -2,18 +2,20 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilewright.mapping import Constraints
 from tilewright.plan.fusion import Fuser
 from tilewright.plan.sharing import views_of
-from tilewright.plan.tiling import MAX_MEMBERS, Sharing, splits_at
+from tilewright.plan.tiling import MAX_MEMBERS, Sharing
 from tilewright.plan.uses import Uses
 from tilewright.workload.body import POSITIONS
 
 PRESSED = 1 / 2  # of the memory, when whole tensors leave the layers too little
 EASY = 1 / 8  # and when they hardly take any
+BUFFERED = 15 / 16  # of the room, at most; the members' own tiles need the rest
 
 
 class Span(NamedTuple):
@@ -24,10 +26,54 @@ class Span(NamedTuple):
     tensors: tuple[str, ...]
 
 
+class Need(NamedTuple):
+    """The bits that some layers need under one shared loop, which has at most `steps` steps.
+
+    The tensors `between` them shrink with the tile, and their `halos` do not. The weights that do not move with the
+    loop are read in every step unless they are kept; those that are `streamed` cannot be.
+    """
+
+    memory: str
+    steps: int
+    between: int = 0
+    halos: float = 0.0
+    weights: int = 0
+    streamed: int = 0
+
+    def with_member(self, sharing: Sharing, place: int) -> "Need":
+        uses, need = sharing.uses, self
+        for name, operand in uses.layers[place].operands.items():
+            tensor, bits = operand.tensor, uses.room(operand.tensor, self.memory)
+            if name == "O" and place < sharing.last and uses.writers[tensor][-1] == place:
+                reaches = [x for _, x in sharing.reaches(tensor, range(place + 1, sharing.last + 1)) if x]
+                halo = max(0, min(max(x.span - x.scale for x in reaches), reaches[0].axis.size // 2))
+                need = need._replace(between=need.between + bits, halos=need.halos + halo * bits / reaches[0].axis.size)
+            elif (
+                uses.is_constant(tensor)
+                and name not in sharing.shares[place].reaches
+                and uses.readers[tensor] == [place]
+            ):
+                bits = min(bits, uses.layers[place].elements(name) * uses.widths[tensor])
+                kind = "weights" if uses.staging(place, name) else "streamed"
+                need = need._replace(**{kind: getattr(need, kind) + bits})
+        return need
+
+    def reread_bits(self, room: float, nests: bool) -> float:
+        """That is concave in the steps, so it is least with the fewest that fit or with the most."""
+        if nests:
+            return max(0.0, self.weights - room) + self.streamed
+        left = room - self.halos
+        if left * self.steps < self.between:
+            return math.inf
+        fewest = max(2.0, self.between / left)
+        return min(
+            (max(0.0, self.weights + self.between / n - left) + self.streamed) * (n - 1) for n in (fewest, self.steps)
+        )
+
+
 def sharings(fuser: Fuser, places: range) -> list[Sharing]:
     """The loops that all of some layers can share."""
-    every = (fuser.sharing(places[-1], split) for split in splits_at(fuser.uses, places[-1]))
-    return [sharing for sharing in every if sharing.first <= places.start]
+    return [sharing for sharing in fuser.sharings(places[-1]) if sharing.first <= places.start]
 
 
 class Spans:
@@ -37,6 +83,8 @@ class Spans:
         self.fuser, self.uses = fuser, fuser.uses
         self._patterns: dict[Hashable, int] = {}
         self._reaches: dict[int, int] = {}
+        self._needs: dict[int, list[Need]] = {}
+        self._partial_needs: dict[tuple[Sharing, int], Need] = {}
         self._constraints = constraints
         self._forms: dict[int, int] = {}
 
@@ -67,6 +115,20 @@ class Spans:
 
     def _staging(self, place: int, operand: str) -> str:
         return self.uses.staging(place, operand) if operand in self.uses.layers[place].operands else ""
+
+    def reread_bits(self, span: Span, held: Counter[str], nests: bool) -> float:
+        """The least bits of weights that a span must read again. Infinite if it fits in no way."""
+        if span.pattern not in self._needs:
+            self._needs[span.pattern] = [self._need(x, span.places) for x in sharings(self.fuser, span.places)]
+        rooms = {x.name: BUFFERED * ((x.size_bits or math.inf) - held[x.name]) for x in self.uses.hardware.memories}
+        return min((x.reread_bits(rooms[x.memory], nests) for x in self._needs[span.pattern]), default=math.inf)
+
+    def _need(self, sharing: Sharing, places: range) -> Need:
+        need = self._partial_needs.get((sharing, places.start))
+        if need is None:
+            later = self._need(sharing, places[1:]) if len(places) > 1 else Need(sharing.memory, sharing.split.extent)
+            need = self._partial_needs[sharing, places.start] = later.with_member(sharing, places.start)
+        return need
 
     def _reach(self, span: Span) -> int:
         """How many of a span's last layers can share a loop."""
