@@ -45,7 +45,7 @@ def faster(clock: float = 1, bandwidth: float = 1) -> Hardware:
 
 def mlp(weights: float, layers: int, batch: int) -> Network:
     net, width = Sketch(), round(math.sqrt(weights / layers))
-    x = net.declare("x", (batch, width))
+    x = net.input("x", (batch, width))
     for number in range(layers):
         x = net.dense(f"fc{number}", x, width, "Relu")
     return net.network("mlp", ["x"], [x])
@@ -53,7 +53,7 @@ def mlp(weights: float, layers: int, batch: int) -> Network:
 
 def cnn(weights: float, layers: int, batch: int, side: int) -> Network:
     net, width = Sketch(), round(math.sqrt(weights / layers / 9))
-    x = net.declare("x", (batch, width, side, side))
+    x = net.input("x", (batch, width, side, side))
     for number in range(layers):
         x = net.conv(f"conv{number}", x, width, 3)
     return net.network("cnn", ["x"], [x])

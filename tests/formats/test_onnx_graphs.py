@@ -29,12 +29,12 @@ MICROSOFT = {"domain": "com.microsoft"}
         ),
         ([node("Transpose", "conv", "t", perm=[0, 1, 3, 2]), node("Add", "conv t", "y")], ["Conv", "Add"]),
         ([node("Split", "conv", "a b", axis=1, num_outputs=2), node("Relu", "a", "y")], ["Conv", "Relu"]),
-        ([node("Softmax", "conv", "s"), node("Relu", "s", "r"), node("Tanh", "r", "y")], ["Conv", "Relu+Tanh"]),
+        ([node("Softmax", "conv", "s"), node("Relu", "s", "r"), node("Tanh", "r", "y")], ["Conv", "Softmax+Relu+Tanh"]),
         (
-            [node("Sum", "conv x conv", "s"), node("Relu", "x", "r"), node("Sum", "s r x", "y")],
+            [node("Sum", "conv x", "s"), node("Relu", "x", "r"), node("Sum", "s r x", "y")],
             ["Conv", "Sum", "Relu", "Sum", "Sum"],
         ),
-        ([node("GlobalAveragePool", "conv", "p"), node("Mul", "p conv", "y")], ["Conv", "GlobalAveragePool", "Mul"]),
+        ([node("GlobalAveragePool", "conv", "p"), node("Mul", "p conv", "y")], ["Conv", "Normalization"]),
     ],
 )
 def test_fusion_takes_only_what_nothing_else_needs(after, expected):
@@ -55,10 +55,10 @@ def test_a_broadcast_operand_is_counted_at_its_own_size():
     assert layer.macs == 0
 
 
-def test_what_is_not_priced_is_listed_with_its_tensors():
-    nodes = [CONV, node("Reshape", "conv shape", "flat"), node("Softmax", "flat", "y", name="/Softmax")]
+def test_what_is_not_known_is_listed_with_its_tensors():
+    nodes = [CONV, node("Reshape", "conv shape", "flat"), node("Odd", "flat", "y", name="/Odd", domain="own")]
     network = load_network(model(nodes, IMAGE, WEIGHTS | {"shape": np.array([1, -1])}))
-    assert network.not_modelled == (("/Softmax", "Softmax", ("conv",), ("y",)),)
+    assert network.not_modelled == (("/Odd", "Odd", ("conv",), ("y",)),)
 
 
 def test_unnamed_and_equally_named_nodes_get_distinct_names():
@@ -241,7 +241,7 @@ def test_functions_are_inlined():
         ([node("Relu", "x", "y"), node("Tanh", "x", "y")], "writes y, which already has a value"),
         ([node("MatMul", "x w", "y")], r"node y \(MatMul\) cannot take inputs of shape \[1, 4, 6, 6\]"),
         ([node("Conv", "x", "y")], r"node y \(Conv\)"),
-        ([node("Softmax", "x", "y")], "has no layer to map"),
+        ([node("Transpose", "x", "y")], "has no layer to map"),
     ],
 )
 def test_broken_graphs_are_explained(nodes, message):

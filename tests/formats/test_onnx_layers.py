@@ -148,18 +148,19 @@ def test_a_recurrence_runs_step_by_step(op, gates, layout):
     weights = {"w": (2, gates * 16, 12), "r": (2, gates * 16, 16)}
     cell = node(op, "x w r", "y", hidden_size=16, direction="bidirectional", layout=layout)
     network = load_network(model([cell], {"x": (2, 5, 12) if layout else (5, 2, 12)}, weights))
-    assert [(layer.repeats, layer.sizes["M"]) for layer in network.layers] == [(5, 2), (5, 2)]
+    assert [(layer.repeats, layer.sizes["M"]) for layer in network.layers[:2]] == [(5, 2), (5, 2)]
     assert macs(network) == 5 * 2 * sum(map(math.prod, weights.values()))
-    assert [skipped.op for skipped in network.not_modelled] == [f"{op}Cell"]
+    assert rows(network) == [op, op, f"{op}Cell"]
 
 
 def test_attention_shares_keys_between_heads_and_reads_its_cache():
     shapes = {"q": (2, 8, 3, 16), "k": (2, 2, 3, 16), "v": (2, 2, 3, 4), "pk": (2, 2, 10, 16), "pv": (2, 2, 10, 4)}
     network = load_network(model([node("Attention", "q k v _ pk pv", "y nk nv")], shapes, opset=23))
-    scores, context = network.layers
+    *copies, scores, _, context = network.layers
     assert (scores.macs, context.macs) == (2 * 8 * 3 * 13 * 16, 2 * 8 * 3 * 13 * 4)
     assert (scores.elements("W"), context.elements("W")) == (2 * 2 * 13 * 16, 2 * 2 * 13 * 4)
-    assert [skipped.op for skipped in network.not_modelled] == ["Concat", "Concat", "Softmax"]
+    assert [layer.elements("O") for layer in copies] == [2 * 2 * 3 * 16, 2 * 2 * 3 * 4]  # only the new tokens move
+    assert [network.tensors[network.feeds[past].tensor].role for past in ("pk", "pv")] == ["cache", "cache"]
 
 
 def test_quantized_operators_bring_their_widths():

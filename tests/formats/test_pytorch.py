@@ -69,9 +69,15 @@ def test_a_residual_block_is_fused_and_named_after_its_modules(torch, training):
     children |= {"pool": nn.MaxPool2d(2), "average": nn.AdaptiveAvgPool2d(1), "head": nn.Linear(4, 3)}
     network = load_network((module_of(torch, forward, **children).train(training), torch.zeros(2, 4, 8, 8)))
 
-    assert rows(network) == ["Conv+BatchNormalization", "Add+Relu", "MaxPool", "GlobalAveragePool", "Gemm+Bias"]
-    assert [layer.name for layer in network.layers] == ["conv", "add", "pool", "average", "head"]
-    assert [skipped.op for skipped in network.not_modelled] == ["Softmax"]
+    assert rows(network) == [
+        "Conv+BatchNormalization",
+        "Add+Relu",
+        "MaxPool",
+        "GlobalAveragePool+Scale",
+        "Gemm+Bias",
+        "Softmax",
+    ]
+    assert [layer.name for layer in network.layers] == ["conv", "add", "pool", "average", "head", "softmax"]
 
 
 def test_functions_that_hide_products_are_opened(torch):

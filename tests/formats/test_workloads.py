@@ -67,7 +67,7 @@ def test_llama_has_eight_billion_weights_and_few_distinct_layers():
     assert weights(decode) + table == pytest.approx(8.03e9, rel=0.001)
     assert macs(decode) == weights(decode) + 32 * 2 * 300 * 4096
     assert macs(prefill) == 300 * (macs(decode) - table) + table
-    assert len({layer.anonymous() for layer in prefill.layers}) < 12
+    assert len({layer.anonymous() for layer in prefill.layers}) < 16
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "llama-8b-prefill"])
@@ -100,7 +100,7 @@ def test_a_typed_file_joins_its_layers_by_their_tensors(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format: 1", "format: 2", "has format 2"),
+        ("format: 1", "format: 3", "has format 3"),
         ("loops: {m: batch, k: 10", "lops: {m: batch, k: 10", "logits: the key lops is unknown. Did you mean loops"),
         ("k: 10,", "k: -10,", "Layer logits: K is -10"),
         ("k: 10,", "k: 1e20,", "Layer logits: K is 100,000,000,000,000,000,000"),

@@ -35,12 +35,14 @@ def chip(tmp_path_factory):
     return with_buffer
 
 
-def residual_block(widths, rows=8, softmax=False):
+def residual_block(widths, rows=8, unknown=False):
     """The tensor `a` has to wait while `b` and `c` are made."""
     net = Sketch()
-    a = net.dense("a", net.declare("x", (rows, 8)), widths[0])
+    a = net.dense("a", net.input("x", (rows, 8)), widths[0])
     b = net.dense("b", a, widths[1])
-    c = net.dense("c", net.unpriced("softmax", "Softmax", b) if softmax else b, widths[0])
+    if unknown:
+        net.skip("odd", "Odd", [b], [b := net.declare("odd", net.shape(b)).tensor])
+    c = net.dense("c", b, widths[0])
     return net.network("block", ["x"], [net.dense("y", net.combine("sum", c, a), widths[2])])
 
 
@@ -118,7 +120,7 @@ def test_the_report_lists_what_stays_on_chip(chip):
 
 
 def test_what_an_operator_that_is_not_modelled_touches_leaves_the_chip(chip):
-    plan = map_resident(residual_block([16, 16, 8], softmax=True), chip(4096))
+    plan = map_resident(residual_block([16, 16, 8], unknown=True), chip(4096))
     assert resident_tensors(plan) == {"a", "c", "sum"}
 
 

@@ -40,7 +40,7 @@ def test_a_larger_array_is_slower_on_that_matrix():
 @pytest.mark.parametrize("kind", ["mlp", "cnn"])
 def test_what_speeds_each_kind_of_network_up(kind):
     net = Sketch()
-    x = net.declare("x", (168, 1118) if kind == "mlp" else (8, 3, 19, 19))
+    x = net.input("x", (168, 1118) if kind == "mlp" else (8, 3, 19, 19))
     for number in range(4):
         x = net.dense(f"fc{number}", x, 1118, "Relu") if kind == "mlp" else net.conv(f"conv{number}", x, 236, 3)
     network = net.network(kind, ["x"], [x if kind == "mlp" else net.global_pool("mean", x)])

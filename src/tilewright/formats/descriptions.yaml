@@ -141,8 +141,10 @@ WorkloadFile:
   sizes: Named sizes for loops and repeats, which --size may change.
   inputs: The network's input tensors. If left out, those that nothing writes, weights apart.
   outputs: The network's output tensors. If left out, those that nothing reads.
+  feeds: The model's inputs by name, each a view, where they are not whole tensors.
+  results: The model's outputs by name, each a view, where they are not whole tensors.
   layers: The layers, joined by their tensors' names.
-  not_modelled: Operators without multiply-accumulates that no layer prices.
+  not_modelled: Unknown operators, which no layer prices.
   tensors: The tensors by name, where the layers do not say all about them.
 _Layer:
   name: What constraints and results call this layer.
@@ -155,7 +157,13 @@ _Layer:
   bits: Widths of W, I, O and partial sums.
   repeats: How often it runs in sequence.
   fused: Operators on its results, such as a bias or an activation.
+  body: What it computes at one point, as a formula of I, W and views, in place of the einsum's product or sum.
+  row: The loop along which the body's row_max, row_sum and row_flip work.
+  views: Where W, I, O and the parameters that formulas name lie in their tensors, such as bias[k] or x[4:8, 8:1]+32.
+  reads: The views that an opaque layer reads.
+  writes: The views that an opaque layer writes.
 _Fused:
+  value: Its formula of x, the value so far, and of views. Follows from op if left out.
   op: The operator, such as Bias or Relu.
   name: Its name. The layer's if left out.
   parameters: How many parameters it reads.
@@ -167,6 +175,8 @@ _Skipped:
 _Tensor:
   shape: The size of each dimension.
   constant: Its values are known before the network runs.
+  cache: It outlives the pass, and grows in place.
+  type: Its elements' type, such as int64. Real numbers if left out.
   bits: The width in which a quantized model stores it.
   signed: Whether those stored values have a sign.
 

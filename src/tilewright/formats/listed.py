@@ -1,5 +1,6 @@
 """A network from a file that lists its layers: whatever the file leaves out follows from the tensors' names."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tilewright.errors import UserError
-from tilewright.workload import Layer, Network, Role, Skipped, Tensor
+from tilewright.workload import Layer, Network, Role, Skipped, Tensor, View
 from tilewright.workload.graph import MAX_LAYERS
 
 
@@ -27,18 +28,11 @@ def network_of_layers(
         raise UserError(f"it has {len(layers):,} layers and the limit is {MAX_LAYERS:,}. Map it in parts.")
     if repeated := [name for name, count in Counter(layer.name for layer in layers).items() if count > 1]:
         raise UserError(f"two layers are called {repeated[0]}. Give each its own name.")
-    steps = [Skipped(x.name, x.op, tuple(y.tensor for y in x.inputs), (x.output.tensor,)) for x in layers]
-    written = _writers([*steps, *skipped])
+    steps = [Skipped(x.name, x.op, *(tuple(view.tensor for view in y) for y in (x.reads, x.writes))) for x in layers]
+    parts = {view.tensor for x in layers if x.output.dims or x.output.offset or x.opaque for view in x.writes}
+    written = _writers([*steps, *skipped], parts)
     layers = [layers[place] for place in _running_order(steps, skipped, written)]
-    known = dict(tensors or {})
-    varying = {*written, *(inputs or ())}
-    for layer in layers:
-        for part, operand in layer.operands.items():
-            constant = part == "W" and layer.is_product and operand.tensor not in varying
-            known.setdefault(
-                operand.tensor,
-                Tensor(tuple(index.extent for index in operand.indices), Role.WEIGHT if constant else Role.ACTIVATION),
-            )
+    known = _all_tensors(layers, tensors or {}, {*written, *(inputs or ())})
     read = dict.fromkeys(tensor for step in (*steps, *skipped) for tensor in step.inputs)
     if unknown := [x for x in (*(inputs or ()), *(outputs or ())) if not (x in known or x in written or x in read)]:
         raise UserError(f"{unknown[0]} is listed as an input or output, and no layer has it. Check its spelling.")
@@ -47,6 +41,44 @@ def network_of_layers(
     if outputs is None:
         outputs = [x for x in written if x not in read]
     return Network(name, tuple(layers), known, tuple(inputs), tuple(outputs), tuple(skipped))
+
+
+def _all_tensors(layers: Sequence[Layer], declared: Mapping[str, Tensor], varying: set[str]) -> dict[str, Tensor]:
+    known = dict(declared)
+    for layer in layers:
+        operands = () if layer.opaque else layer.operands.values()
+        plain = [x.view for x in operands if not (x.dims or x.offset)]
+        fixed = {view.tensor for view in layer.parameters} | {
+            x.tensor for x in operands if x.name == "W" and layer.is_product
+        }
+        for view in (*layer.reads, *layer.writes):
+            if view.tensor not in known or (
+                view.tensor not in declared
+                and _span(view)[-1] >= math.prod(known[view.tensor].shape)
+                and view not in plain
+            ):
+                role = Role.WEIGHT if view.tensor in fixed and view.tensor not in varying else Role.ACTIVATION
+                known[view.tensor] = Tensor(view.shape if view in plain else (_span(view)[-1] + 1,), role)
+            if view not in plain:
+                with in_layer(layer.name):
+                    check_within(view, known)
+    return known
+
+
+def _span(view: View) -> tuple[int, int]:
+    """The first and the last address."""
+    reaches = [(size - 1) * stride for dim in view.dims for size, stride in dim]
+    return view.offset + sum(min(x, 0) for x in reaches), view.offset + sum(max(x, 0) for x in reaches)
+
+
+def check_within(view: View, tensors: Mapping[str, Tensor]) -> None:
+    if view.tensor not in tensors:
+        raise UserError(f"a view has the tensor {view.tensor}, which no layer has. Check its spelling.")
+    (first, last), size = _span(view), math.prod(tensors[view.tensor].shape)
+    if 0 not in view.shape and not 0 <= first <= last < size:
+        raise UserError(
+            f"a view reaches from element {first:,} to {last:,} of {view.tensor}, which has {size:,}. Change one."
+        )
 
 
 @contextmanager
@@ -64,25 +96,37 @@ def on_its_own(layer: Layer) -> Layer:
     return replace(layer, inputs=inputs, output=layer.output._replace(tensor=f"{layer.name}/O"))
 
 
-def _writers(steps: Sequence[Skipped]) -> dict[str, Skipped]:
-    writers: dict[str, Skipped] = {}
+def _writers(steps: Sequence[Skipped], parts: set[str]) -> dict[str, list[Skipped]]:
+    """Only a tensor that is written through views, and so in `parts`, may have several."""
+    writers: dict[str, list[Skipped]] = {}
     for step in steps:
         for tensor in step.outputs:
-            if writers.setdefault(tensor, step) is not step:
-                raise UserError(f"{writers[tensor].name} and {step.name} both write {tensor}. Rename one's output.")
+            if tensor in writers and tensor not in parts:
+                raise UserError(f"{writers[tensor][0].name} and {step.name} both write {tensor}. Rename one's output.")
+            writers.setdefault(tensor, []).append(step)
     return writers
 
 
-def _running_order(layers: Sequence[Skipped], skipped: Sequence[Skipped], written: Mapping[str, Skipped]) -> list[int]:
-    """The layers' places in the file's order, except that each follows the layers whose results it needs."""
-    needs = {step: [written[x] for x in step.inputs if x in written] for step in (*layers, *skipped)}
+def _running_order(
+    layers: Sequence[Skipped], skipped: Sequence[Skipped], written: Mapping[str, list[Skipped]]
+) -> list[int]:
+    """The layers' places in the file's order, except that each follows the layers whose results it needs.
+
+    Of a tensor with several writers, it needs those that the file lists before it.
+    """
+    places = {step: place for place, step in enumerate(layers)}
+
+    def needed(step: Skipped, tensor: str) -> list[Skipped]:
+        writers = written.get(tensor, [])
+        return [x for x in writers if not writers[1:] or places.get(x, -1) < places.get(step, len(layers))]
+
+    needs = {step: [x for tensor in step.inputs for x in needed(step, tensor)] for step in (*layers, *skipped)}
     try:
         order = list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         cycle = " → ".join(step.name for step in error.args[1][:8])
         raise UserError(f"the graph has a cycle: {cycle}. Remove one of its edges.") from error
-    places = {step: place for place, step in enumerate(layers)}
     earliest: dict[Skipped, int] = {}
     for step in order:
-        earliest[step] = max([places.get(step, -1), *(earliest[needed] for needed in needs[step])])
+        earliest[step] = max([places.get(step, -1), *(earliest[x] for x in needs[step])])
     return [places[step] for step in sorted(order, key=earliest.__getitem__) if step in places]

@@ -50,7 +50,7 @@ def builtin_network(name: str, sizes: Mapping[str, int] | None = None) -> Networ
     output = entry.build(sketch, **(entry.sizes | given))
     if defaults := [f"{size}={value}" for size, value in entry.sizes.items() if size not in given]:
         sketch.notes.append(f"Assumed {','.join(defaults)}; --size changes that.")
-    return sketch.network(name, [next(iter(sketch.tensors))], [output])
+    return sketch.network(name, sketch.inputs, [output, *sketch.caches])
 
 
 def _letters(name: str) -> str:

@@ -27,31 +27,33 @@ _TABLE_ROW = re.compile(r"[,;\t|]")
 _YAML_LINE = re.compile(r"^ *(- |[{\[]|[\w\"'-]+ *:(\s|$))", re.MULTILINE)
 
 
-def load_network(workload: Workload, sizes: Mapping[str, int] | None = None, example_inputs: object = None) -> Network:
+def load_network(
+    workload: Workload, sizes: Mapping[str, int] | None = None, example_inputs: object = None, *, exact: bool = False
+) -> Network:
     """Read a workload. `sizes` binds an einsum's loops, or the sizes that a model or a built-in leaves open.
 
     A PyTorch module needs `example_inputs`: a tensor, a tuple of arguments or a dict of keyword arguments.
-    The pair `(module, example_inputs)` is a workload too.
+    The pair `(module, example_inputs)` is a workload too. `exact` is for callers that compute a model's values.
     """
     sizes = dict(sizes or {})
     if isinstance(workload, tuple) and len(workload) == 2 and example_inputs is None:
         workload, example_inputs = workload
     if isinstance(workload, str | PathLike):
         with collected_notes() as notes:
-            network = _named(workload, sizes)
+            network = _named(workload, sizes, exact)
         network = replace(network, notes=(*network.notes, *notes)) if notes else network
     elif _is_a(workload, "onnx", "ModelProto"):
         from tilewright.formats.onnx.reader import read_model
 
         with located("The model"):
-            network = read_model(workload, sizes)
+            network = read_model(workload, sizes, exact=exact)
     else:
         check_sizes(sizes, (), "The workload")
-        network = _of_object(workload, example_inputs)
+        network = _of_object(workload, example_inputs, exact)
     if not network.layers:
         raise UserError(
             f"{workload if isinstance(workload, str | PathLike) else network.name} has no layer to map: "
-            "no product, convolution, pooling or element-wise operator on its inputs. Check that it is the right model."
+            "no operator that we know works on its inputs. Check that it is the right model."
         )
     return network
 
@@ -61,7 +63,7 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def _of_object(workload: object, example_inputs: object) -> Network:
+def _of_object(workload: object, example_inputs: object, exact: bool) -> Network:
     if isinstance(workload, Network):
         return workload
     if isinstance(workload, Layer):
@@ -69,16 +71,16 @@ def _of_object(workload: object, example_inputs: object) -> Network:
     if _is_a(workload, "torch.nn", "Module") or _is_a(workload, "torch.export", "ExportedProgram"):
         from tilewright.formats.pytorch.reader import read_module, read_program
 
-        return (
-            read_module(workload, example_inputs) if _is_a(workload, "torch.nn", "Module") else read_program(workload)
-        )
+        if _is_a(workload, "torch.nn", "Module"):
+            return read_module(workload, example_inputs, exact)
+        return read_program(workload, exact=exact)
     raise UserError(
         f"A {type(workload).__name__} is not a workload. Give a path, a built-in's name, an einsum, "
         "an ONNX model, or a PyTorch module with example inputs."
     )
 
 
-def _named(workload: str | PathLike[str], sizes: dict[str, int]) -> Network:
+def _named(workload: str | PathLike[str], sizes: dict[str, int], exact: bool) -> Network:
     """A file with a built-in's name is reached as `./name`."""
     if isinstance(workload, str):
         if name := builtin_name(workload):
@@ -90,7 +92,7 @@ def _named(workload: str | PathLike[str], sizes: dict[str, int]) -> Network:
         if path.suffix or len(path.parts) > 1:
             raise UserError(f"Cannot read {path}: there is no such file. Check the path.")
         raise UserError(f"{workload} is no file, no einsum and no built-in network. {suggestion(workload, NETWORKS)}")
-    return _from_file(path, sizes)
+    return _from_file(path, sizes, exact)
 
 
 def _exists(path: str | Path) -> bool:
@@ -100,7 +102,7 @@ def _exists(path: str | Path) -> bool:
         return False
 
 
-def _from_file(path: Path, sizes: dict[str, int]) -> Network:
+def _from_file(path: Path, sizes: dict[str, int], exact: bool) -> Network:
     if path.suffix.lower() in _OTHER_MODELS:
         raise UserError(f"{path} is in a format that Tilewright does not read. Export the model to ONNX.")
     if not is_onnx(path) and (specification := timeloop.specification(path)):
@@ -113,7 +115,7 @@ def _from_file(path: Path, sizes: dict[str, int]) -> Network:
         from tilewright.formats.onnx.reader import read_model
 
         with located(path):
-            return read_model(read_structure(path), sizes, path.stem, path.parent)
+            return read_model(read_structure(path), sizes, path.stem, path, exact=exact)
     return _from_text(read_text(path), path, sizes)
 
 

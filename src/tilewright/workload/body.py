@@ -119,3 +119,11 @@ def renamed(value: Expr, names: dict[str, str]) -> Expr:
 def softmax(logits: Argument) -> Expr:
     power = Expr("exp", (Expr("sub", (logits, Expr("row_max", (logits,)))),))
     return Expr("div", (power, Expr("row_sum", (power,))))
+
+
+def logits_of(value: Expr) -> Argument | None:
+    """What an expression is the softmax of, if it is one."""
+    match value:
+        case Expr("div", (Expr("exp", (Expr("sub", (logits, _)),)), _)) if value == softmax(logits):
+            return logits
+    return None

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tilewright.errors import UserError
-from tilewright.workload.body import COPY, Expr
+from tilewright.workload.body import COPY
 from tilewright.workload.layer import Index, Layer, Operand
 
 Shape = tuple[int, ...]
@@ -81,13 +81,6 @@ def pooling(
     )
 
 
-def reduction(name: str, *, results: int, terms: int, reduce: Literal["sum", "max"] = "sum") -> Layer:
-    """Pooling over whole dimensions: each result comes from `terms` elements of its own."""
-    sizes = {"G": results, "C": terms}
-    operand, output = Operand("I", _plain("GC", sizes)), Operand("O", _plain("G", sizes))
-    return Layer(name, tuple(sizes.items()), (operand,), output, op="Reduce", body=COPY, reduce=reduce)
-
-
 def matrix_product(name: str, *, rows: int, columns: int, depth: int, batch: int = 1) -> Layer:
     """`batch` products of a `rows` × `depth` input and a `depth` × `columns` matrix of its own."""
     return contraction(name, "bmc", "bck", "bmk", {"b": batch, "m": rows, "k": columns, "c": depth})
@@ -100,41 +93,23 @@ def contraction(
     result: Sequence[Hashable],
     sizes: Mapping[Hashable, int],
 ) -> Layer:
-    """The product of two tensors with labelled dimensions, as a matrix product.
-
-    Dimensions that the same operands share become one loop. S and T sum a dimension that only one input has.
-    """
-    loop_of = {"IWO": "B", "IO": "M", "WO": "K", "IW": "C", "I": "S", "W": "T"}
-    loops = dict.fromkeys("BMKC", 1)
-    for label in dict.fromkeys((*first, *second)):
-        users = "".join(part for part, labels in zip("IWO", (first, second, result), strict=True) if label in labels)
-        if sizes[label] != 1:
-            loops[loop_of[users]] = loops.get(loop_of[users], 1) * sizes[label]
+    """The product of two tensors with labelled dimensions, as a matrix product."""
+    loops = {loop: math.prod(map(sizes.__getitem__, x)) for loop, x in loops_of(first, second, result, sizes).items()}
     inputs = Operand("W", _plain("BCKT", loops)), Operand("I", _plain("BMCS", loops))
     return Layer(name, tuple(loops.items()), inputs, Operand("O", _plain("BMK", loops)), op="MatMul")
 
 
-def elementwise(name: str, first: Shape, second: Shape | None = None, combine: Literal["add", "mul"] = "add") -> Layer:
-    """An operator on one tensor, or on two that broadcast.
-
-    G runs over the elements that both have, M over those of the first alone and K over those of the second alone.
-    """
-    if second is None:
-        sizes = {"G": math.prod(first)}
-        indices = _plain("G", sizes)
-        return Layer(name, tuple(sizes.items()), (Operand("I", indices),), Operand("O", indices), "Copy", COPY)
-    shared = math.prod(min(pair) for pair in zip(reversed(first), reversed(second), strict=False))
-    own = {"M": math.prod(first) // shared, "K": math.prod(second) // shared}
-    sizes = {"G": shared} | {loop: size for loop, size in own.items() if size > 1}
-    inputs = Operand("W", _plain("GK", sizes)), Operand("I", _plain("GM", sizes))
-    return Layer(
-        name,
-        tuple(sizes.items()),
-        inputs,
-        Operand("O", _plain("GMK", sizes)),
-        combine.title(),
-        Expr(combine, ("W", "I")),
-    )
+def loops_of(
+    first: Sequence[Hashable], second: Sequence[Hashable], result: Sequence[Hashable], sizes: Mapping[Hashable, int]
+) -> dict[str, list[Hashable]]:
+    """Labels that the same operands share become one loop. S and T sum a dimension that only one input has."""
+    loop_of = {"IWO": "B", "IO": "M", "WO": "K", "IW": "C", "I": "S", "W": "T"}
+    loops: dict[str, list[Hashable]] = {loop: [] for loop in "BMKC"}
+    for label in dict.fromkeys((*first, *second)):
+        users = "".join(part for part, labels in zip("IWO", (first, second, result), strict=True) if label in labels)
+        if sizes[label] != 1:
+            loops.setdefault(loop_of[users], []).append(label)
+    return loops
 
 
 def _plain(loops: str, sizes: Mapping[str, int]) -> tuple[Index, ...]:

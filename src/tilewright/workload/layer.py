@@ -17,8 +17,8 @@ from tilewright.workload.body import (
     Argument,
     Expr,
     Statement,
+    logits_of,
     renamed,
-    softmax,
     steps_of,
     substituted,
     views_in,
@@ -187,14 +187,13 @@ class Layer:
     @cached_property
     def logits(self) -> Argument | None:
         """What the body is the softmax of: I, perhaps with masks. None for any other body."""
-        largest = (step.arguments[0] for step in reversed(steps_of([self.body])) if step.function == "row_max")
-        return next((x for x in largest if softmax(x) == self.body), None)
+        return logits_of(self.body)
 
     @cached_property
     def mask(self) -> Mask | None:
         for step in steps_of([self.body]):
             match step:
-                case Expr("band", (_, View() as distance, float(low) | int(low), float(high) | int(high))):
+                case Expr("band", (_, View() as distance, (float() | int()) as low, (float() | int()) as high)):
                     return Mask(distance, low, high)
         return None
 

@@ -33,7 +33,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("copy", "unknown", "opaque"), lambda x, *_: x),
     **dict.fromkeys(("mac", "mul"), np.multiply),
     "sub": np.subtract,
-    "div": np.divide,
+    "div": lambda x, y: x / y if np.all(y) else np.where(x == 0, x, np.divide(x, y)),  # a row that is all masked
     "max": np.maximum,
     "min": np.minimum,
     "neg": np.negative,
@@ -46,7 +46,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "band": lambda x, distance, low, high: np.where((low <= distance) & (distance <= high), x, MASKED),
     "quantize": lambda x, scale, zero, low, high: np.clip(np.rint(x / scale) + zero, low, high),
     "dequantize": lambda x, scale, zero: (x - zero) * scale,
-    "row_max": lambda x, axis: x.max(axis, keepdims=True),
+    "row_max": lambda x, axis: x.max(axis, keepdims=True, initial=np.finfo(x.dtype).min),
     "row_sum": lambda x, axis: x.sum(axis, keepdims=True),
     "row_flip": np.flip,
 }
@@ -69,7 +69,10 @@ def _by_digit(view: View, flat: Values) -> Values:
     if view.offset + sum(min(x, 0) for x in reach) < 0 or view.offset + sum(max(x, 0) for x in reach) >= len(flat):
         raise IndexError(f"{view} reaches outside its tensor's {len(flat):,} elements")
     strides = [stride * flat.strides[0] for _, stride in digits]
-    return np.lib.stride_tricks.as_strided(flat[view.offset :], [size for size, _ in digits], strides)
+    raw = (
+        flat[view.offset :].view(np.uint8) if flat.dtype.isbuiltin == 2 and flat.itemsize == 1 else flat[view.offset :]
+    )
+    return np.lib.stride_tricks.as_strided(raw, [size for size, _ in digits], strides).view(flat.dtype)
 
 
 def read(view: View, flat: Values) -> Values:
@@ -194,7 +197,7 @@ def _part(values: Values, operand: Operand, ranges: _Ranges) -> Values:
     pairs = zip(operand.indices, values.strides, strict=True)
     steps = {loop: stride * step for index, step in pairs for loop, stride in index.terms}
     shape = [len(chosen) if loop in steps else 1 for loop, chosen in ranges.items()]
-    start = values[(*(slice(x, None) for x in corner), ...)]
+    start = np.asarray(values[tuple(slice(x, None) for x in corner)]) if corner else values
     return np.lib.stride_tricks.as_strided(start, shape, [steps.get(loop, 0) for loop in ranges])
 
 

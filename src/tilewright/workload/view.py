@@ -7,7 +7,10 @@ its own. Two stored heads of 64 keys, each repeated four times, are the dimensio
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 
@@ -72,6 +75,51 @@ class View(NamedTuple):
             kept = tuple(Digit(count, stride * chosen.step) for _, stride in dim[:1])
         dims = (*self.dims[:axis], merged(kept), *self.dims[axis + 1 :])
         return View(self.tensor, dims, self.offset + address(dim, start))
+
+    def within(self, place: View) -> View | None:
+        """The same elements, if this view's tensor is itself `place`, read in row-major order."""
+        outer = place.digits[::-1]
+        if len(outer) < 2:
+            step = outer[0].stride if outer else 0
+            dims = tuple(merged(Digit(size, stride * step) for size, stride in dim) for dim in self.dims)
+            return View(place.tensor, dims, place.offset + self.offset * step)
+        weights = [1, *accumulate((size for size, _ in outer), mul)]
+        reach = [self.offset // weight % size for weight, (size, _) in zip(weights, outer, strict=False)]
+        found = []
+        for dim in self.dims:
+            digits = []
+            for size, stride in reversed(dim):
+                while stride and size > 1:
+                    at = bisect_right(weights, stride) - 1
+                    if not 0 <= at < len(outer) or stride % weights[at]:
+                        return None
+                    step = stride // weights[at]
+                    part = min(size, -(-outer[at].size // step))
+                    if size % part or (part < size and outer[at].size % step):
+                        return None
+                    reach[at] += (part - 1) * step
+                    digits.append(Digit(part, step * outer[at].stride))
+                    size, stride = size // part, stride * part
+                digits.append(Digit(size, 0))
+            found.append(merged(reversed(digits)))
+        if any(most >= size for most, (size, _) in zip(reach, outer, strict=True)):  # a digit would carry
+            return None
+        return View(place.tensor, tuple(found), place.offset + address(outer[::-1], self.offset))
+
+    def inverse(self, elements: int) -> View | None:
+        """For each of the tensor's `elements`, its place in this view's row-major order, if it has just one."""
+        digits, weight = [], 1
+        for size, stride in reversed(self.digits):
+            digits.append((stride, size, weight))
+            weight *= size
+        expected = 1
+        for stride, size, _ in sorted(digits):
+            if stride != expected:
+                return None
+            expected *= size
+        if self.offset or expected != elements:
+            return None
+        return View("", (tuple(Digit(size, weight) for _, size, weight in sorted(digits, reverse=True)),))
 
 
 def size_of(dim: Dimension) -> int:

@@ -7,11 +7,11 @@ CLASSES = 1000
 
 def alexnet(net: Sketch, batch: int) -> str:
     """Krizhevsky's network in its two groups, on 227 × 227 images, as the accelerator papers use it."""
-    x = net.declare("image", (batch, 3, 227, 227))
+    x = net.input("image", (batch, 3, 227, 227))
     x = net.conv("conv1", x, 96, 11, 4, padding=0)
-    x = net.max_pool("pool1", net.unpriced("norm1", "LRN", x), 3, 2)
+    x = net.max_pool("pool1", net.response_norm("norm1", x), 3, 2)
     x = net.conv("conv2", x, 256, 5, groups=2)
-    x = net.max_pool("pool2", net.unpriced("norm2", "LRN", x), 3, 2)
+    x = net.max_pool("pool2", net.response_norm("norm2", x), 3, 2)
     x = net.conv("conv3", x, 384, 3)
     x = net.conv("conv4", x, 384, 3, groups=2)
     x = net.conv("conv5", x, 256, 3, groups=2)
@@ -19,7 +19,7 @@ def alexnet(net: Sketch, batch: int) -> str:
 
 
 def vgg16(net: Sketch, batch: int) -> str:
-    x = net.declare("image", (batch, 3, 224, 224))
+    x = net.input("image", (batch, 3, 224, 224))
     for stage, (filters, depth) in enumerate([(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)], start=1):
         for number in range(1, depth + 1):
             x = net.conv(f"conv{stage}_{number}", x, filters, 3)
@@ -37,7 +37,7 @@ def resnet50(net: Sketch, batch: int) -> str:
 
 
 def mobilenetv2(net: Sketch, batch: int) -> str:
-    x = net.conv("stem", net.declare("image", (batch, 3, 224, 224)), 32, 3, 2, activation="Clip")
+    x = net.conv("stem", net.input("image", (batch, 3, 224, 224)), 32, 3, 2, activation="Clip")
     stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     blocks = [(filters, 1 if number else stride) for filters, depth, stride in stages for number in range(depth)]
     for number, (filters, stride) in enumerate(blocks, start=1):
@@ -54,7 +54,7 @@ def mobilenetv2(net: Sketch, batch: int) -> str:
 
 
 def darknet19(net: Sketch, batch: int) -> str:
-    x = net.declare("image", (batch, 3, 224, 224))
+    x = net.input("image", (batch, 3, 224, 224))
     for stage, (filters, depth) in enumerate([(32, 1), (64, 1), (128, 3), (256, 3), (512, 5), (1024, 5)], start=1):
         if stage > 1:
             x = net.max_pool(f"pool{stage - 1}", x, 2, 2)
@@ -70,7 +70,7 @@ def _three_dense_layers(net: Sketch, x: str) -> str:
 
 
 def _resnet(net: Sketch, batch: int, depths: tuple[int, ...], bottleneck: bool) -> str:
-    x = net.conv("conv1", net.declare("image", (batch, 3, 224, 224)), 64, 7, 2)
+    x = net.conv("conv1", net.input("image", (batch, 3, 224, 224)), 64, 7, 2)
     x = net.max_pool("maxpool", x, 3, 2, padding=1)
     for stage, depth in enumerate(depths):
         for number in range(depth):

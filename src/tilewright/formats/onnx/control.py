@@ -56,6 +56,9 @@ class _Inliner:
         for position, results in enumerate(zip(*steps, strict=True)):
             axis = axes[position] if axes else 0
             slices = [self.op("Unsqueeze", [result, self.constant([axis])]) for result in results]
+            slices = (
+                slices[::-1] if any(self.node.attributes.get("scan_output_directions", ())[position:][:1]) else slices
+            )
             self.op("Concat", slices, self.node.output(len(carried) + position), axis=axis)
 
     def check_length(self, steps: int) -> None:
@@ -127,10 +130,13 @@ def _scan(inliner: _Inliner, node: Node, shapes: Shapes) -> bool:
     axes = node.attributes.get("scan_input_axes", [0] * count)
     length = shapes.known_shape(scanned[0], node)[axes[0]]
     inliner.check_length(length)
+    backwards = node.attributes.get("scan_input_directions", [0] * count)
     steps = []
     for step in range(length):
-        index = inliner.constant(np.int64(step))
-        slices = [inliner.op("Gather", [x, index], axis=axis) for x, axis in zip(scanned, axes, strict=True)]
+        slices = [
+            inliner.op("Gather", [x, inliner.constant(np.int64(length - 1 - step if back else step))], axis=axis)
+            for x, axis, back in zip(scanned, axes, backwards, strict=True)
+        ]
         results = inliner.run(node.attributes["body"], [*carried, *slices], step)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])

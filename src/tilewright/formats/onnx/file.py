@@ -1,14 +1,16 @@
-"""Reading an ONNX file without its weights.
+"""Reading an ONNX file without its weights, and later each weight that is asked for.
 
 Protobuf can only parse a message whole, so the large tensors' values are cut out of the bytes first.
 """
 
+import math
 import mmap
+import os
 from pathlib import Path
 
 from google.protobuf.descriptor import Descriptor  # type: ignore[import-untyped, unused-ignore]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import ModelProto, TensorProto, load_model_from_string
+from onnx import ModelProto, TensorProto, helper, load_model_from_string, load_tensor_from_string
 
 from tilewright.errors import UserError
 
@@ -16,6 +18,7 @@ MAX_KEPT_TENSOR_BYTES = 16 * 2**10  # shapes, axes and scales are far smaller
 MAX_GRAPH_BYTES = 256 * 2**20
 MAX_NESTING = 64
 
+_SPAN = "tilewright.span"  # where a tensor whose values were cut out lies in the file
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _VALUE_FIELDS = {field.number for field in TensorProto.DESCRIPTOR.fields if field.name.endswith("_data")} - {
@@ -39,11 +42,63 @@ def read_structure(path: Path) -> ModelProto:
         ) from error
 
 
+def filled(tensor: TensorProto, path: Path | None) -> TensorProto:
+    """The tensor with its values, from the model's file at `path` or from its external data."""
+    span = next((entry.value for entry in tensor.metadata_props if entry.key == _SPAN), None)
+    if tensor.data_location != TensorProto.EXTERNAL and span is None:
+        return tensor
+    if path is None:
+        raise UserError(
+            f"the constant {tensor.name} is external data. Give the model's path, or load it with its data."
+        )
+    try:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            start, end = map(int, str(span).split())
+            return load_tensor_from_string(_bytes_at(path, start, end - start))
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        most = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        length = min(int(entries.get("length", most)), most)
+        content = _bytes_at(_data_file(path, entries["location"]), int(entries.get("offset", 0)), length)
+    except (OSError, ValueError, KeyError, OverflowError, DecodeError) as error:
+        reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+        raise UserError(
+            f"cannot read the constant {tensor.name} ({reason}). "
+            "Check that the model is whole, with any data files beside it."
+        ) from error
+    return TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=content)
+
+
+def lacks_weights(model: ModelProto, path: Path) -> bool:
+    """Whether a model names a data file that is not there, as those do that are passed round for their shapes."""
+    tensors = model.graph.initializer
+    files = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return not all(os.path.lexists(path.parent / name) for name in files)
+
+
+def _data_file(model: Path, location: str) -> Path:
+    """A model may not name files elsewhere. In a cache such as Hugging Face's, it and its data link to one store."""
+    file = (model.parent / location).resolve()
+    is_plain = not Path(location).is_absolute() and ".." not in Path(location).parts
+    if not is_plain or not any(map(file.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        raise ValueError(f"{location} leads out of the model's folder")
+    if file.exists() and not file.is_file():
+        raise ValueError(f"{location} is no file")
+    return file
+
+
+def _bytes_at(path: Path, start: int, length: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(max(0, min(length, path.stat().st_size - start)))
+
+
 def _without_values(content: mmap.mmap, start: int, end: int, message: Descriptor, depth: int) -> bytes:
     """A message's bytes, less the values of the large tensors anywhere inside it."""
     if depth > MAX_NESTING:
         raise UserError(f"its graphs nest deeper than the limit of {MAX_NESTING} levels. Flatten them.")
     kept = bytearray()
+    if message is TensorProto.DESCRIPTOR:
+        kept += TensorProto(metadata_props=[{"key": _SPAN, "value": f"{start} {end}"}]).SerializeToString()
     while start < end:
         key, body, stop = _field(content, start, end)
         field = message.fields_by_number.get(key >> 3)

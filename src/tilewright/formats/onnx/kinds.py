@@ -1,38 +1,16 @@
-"""ONNX's operators by what they cost. A standard operator that is in no table is listed as not modelled."""
+"""ONNX's operators and element types, by kind."""
 
 import re
-from typing import Literal
 
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from tilewright.workload import Quantization
 
-# Each element keeps its place and, but for its type, its value.
-ALIASES = {"Identity", "Dropout", "Cast", "CastLike", "DequantizeLinear"}
 RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-# These reorder or select elements. Their readers can do that as they read, but a real chip may pay, so they are listed.
-REARRANGEMENTS = {"Transpose", "Slice", "Split", "Expand", "DepthToSpace", "SpaceToDepth"}
 # These give other values in each run, whatever they read.
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-
-ACTIVATIONS = {
-    *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Celu", "Clip", "Cos", "Cosh"),
-    *("Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish"),
-    *("Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus"),
-    *("Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu"),
-}
-SUMS = {"Add", "Sub", "Sum", "Mean"}
-ELEMENTWISE = {
-    *SUMS,
-    *("And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual", "Less"),
-    *("LessOrEqual", "Max", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Where", "Xor"),
-}
-POOLS: dict[str, Literal["sum", "max"]] = {"MaxPool": "max", "AveragePool": "sum", "LpPool": "sum"}
-REDUCTIONS: dict[str, Literal["sum", "max"]] = {
-    **dict.fromkeys(("GlobalMaxPool", "ReduceMax", "ReduceMin"), "max"),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalLpPool", "ReduceL1", "ReduceL2", "ReduceLogSum"), "sum"),
-    **dict.fromkeys(("ReduceLogSumExp", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"), "sum"),
-}
+# These read no more of their first input than they write.
+GATHERS = {"Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "Slice", "Compress"}
 
 # The names of operators that multiply and accumulate, in any domain.
 MULTIPLYING = re.compile(
@@ -47,3 +25,12 @@ QUANTIZATIONS = {
     for name, number in TensorProto.DataType.items()
     if (match := _NARROW_TYPE.fullmatch(name))
 }
+REALS = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE}
+
+
+def dtype_of(kind: int) -> str:
+    """The graph's name for an element type. Integers of less than a byte are held in one."""
+    if kind in REALS or not kind:
+        return ""
+    name = str(helper.tensor_dtype_to_np_dtype(kind).name)
+    return f"{name[:-1]}8" if re.fullmatch(r"u?int[24]", name) else name

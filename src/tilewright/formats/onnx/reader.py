@@ -1,123 +1,112 @@
 """An ONNX model as a network: every node becomes a layer, joins one, is a view, or is listed as not modelled."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnx import ModelProto, defs
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
-from tilewright.formats.onnx.geometry import sliding_of
 from tilewright.formats.onnx.nodes import Node, malformed, nested_nodes
 from tilewright.formats.onnx.products import PRODUCTS
-from tilewright.formats.onnx.shapes import Shapes
-from tilewright.formats.onnx.trace import Trace, trace
-from tilewright.workload import Network, builders, operators
-from tilewright.workload.graph import FOLDED, Graph
-from tilewright.workload.operators import Call
+from tilewright.formats.onnx.quantization import dequantize_linear
+from tilewright.formats.onnx.reading import Reading
+from tilewright.formats.onnx.runtime import Constants
+from tilewright.formats.onnx.trace import trace
+from tilewright.formats.onnx.vectors import VECTORS
+from tilewright.formats.onnx.views import VIEWS
+from tilewright.workload import Network, Quantization, Role, Tensor
+from tilewright.workload.graph import FOLDED, Graph, NoFormError
 
 
 def read_model(
-    model: ModelProto, sizes: Mapping[str, int] | None = None, name: str = "", folder: Path | None = None
+    model: ModelProto,
+    sizes: Mapping[str, int] | None = None,
+    name: str = "",
+    path: Path | None = None,
+    *,
+    exact: bool = False,
 ) -> Network:
-    return network_of(trace(model, sizes, folder), name or model.graph.name or "model")
-
-
-def network_of(traced: Trace, name: str) -> Network:
-    graph, shapes = Graph(), traced.shapes
+    """`path` is the model's file. With `exact` the layers give the model's values: recurrences are written out step
+    by step, and a product whose layers would only have its work is one opaque layer."""
+    traced, graph = trace(model, sizes, path, exact=exact), Graph()
+    shapes, constants = traced.shapes, Constants(traced.nodes, traced.shapes)
     graph.notes += traced.notes
+    graph.read.update(traced.outputs, *(node.reads for node in traced.nodes))
     for tensor in shapes.types:
-        quantization = kinds.QUANTIZATIONS.get(shapes.element_type(tensor))
-        graph.declare(tensor, shapes.shape(tensor) or (), shapes.is_static(tensor), quantization)
+        kind, packer = shapes.element_type(tensor), shapes.packed.get(tensor)
+        width = Quantization(packer.attributes.get("bits", 4), False) if packer else kinds.QUANTIZATIONS.get(kind)
+        shape, values = shapes.shape(tensor) or (), partial(constants.value, tensor)
+        graph.tensors[tensor] = Tensor(shape, Role.WEIGHT, width, kinds.dtype_of(kind), values)
+    graph.mark(traced.inputs, Role.ACTIVATION)
     stored = set(shapes.initializers)  # and what follows from them alone; a shape may depend on data
     for node in traced.nodes:
         with malformed(node):
-            _add(graph, node, shapes, stored.issuperset(node.reads))
+            _add(Reading(graph, shapes, node, exact), stored.issuperset(node.reads))
         if stored.issuperset(node.reads):
             stored.update(x for x in node.outputs if x and graph.is_constant(x))
-    return graph.network(name, traced.inputs, traced.outputs)
+    return graph.network(name or model.graph.name or "model", traced.inputs, traced.outputs)
 
 
-def _add(graph: Graph, node: Node, shapes: Shapes, on_stored: bool) -> None:
+def _add(r: Reading, on_stored: bool) -> None:
+    graph, node = r.graph, r.node
     outputs = tuple(filter(None, node.outputs))
     standard = not node.domain and defs.has(node.op)
-    if standard and node.op in PRODUCTS:
-        if on_stored:
-            _add_constant(graph, node, outputs)
-            graph.notes.append(FOLDED)
-            return
+    multiplies = standard and node.op in PRODUCTS
+    if multiplies and on_stored:
+        graph.notes.append(FOLDED)
+    elif multiplies:
         for tensor in (*node.reads, outputs[0]):
-            shapes.known_shape(tensor, node)
-        graph.mark(outputs, constant=False)
-        PRODUCTS[node.op](graph, node)
+            r.shapes.known_shape(tensor, node)
+    elif node.domain != "com.microsoft" or not (r.exact or node.op in kinds.GATHERS):
+        _refuse_hidden_products(graph, node)
+    is_constant = (
+        on_stored if multiplies else node.op in ("Shape", "Size") or all(graph.tensors[x].constant for x in node.reads)
+    )
+    if is_constant and standard and node.op not in kinds.RANDOM:
+        _add_constant(r, outputs)
         return
-    _refuse_hidden_products(graph, node)
-    if not standard:
+    graph.mark(outputs, Role.ACTIVATION)
+    if not standard and node.op not in kinds.GATHERS and not (r.exact and node.domain == "com.microsoft"):
         graph.skip(node.name, node.op, node.reads, outputs)
         graph.notes.append(f"{node.op} is no standard operator, and is taken to have no multiply-accumulates.")
-    elif node.op in kinds.RANDOM:
-        graph.mark(outputs, constant=False)
+    elif any(r.shapes.shape(x) is None for x in (*node.reads, *(x for x in outputs if x in graph.read), outputs[0])):
         graph.skip(node.name, node.op, node.reads, outputs)
-    elif node.op in ("Shape", "Size") or all(map(graph.is_constant, node.reads)):
-        _add_constant(graph, node, outputs)
+    elif not any(map(graph.size, outputs)) and "Conv" not in node.op:
+        for name in outputs:
+            graph.alias(name, graph.temporary(f"{name}/empty", graph.shape(name)))
     else:
-        graph.mark(outputs, constant=False)
-        needed = (*(node.reads if node.op in kinds.ELEMENTWISE else node.inputs[:1]), node.outputs[0])
-        sized = all(shapes.shape(x) is not None and graph.size(x) for x in needed)
-        if not sized or not _add_data_movement(graph, node):
-            graph.skip(node.name, node.op, node.reads, outputs)
+        _add_layers(r, standard)
 
 
-def _add_constant(graph: Graph, node: Node, outputs: tuple[str, ...]) -> None:
+def _add_layers(r: Reading, standard: bool) -> None:
+    node = r.node
+    rule = standard and (PRODUCTS.get(node.op) or VIEWS.get(node.op) or VECTORS.get(node.op))
+    if rule and (node.op == "Concat" or r.graph.size(node.inputs[0])):
+        with suppress(NoFormError):
+            return rule(r)
+    if r.exact and any(inner.op_type == "Loop" for inner in nested_nodes([node.proto])):
+        raise UserError(f"{node} loops a number of times that depends on data. Export the model with it unrolled.")
+    return r.opaque(only=[name for name in node.outputs if name and r.shapes.shape(name) is not None])
+
+
+def _add_constant(r: Reading, outputs: tuple[str, ...]) -> None:
     """Work on constants is done once, before the network runs. Weights stay as narrow as they are stored."""
-    graph.mark(outputs, constant=True)
-    if node.op in ("Shape", "Size") or graph.tensors[outputs[0]].quantization or not node.reads:
+    graph, node = r.graph, r.node
+    if node.op in ("Shape", "Size") or not node.reads or graph.tensors[outputs[0]].dtype == "int64":
         return
-    if node.op in {*kinds.ALIASES, *kinds.RESHAPES, "Transpose"}:
-        graph.view(node.inputs[0], outputs[0])
-        return
-    source = graph.tensors[graph.stored(max(node.reads, key=graph.size))]
-    for output in outputs if source.quantization else ():
+    if all(r.shapes.shape(x) is not None and graph.size(x) for x in (node.inputs[0], outputs[0])):
+        with suppress(NoFormError):
+            if node.op == "DequantizeLinear":
+                return dequantize_linear(r)
+            if node.op in VIEWS and graph.size(node.inputs[0]) > 1:
+                return VIEWS[node.op](r)
+    source = graph.stored(max(node.reads, key=graph.size))
+    for output in outputs if source.quantization and not graph.tensors[outputs[0]].quantization else ():
         graph.tensors[output] = replace(graph.tensors[output], quantization=source.quantization)
-
-
-def _add_data_movement(graph: Graph, node: Node) -> bool:
-    """Add an operator without multiply-accumulates, if it is of a kind that we price or that is free."""
-    source, result = node.inputs[0], node.outputs[0]
-    call = Call(node.name, node.op, node.reads, result)
-    narrowed = graph.tensors[result].quantization not in (None, graph.tensors[graph.stored(source)].quantization)
-    if node.op in kinds.ACTIVATIONS or (node.op in ("QuantizeLinear", "Cast") and narrowed):
-        operators.activation(graph, call)
-    elif node.op in kinds.ALIASES or node.op == "QuantizeLinear":
-        graph.view(source, result, rearranged=False)
-    elif node.op in kinds.RESHAPES:
-        if graph.size(source) != graph.size(result):
-            raise UserError(
-                f"{node} turns the shape {list(graph.shape(source))} into {list(graph.shape(result))}. "
-                "The model only runs at the sizes that it was exported with: give those, or export it again."
-            )
-        graph.view(source, result)
-    elif node.op in kinds.REARRANGEMENTS:
-        for output in filter(None, node.outputs):
-            graph.view(source, output)
-        graph.skip(node.name, node.op)
-    elif node.op == "BatchNormalization":
-        operators.activation(graph, call, parameters=2 * graph.size(node.inputs[1]))
-    elif node.op == "DynamicQuantizeLinear":
-        # The scale depends on the whole tensor, so this cannot run on a producer's results as they come.
-        graph.add(builders.elementwise(node.name, graph.shape(source)), (source,), result, node.op)
-        graph.mark(node.outputs[1:], constant=True)
-    elif node.op in kinds.ELEMENTWISE:
-        operators.elementwise(graph, call, "add" if node.op in kinds.SUMS else "mul")
-    elif node.op in kinds.POOLS:
-        sliding = sliding_of(node, graph.shape(source), graph.shape(result))
-        operators.pooling(graph, call, sliding, kinds.POOLS[node.op])
-    elif node.op in kinds.REDUCTIONS:
-        operators.reduction(graph, call, kinds.REDUCTIONS[node.op])
-    else:
-        return False
-    return True
 
 
 def _refuse_hidden_products(graph: Graph, node: Node) -> None:

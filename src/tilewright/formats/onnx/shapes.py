@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, defs, helper, numpy_helper, shape_inference
-from onnx.external_data_helper import load_external_data_for_tensor
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
+from tilewright.formats.onnx.file import filled
 from tilewright.formats.onnx.nodes import Node, subgraphs
 from tilewright.formats.onnx.symbols import size_of, written
 from tilewright.workload.builders import Shape
@@ -31,13 +31,14 @@ _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}  # the result is no larger 
 
 
 class Shapes:
-    """What is known of a model's tensors. `folder` is where its external data lies, if anywhere."""
+    """What is known of a model's tensors. `path` is its file, if it has one."""
 
-    def __init__(self, opsets: Mapping[str, int], sizes: Mapping[str, int], folder: Path | None = None) -> None:
+    def __init__(self, opsets: Mapping[str, int], sizes: Mapping[str, int], path: Path | None = None) -> None:
         self.types: dict[str, TypeProto] = {}
         self.initializers: dict[str, TensorProto] = {}
+        self.packed: dict[str, Node] = {}  # weights that only their operator can unpack
         self.given_sizes: list[str] = []  # the sizes inside the graph that were taken from `sizes`
-        self._opsets, self._sizes, self._folder = dict(opsets), sizes, folder
+        self._opsets, self._sizes, self.path = dict(opsets), sizes, path
         self._shapes: dict[str, Shape] = {}
         self._declared: dict[str, TypeProto] = {}
         self._computable: dict[str, Node] = {}
@@ -115,6 +116,15 @@ class Shapes:
             else:
                 self._values.update(dict.fromkeys(node.outputs) | self._evaluate(node))
         return self._values[tensor]
+
+    def stored(self, name: str) -> NDArray[Any]:
+        """An initializer's values."""
+        try:
+            return numpy_helper.to_array(filled(self.initializers[name], self.path))
+        except UserError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise UserError(f"the constant {name} has no usable values. Export the model with its weights.") from error
 
     def _add_output(self, node: Node, name: str, kind: TypeProto) -> None:
         self.add_input(name, kind)
@@ -199,15 +209,9 @@ class Shapes:
     def _stored_value(self, name: str) -> NDArray[Any] | None:
         if name not in self.initializers or not self._holds_at_most(name, MAX_EVALUATED_ELEMENTS):
             return None
-        tensor = TensorProto()
-        tensor.CopyFrom(self.initializers[name])
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                if self._folder is None:
-                    return None
-                _load_external(tensor, self._folder)
-            return numpy_helper.to_array(tensor)
-        except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError):
+            return self.stored(name)
+        except UserError:
             return None
 
     def _evaluate(self, node: Node) -> dict[str, NDArray[Any]]:
@@ -228,20 +232,6 @@ class Shapes:
         except Exception:  # The evaluator raises whatever NumPy does. The shape is then unknown, which is reported.
             return {}
         return {name: np.asarray(result) for name, result in zip(outputs, results, strict=True)}
-
-
-def _load_external(tensor: TensorProto, folder: Path) -> None:
-    """Read no more than the tensor's own bytes. onnx refuses a location outside the folder."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    most = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    entries["length"] = str(min(int(entries.get("length", most)), most))
-    del tensor.external_data[:]
-    for key in entries.keys() & {"location", "offset", "length"}:
-        tensor.external_data.add(key=key, value=entries[key])
-    if not (folder / entries["location"]).resolve().is_relative_to(folder.resolve()):
-        raise ValueError("the data lies outside the model's folder")
-    load_external_data_for_tensor(tensor, str(folder))
-    tensor.data_location = TensorProto.DEFAULT
 
 
 def _version_for(node: Node) -> int:

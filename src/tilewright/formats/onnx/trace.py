@@ -29,12 +29,16 @@ class Trace(NamedTuple):
 
 
 def trace(
-    model: ModelProto, sizes: Mapping[str, int] | None = None, folder: Path | None = None, *, keep_contrib: bool = False
+    model: ModelProto,
+    sizes: Mapping[str, int] | None = None,
+    path: Path | None = None,
+    *,
+    exact: bool = False,
 ) -> Trace:
-    """Follow a model at the given sizes. Small constants in external data are read from `folder`.
+    """Follow a model at the given sizes. Constants that were left in its file are read from `path`.
 
-    ONNX Runtime's own operators become standard ones with the same shapes and work, but not the same values.
-    `keep_contrib` keeps them as they are, with their results' shapes, for callers that compute values.
+    ONNX Runtime's own operators become standard ones. Where those have the same work but not the same values,
+    `exact` keeps the operator as it is.
     """
     if not model.graph.node:
         raise UserError("the model has no operators. If the file is cut short, export it again.")
@@ -45,10 +49,10 @@ def trace(
     made = {name for node in graph.node for name in node.output}
     inner = {x: size for x, size in (sizes or {}).items() if x.rpartition(".")[0] in made}
     types, bound, notes = bind_inputs(inputs, {x: size for x, size in (sizes or {}).items() if x not in inner})
-    shapes = Shapes(opsets, bound | inner, folder)
+    shapes = Shapes(opsets, bound | inner, path)
     for name, kind in types.items():
         shapes.add_input(name, kind)
-    nodes = tuple(_follow(graph, shapes, opsets, keep_contrib))
+    nodes = tuple(_follow(graph, shapes, opsets, exact))
     check_sizes(inner, [*bound, *shapes.given_sizes], "the model")
     outputs = tuple(x.name for x in graph.output)
     if missing := [name for name in outputs if name not in shapes.types]:
@@ -63,7 +67,12 @@ def _opsets(model: ModelProto) -> dict[str, int]:
     return {"": 1} | opsets
 
 
-def _follow(graph: GraphProto, shapes: Shapes, opsets: Mapping[str, int], keep_contrib: bool) -> Iterator[Node]:
+def _follow(
+    graph: GraphProto,
+    shapes: Shapes,
+    opsets: Mapping[str, int],
+    exact: bool,
+) -> Iterator[Node]:
     for tensor in graph.initializer:
         shapes.add_initializer(tensor.name, tensor)
     for sparse in graph.sparse_initializer:
@@ -71,10 +80,10 @@ def _follow(graph: GraphProto, shapes: Shapes, opsets: Mapping[str, int], keep_c
     shapes.add_declared([*graph.value_info, *graph.output])
     for node in ordered_nodes(graph, opsets, shapes.types):
         with malformed(node):
-            if inlined := inline(node, shapes, lambda inner: _follow(inner, shapes, opsets, keep_contrib)):
+            if inlined := inline(node, shapes, lambda inner: _follow(inner, shapes, opsets, exact)):
                 yield from inlined
             elif spelt := spell_out(node, shapes):
-                yield from [node] if keep_contrib else spelt
+                yield from [node] if exact and not spelt.is_exact else spelt.nodes
             else:
                 for current in _in_current_form(node, shapes):
                     shapes.add_node(current)
@@ -89,6 +98,8 @@ def _in_current_form(node: Node, shapes: Shapes) -> Iterator[Node]:
         yield replace(node, proto=helper.make_node(node.op, [node.inputs[0], name], node.outputs))
     elif node.op == "Concat" and node.opset < 4 and "axis" not in node.attributes:
         yield replace(node, proto=helper.make_node(node.op, node.inputs, node.outputs, axis=1))
+    elif node.op == "CastLike" and (kind := shapes.element_type(node.inputs[1])):  # it needs no values of the second
+        yield replace(node, proto=helper.make_node("Cast", node.inputs[:1], node.outputs, to=kind, **node.attributes))
     elif node.op == "Range" and any(map(shapes.shape, node.inputs)):  # lists of one number for numbers
         numbers = [f"{node.outputs[0]}/{part}" for part in ("start", "limit", "delta")]
         for given, number in zip(node.inputs, numbers, strict=True):
