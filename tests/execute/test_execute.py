@@ -12,11 +12,12 @@ from generators import random_layer
 
 from tilewright.errors import UserError
 from tilewright.execute import assembly, execute, run
-from tilewright.execute.values import random_inputs, reference
+from tilewright.execute.values import random_inputs
 from tilewright.hardware import Axis, Flow, Hardware, Memory, Port
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.precision import Precision
 from tilewright.workload import parse_einsum
+from tilewright.workload.values import reduced
 
 PRODUCT = "O[m,k] += I[m,c] * W[c,k]"
 
@@ -65,7 +66,7 @@ def test_the_numpy_reference_follows_the_definition_of_a_layer():
     for seed in range(80):
         layer = random_layer(Random(seed), 300)
         inputs = random_inputs(layer, seed)
-        assert np.array_equal(reference(layer, inputs), by_definition(layer, inputs)), layer
+        assert np.array_equal(reduced(layer, inputs, None), by_definition(layer, inputs)), layer
 
 
 @pytest.mark.parametrize(

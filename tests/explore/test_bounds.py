@@ -58,12 +58,18 @@ def test_the_bound_sees_that_a_small_buffer_means_fetching_again():
 
 
 def test_a_relaxation_sees_the_transfers_that_the_dram_cannot_hide():
-    """The three operands of 8³ take 24 cycles through 64 bits, and the array has to wait for some of that."""
-    layer = parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": 8, "k": 8, "c": 8})
+    """The operands take 16 cycles for each 8 channels and 8 for the results, through 64 bits. 8³ hides the rest."""
     designs = generate(load_space("edge"), 0.4)
-    fastest = min(optimum(layer, designs.hardware(x), Objective.LATENCY).cycles for x in range(len(designs)))
     relaxation = relaxations_of(designs, 0)[0].hardware(designs.space)
-    assert 24 < proven_cycles(optimum(layer, relaxation, Objective.LATENCY)) == fastest
+
+    def bound_and_fastest(channels):
+        layer = parse_einsum("O[m,k] += I[m,c] * W[c,k]", {"m": 8, "k": 8, "c": channels})
+        fastest = min(optimum(layer, designs.hardware(x), Objective.LATENCY).cycles for x in range(len(designs)))
+        return proven_cycles(optimum(layer, relaxation, Objective.LATENCY)), fastest
+
+    assert bound_and_fastest(8) == (24, 24)
+    bound, fastest = bound_and_fastest(32)
+    assert 72 < bound <= fastest
 
 
 @pytest.mark.parametrize(("widths", "widest"), [((8, 16), 16), ((8, 10), 20)])

@@ -6,13 +6,14 @@ from gpu.cases import CASES, LINEAR, einsum, variants
 
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.execute import execute
-from tilewright.execute.values import random_inputs, reference, shape_of
+from tilewright.execute.values import random_inputs
 from tilewright.gpu.catalog import load_gpu
 from tilewright.gpu.device import BLOCKS, FRAGMENTS, SHARED
 from tilewright.gpu.schedule import schedule
 from tilewright.gpu.tensorize import bind, naive, stage, tensorize, tile
 from tilewright.gpu.tiling import Config
 from tilewright.mapping import Loop
+from tilewright.workload.values import reduced
 
 H100 = load_gpu("h100")
 RAGGED = einsum(LINEAR, m=20, k=40, c=50)
@@ -67,10 +68,12 @@ def test_padding_with_zeros_keeps_the_results(name):
     layer, padded = CASES[name].layer, variants(CASES[name])[0].nest.layer
     inputs, grown = random_inputs(layer, 0), {}
     for operand, values in inputs.items():
-        grown[operand] = np.zeros(shape_of(padded.operands[operand]))
+        grown[operand] = np.zeros(padded.operands[operand].extents)
         grown[operand][tuple(map(slice, values.shape))] = values
     assert padded.iterations > layer.iterations
-    assert np.array_equal(reference(padded, grown)[tuple(map(slice, shape_of(layer.output)))], reference(layer, inputs))
+    assert np.array_equal(
+        reduced(padded, grown, None)[tuple(map(slice, layer.output.extents))], reduced(layer, inputs, None)
+    )
 
 
 def test_steps_leave_their_input_as_it_was():

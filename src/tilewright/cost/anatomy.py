@@ -12,6 +12,7 @@ from tilewright.hardware import Flow, Hardware
 from tilewright.hardware.estimates import mac_energy_pj
 from tilewright.mapping import Level, Residence, precision_of, route, vector_work
 from tilewright.mapping.sparse import Storage, storage
+from tilewright.mapping.work import finishes_between
 from tilewright.workload import Index, Layer
 from tilewright.workload.windows import Window, distinct
 
@@ -119,6 +120,7 @@ class Anatomy:
         home = parent is self.routes[operand][-1]
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
         neighbours = child is not None and child.memory.window == "neighbours"
+        finishes = output and finishes_between(self.layer, self.hardware, child, parent, home)
         return Boundary(
             child_link=up[0],
             parent_link=up[1],
@@ -147,6 +149,7 @@ class Anatomy:
             shares_diagonals=counting.shares_diagonals,
             latency_cycles=parent.memory.latency_cycles,
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
+            finishing_cycles=self.vector_cycles if finishes else 0.0,
             overlaps_step=child is self.routes[operand][0] and _has_own_ports(child),
             delays_weights=operand != "I" or not self.side_by_side,
             delays_inputs=operand != "W" or not self.side_by_side,

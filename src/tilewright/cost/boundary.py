@@ -56,6 +56,7 @@ class Boundary(NamedTuple):
     latency_cycles: int
     hop_pj_per_bit: float
     fold_cycles: int
+    finishing_cycles: float  # that the vector unit takes, if a product's epilogue is done here
     overlaps_step: bool  # a single buffer's transfer begins during the last step of its period
     delays_weights: bool  # this and the next: its first transfer lies on the path of that input's first fetches
     delays_inputs: bool
@@ -84,6 +85,7 @@ class Price(NamedTuple):
     hop_energy_pj: float
     fill_cycles: float
     periods: float
+    tiles: float  # the distinct ones among them
     step_cycles: float  # that the array takes for all of them
 
 
@@ -177,12 +179,13 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
     if boundary.passing < 1:
         parent = thinned(parent, unspared(nest, boundary), boundary.skips)
 
-    periods = steps = 1.0
+    periods = tiles = steps = 1.0
     for d in range(0 if boundary.at_macs else nest.dim_count):
         periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
+        tiles *= nest.dims[d].positions if child_side.relevant >> d & 1 else 1
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
     fill = periods * boundary.fold_cycles
-    return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, steps * nest.step_cycles)
+    return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, tiles, steps * nest.step_cycles)
 
 
 def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:

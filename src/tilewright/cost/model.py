@@ -226,7 +226,7 @@ def _levels(
 def _phases(nest: Anatomy, mapping: Mapping, crossings: list[Crossing]) -> tuple[Phases, tuple[PortLoad, ...]]:
     """The time, and the ports' loads."""
     repeats, busy, steady = nest.layer.repeats, [0.0] * len(nest.ports), [0.0] * len(nest.ports)
-    tally = Tally(max(_step_cycles(nest), math.ceil(nest.vector_cycles)), 0, 0)
+    tally = Tally(_step_cycles(nest), 0, 0)
     for boundary, cut, _, _, timing, *_ in crossings:
         add_cut(tally, steady, boundary.ports, timing)
         for port, cycles in zip(boundary.ports, loads_of(cut), strict=True):
@@ -268,7 +268,7 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     idle, stalls = steps + phases.fill - compute, cycles - steps - phases.fill - phases.startup
     vector_cycles, busiest = math.ceil(nest.vector_cycles) * repeats, max(ports, key=lambda port: port.busy_cycles)
     causes = {"start-up": phases.startup, "idle units": idle - imbalance, "imbalance": imbalance}
-    if vector_cycles > steps and vector_cycles == phases.steady:
+    if vector_cycles > max(steps, busiest.busy_cycles) and 2 * vector_cycles > cycles:
         causes["vector unit"] = vector_cycles
     elif busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
         causes[f"{busiest.memory} bandwidth"] = stalls

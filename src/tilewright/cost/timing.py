@@ -23,7 +23,7 @@ class Timing(NamedTuple):
     refills: float  # a single buffer's other transfers
     via_weights: float  # this and the next: its waits on the path of each input's first fetches
     via_inputs: float
-    pace: float  # the least steady time that its buffers allow
+    pace: float  # the least steady time that its buffers and the epilogue allow
     loads: Loads  # in the steady state
 
 
@@ -43,12 +43,14 @@ def loads_of(cut: Price) -> Loads:
 def timed(boundary: Boundary, cut: Price, buffers: int) -> Timing:
     """Split a cut's transfers into those that the array waits for and those that run beside it."""
     if boundary.at_macs:
-        return Timing(0.0, 0.0, 0.0, 0.0, 0.0, loads_of(cut))
+        return Timing(0.0, 0.0, 0.0, 0.0, round_up(boundary.finishing_cycles), loads_of(cut))
     periods, (child, child_back, parent, parent_back) = cut.periods, loads_of(cut)
     each, returns = max(child, parent) / periods, periods * cut.parent.returned / max(cut.parent.elements, 1)
     # A transfer that follows on another, or on the last step, overlaps it by a cycle.
-    first = beyond(each, 0.0 if boundary.under_home and not boundary.is_output else 1.0)
+    finishing = boundary.finishing_cycles / cut.tiles
+    first = beyond(max(each, finishing), 0.0 if boundary.under_home and not boundary.is_output else 1.0)
     again = beyond(each * (periods - 1), (periods - 1) * boundary.overlaps_step)
+    again = max(again, beyond(finishing * (cut.tiles - 1), (cut.tiles - 1) * boundary.overlaps_step))
     back = beyond(max(child_back, parent_back), returns * boundary.overlaps_step)
     latency = 0.0 if boundary.is_output else 1.0 * boundary.latency_cycles
     latencies, pace = round_up(returns * boundary.latency_cycles) + (periods - 1) * latency, 0.0
@@ -56,6 +58,7 @@ def timed(boundary: Boundary, cut: Price, buffers: int) -> Timing:
         # Each buffer is in turn asked for, filled and used. Without a latency, a port or the array is slower.
         pace = round_up((latencies + max(again, back) + cut.step_cycles) / buffers) if latencies else 0.0
         again = back = latencies = 0.0
+    pace = max(pace, round_up(boundary.finishing_cycles) - first - again)
     # After its last fetch, or before its first write-back, a home's port waits while one tile is used.
     idle = min(min(first, parent) // 1, round_up(cut.step_cycles / periods))
     loads = (

@@ -9,15 +9,14 @@ import numpy as np
 
 from tilewright.execute import limits, state
 from tilewright.execute.boundary import Boundary
-from tilewright.execute.nest import Digit, Nest, Stop, radices
+from tilewright.execute.nest import Digit, Nest, Stop, radices, spread
 from tilewright.execute.state import Machine, Records
 from tilewright.execute.transfers import Periods, Transfer, periods_of, transfers_of
-from tilewright.execute.values import identity_of, padding_of
+from tilewright.execute.values import combining, identity_of, padding_of
 from tilewright.hardware import Flow
 from tilewright.workload.layer import MAX_LOOPS
 
 Row = dict[str, Any]
-_COMBINE = {"mac": state.MULTIPLY, "mul": state.MULTIPLY, "add": state.ADD, "copy": state.COPY}
 
 
 class Assembly(NamedTuple):
@@ -25,6 +24,12 @@ class Assembly(NamedTuple):
     links: dict[str, list[int]]  # each operand's, from the MAC units to its home
     boundaries: dict[str, list[Boundary]]  # likewise; link n fills the child of boundary n
     ports: dict[tuple[str, str], int]  # by the names of memory and port
+
+    def fresh(self) -> "Assembly":
+        """A copy to run, which shares the tables that no run changes."""
+        fixed = ("loops", "kinds", "transfers", "moves", "lanes")
+        arrays = (array if name in fixed else array.copy() for name, array in self.machine._asdict().items())
+        return self._replace(machine=Machine(*arrays))
 
 
 def assemble(nest: Nest) -> Assembly:
@@ -70,7 +75,7 @@ class _Builder:
         layer = self.nest.layer
         units = {operand: numbers[0] for operand, numbers in links.items()}
         array = {"weights": units.get("W", units["I"]), "inputs": units["I"], "outputs": units["O"], "end": self.end}
-        array |= {"combine": _COMBINE[layer.body.function], "takes_max": layer.reduce == "max"}
+        array |= {"combine": combining(layer), "takes_max": layer.reduce == "max"}
         array["period"] = min(link["span"] for link in self.links if link["child"] >= 0)
         slots = np.zeros(self.slots, state.SLOT)
         slots["end"] = self.end
@@ -79,6 +84,7 @@ class _Builder:
             row[: len(starts)] = starts
         constants = {"identity": identity_of(layer), "padding": padding_of(layer)}
         constants |= {"step_cycles": self.nest.step_cycles, "alarm": math.inf}
+        tabled = layer.iterations if array["combine"] == state.TABLE else 0
         return Machine(
             array=_table([array | constants | self._wavefront()], state.ARRAY),
             loops=_table([self._loop(digit) for digit in self.nest.temporal], state.LOOP),
@@ -96,6 +102,9 @@ class _Builder:
             store=np.full(self.words, np.nan),
             bus=np.full(max(link["words"] for link in self.links), np.nan),
             points=np.zeros((2, 3, 3), np.int64),
+            lanes=spread(filter(self.nest.stops("O")[0].selects, self.nest.digits), self._pitch),
+            arrived=np.full((2, tabled), np.nan),
+            terms=np.zeros(tabled),
             backlog=np.zeros(self.links[units["O"]]["words"], np.int64),
         )
 
@@ -110,8 +119,17 @@ class _Builder:
 
     def _loop(self, digit: Digit) -> Row:
         sizes = self.nest.layer.sizes
-        dimension = {"dimension": list(sizes).index(digit.loop), "extent": sizes[digit.loop]}
+        dimension = {
+            "dimension": list(sizes).index(digit.loop),
+            "extent": sizes[digit.loop],
+            "pitch": self._pitch(digit),
+        }
         return dimension | {"size": digit.size, "place": digit.place, "weight": self.weights[digit]}
+
+    def _pitch(self, digit: Digit) -> int:
+        """Points are numbered as in an array with an axis for each loop."""
+        sizes = self.nest.layer.sizes
+        return digit.place * math.prod(list(sizes.values())[list(sizes).index(digit.loop) + 1 :])
 
     def _wavefront(self) -> Row:
         nest = self.nest
@@ -189,7 +207,8 @@ class _Builder:
         }
         bits = {"parent_bits": boundary.parent_bits, "child_bits": boundary.child_bits, "made": 1}
         pipelined = boundary.child.level is None
-        timing = {"pipelined": pipelined, "every_step": pipelined and self._span(boundary.child) == 1}
+        timing: Row = {"pipelined": pipelined, "every_step": pipelined and self._span(boundary.child) == 1}
+        timing |= {"finishing": boundary.finishing_cycles if child_flow is Flow.READ_UP else 0.0}
         self.channels.append(ports | bits | timing | {"link": len(self.links)})
         return len(self.channels) - 1
 

@@ -1,10 +1,12 @@
 """One operand's crossing between two stops, and the form in which its elements make it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.execute.nest import Digit, Layout, Nest, Stop, Strand
-from tilewright.mapping import precision_of
+from tilewright.mapping import precision_of, vector_work
+from tilewright.mapping.work import finishes_between
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,17 @@ class Boundary:
         """Whether outputs that cross here are complete once they reach the parent."""
         summed = filter(self.reduces, self.nest.digits)
         return not any(self.changes_period(digit) or self.parent.selects(digit) for digit in summed)
+
+    @property
+    def finishing_cycles(self) -> float:
+        """What the epilogue takes for each output that goes up here. Partial sums that come again share it."""
+        layer, hardware = self.nest.layer, self.nest.hardware
+        home = self.parent == self.nest.stops("O")[-1]
+        if not finishes_between(layer, hardware, self.child.level, self.parent.level, home):
+            return 0.0
+        summed = filter(self.reduces, self.nest.digits)
+        visits = math.prod(x.size for x in summed if self.changes_period(x) or self.parent.selects(x))
+        return vector_work(layer, hardware).cycles / layer.elements("O") / visits
 
     @property
     def always_returns(self) -> bool:

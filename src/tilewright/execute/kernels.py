@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from tilewright.execute.state import ADD, MULTIPLY, NONZERO, PADDING, ZERO, Machine
+from tilewright.execute.state import ADD, MULTIPLY, NONZERO, PADDING, TABLE, ZERO, Machine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Record = Any
@@ -138,8 +138,8 @@ def _count_points(machine: Machine, transfer: Record, reads_sums: bool) -> None:
     if array.position >= array.window_end:
         array.window_end = (array.position // array.window + 1) * array.window
         longest = 0
-        for unit in range(len(backlog)):
-            longest, backlog[unit] = max(longest, backlog[unit]), 0
+        for at in range(len(backlog)):
+            longest, backlog[at] = max(longest, backlog[at]), 0
         array.rounds += longest
     for row in range(transfer.writes, transfer.recalls):
         unit = np.int64(machine.moves[row, 1])
@@ -220,6 +220,19 @@ def _compute(machine: Machine, transfer: Record) -> None:
 
 
 @_kernel
+def _look_up(machine: Machine, transfer: Record, first: int) -> None:
+    """As `_compute`, but each unit leaves its inputs in one table and takes its term from another."""
+    array, store = machine.array[0], machine.store
+    weights, inputs = machine.links[array.weights].base, machine.links[array.inputs].base
+    sums = store[machine.links[array.outputs].base :]
+    for row in range(transfer.writes, transfer.recalls):
+        unit = np.int64(machine.moves[row, 1])
+        point = first + machine.lanes[unit]
+        machine.arrived[0, point], machine.arrived[1, point] = store[weights + unit], store[inputs + unit]
+        sums[unit] = _reduce(array.takes_max, sums[unit], machine.terms[point])
+
+
+@_kernel
 def _occupy(port: Record, bits: float, made: float) -> Any:
     """Count the whole accesses that move so many bits, and give the cycles of the share of them that is made."""
     accesses = made * (np.ceil(bits / port.width_bits - 1e-9) if bits > port.width_bits else 1.0 * (bits > 0))
@@ -236,7 +249,7 @@ def _send(machine: Machine, channel: Record, transfer: Record, due: int) -> None
     channel.hops += written - transfer.chain_elements
     parent = _occupy(machine.ports[channel.parent_port], transfer.parent_busiest * channel.parent_bits, channel.made)
     child = _occupy(machine.ports[channel.child_port], transfer.child_busiest * channel.child_bits, 1.0)
-    cycles = max(parent, child, _TINY)
+    cycles = max(parent, child, (transfer.writes - transfer.reads) * channel.finishing, _TINY)
     if channel.pipelined and channel.alone and cycles <= min(1.0, machine.array[0].step_cycles):
         return  # nothing can delay it past the end of its step
     channel.left, channel.due, channel.parent_share, channel.child_share = cycles, due, parent / cycles, child / cycles
@@ -362,13 +375,19 @@ def _step(machine: Machine) -> None:
     array = machine.array[0]
     outputs = machine.links[array.outputs]
     results, reads_sums = machine.transfers[outputs.transfer], _carries_down(outputs)
+    first = 0
+    for at in range(len(machine.loops) if array.combine == TABLE else 0):
+        first += machine.counters[array.outputs, at].value * machine.loops[at].pitch
     for number in (array.weights, array.inputs, array.outputs):
         link = machine.links[number]
         if link.start == array.position:
             if _carries_down(link):
                 _send(machine, machine.channels[link.down], machine.transfers[link.transfer], link.start + link.span)
             _fetch(machine, number)
-    _compute(machine, results)
+    if array.combine == TABLE:
+        _look_up(machine, results, first)
+    else:
+        _compute(machine, results)
     if array.sparse:
         _count_points(machine, results, reads_sums)
     _send(machine, machine.channels[outputs.up], results, outputs.start)

@@ -21,6 +21,7 @@ class Limit(NamedTuple):
 _SHRINK = "Execute a smaller layer of the same shape, such as one with a batch of 1."
 
 POINTS = Limit("points", 2**33, _SHRINK)
+TERMS = Limit("points with a body other than a product, a sum or a copy", 2**25, _SHRINK)
 STEPS = Limit("steps", 2**28, "Unroll more of it, or execute a smaller layer.")
 INDEX_POINTS = Limit("points along one index", 2**23, _SHRINK)
 ELEMENTS = Limit("elements in its tensors or buffers", 2**26, _SHRINK)

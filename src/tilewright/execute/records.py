@@ -26,7 +26,7 @@ class PortActivity(NamedTuple):
 
 @dataclass(frozen=True)
 class Execution:
-    """`correct` says whether `outputs` equal NumPy's result for the same inputs."""
+    """`correct` says whether the results equal NumPy's for the same inputs. `outputs` have had the epilogue too."""
 
     levels: tuple[LevelTraffic, ...]
     hops: dict[str, int]  # elements passed between neighbours, per operand

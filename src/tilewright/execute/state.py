@@ -16,8 +16,9 @@ def _record(ints: str, floats: str = "") -> np.dtype[Any]:
     return np.dtype([(name, np.int64) for name in ints.split()] + [(name, np.float64) for name in floats.split()])
 
 
-# A temporal loop. `place` is its weight in its dimension's index and `weight` that in the position.
-LOOP = _record("size dimension place extent weight")
+# A temporal loop. `place` is its weight in its dimension's index `weight` that in the position, and
+# `pitch` that in the number of a point.
+LOOP = _record("size dimension place extent weight pitch")
 
 # A link's counter for one loop, and what a step of it adds to each of the link's running sums.
 COUNTER = _record("value strand radix stride tile reduces")
@@ -47,10 +48,11 @@ TRANSFER = _record(
 # A `pipelined` channel ends at the MAC units, and one that is `alone` shares its ports with no other.
 # One that `waits` for its parent's latency `asked` at that time.
 # Of the elements that are `values`, and no padding, some are `zeros`. Zeros leave the share `made` of its accesses.
+# Outputs that pass through an epilogue take the vector unit `finishing` cycles each.
 CHANNEL = _record(
     "link parent_port child_port pipelined every_step alone "
     "waits pending due parent_elements child_elements hops parent_values parent_zeros child_values child_zeros",
-    "parent_bits child_bits made left asked latest steady parent_share child_share pace",
+    "parent_bits child_bits made finishing left asked latest steady parent_share child_share pace",
 )
 
 PORT = _record("width_bits", "accesses rate spare")
@@ -67,7 +69,7 @@ ARRAY = _record(
     "identity padding step_cycles left now alarm",
 )
 
-MULTIPLY, ADD, COPY = range(3)
+MULTIPLY, ADD, COPY, TABLE = range(4)
 PADDING, ZERO, NONZERO = range(3)
 
 
@@ -88,4 +90,7 @@ class Machine(NamedTuple):
     store: NDArray[np.float64]  # every buffer of every memory, and the MAC units' registers
     bus: NDArray[np.float64]
     points: NDArray[np.int64]  # by whether the sum was read first, the kind of the weight, and that of the input
+    lanes: NDArray[np.int64]  # this and the next two serve TABLE. By unit: what it adds to the number of its point
+    arrived: NDArray[np.float64]  # by input and point: the value that reached the unit
+    terms: NDArray[np.float64]  # by point
     backlog: NDArray[np.int64]  # by unit: its work in the current window

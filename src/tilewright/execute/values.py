@@ -1,21 +1,32 @@
-"""The values that a layer runs on, and what NumPy makes of them without any mapping."""
+"""The values that a layer runs on, and what its units make of them."""
 
 import math
-from itertools import product
+import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.workload import Layer, Operand
+from tilewright.execute import state
+from tilewright.mapping.packing import GROUP_IN, GROUP_OUT
+from tilewright.mapping.work import PASS
+from tilewright.workload import Index, Layer, Operand, View
+from tilewright.workload.body import substituted
 from tilewright.workload.pruning import grouped_loop
+from tilewright.workload.values import Reader, Values, evaluate, places
 
-Values = NDArray[np.float64]
 _LARGEST = 999  # products of whole numbers up to this sum exactly in a float64, in any order
-_POINTS_AT_ONCE = 2**22
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly
 
 
-def shape_of(operand: Operand) -> tuple[int, ...]:
-    return tuple(index.extent for index in operand.indices)
+def combining(layer: Layer) -> int:
+    """What a unit does at a point. Any body but the simplest is left to NumPy, which fills a table of terms."""
+    function, arguments = layer.body
+    if function in ("copy", "unknown", "opaque") and arguments[0] == "I":
+        return state.COPY
+    padding_is_neutral = not layer.windows(layer.windowed) or (function != "add" and layer.reduce == "sum")
+    if function in ("mac", "mul", "add") and arguments in (("W", "I"), ("I", "W")) and padding_is_neutral:
+        return state.ADD if function == "add" else state.MULTIPLY
+    return state.TABLE
 
 
 def identity_of(layer: Layer) -> float:
@@ -24,24 +35,26 @@ def identity_of(layer: Layer) -> float:
 
 def padding_of(layer: Layer) -> float:
     """Padding reads as zero, except that it never wins a max pooling."""
-    return identity_of(layer) if layer.body.function == "copy" else 0.0
+    return identity_of(layer) if combining(layer) == state.COPY else 0.0
 
 
 def random_inputs(layer: Layer, seed: int) -> dict[str, Values]:
     """Whole numbers with no zeros but those of a density, so that every other point leaves its mark on a sum.
 
-    Those zeros are negative, which tells them from padding.
+    Those zeros are negative, which tells them from padding. Other bodies get numbers near 1, which all functions take.
     """
     rng = np.random.default_rng(seed)
-    drawn = {x.name: rng.integers(-_LARGEST, _LARGEST, shape_of(x), np.int16) for x in layer.inputs}
+    drawn = {x.name: rng.integers(-_LARGEST, _LARGEST, x.extents, np.int16) for x in layer.inputs}
     inputs = {name: np.asarray(values + (values >= 0), np.float64) for name, values in drawn.items()}
+    if combining(layer) == state.TABLE:
+        inputs = {name: np.asarray(np.abs(values) / _LARGEST + 0.5) for name, values in inputs.items()}
     for name in (name for name in inputs if layer.sparsity.of(name).sparse):
         inputs[name][~_nonzeros(layer, layer.operands[name], rng)] = -0.0
     return inputs
 
 
 def _nonzeros(layer: Layer, operand: Operand, rng: np.random.Generator) -> NDArray[np.bool_]:
-    density, shape = layer.sparsity.of(operand.name), shape_of(operand)
+    density, shape = layer.sparsity.of(operand.name), operand.extents
     if not density.group or not (loop := grouped_loop(layer, operand.name)):
         return np.asarray(rng.random(shape, np.float32) < density.share)
     axis, index = next((axis, index) for axis, index in enumerate(operand.indices) if loop in index.loops)
@@ -55,59 +68,54 @@ def _nonzeros(layer: Layer, operand: Operand, rng: np.random.Generator) -> NDArr
     return marks
 
 
-def reference(layer: Layer, inputs: dict[str, Values]) -> Values:
-    """The layer's outputs. Python runs the kernels' taps, and NumPy all the other loops at once."""
-    contracts = layer.body.function in ("mac", "mul") and layer.reduce == "sum"
-    stepped = _stepped_loops(layer, contracts)
-    free = [loop for loop in layer.sizes if loop not in stepped]
-    summed = tuple(axis for axis, loop in enumerate(free) if loop not in layer.output.loops)
-    grid = dict(zip(free, np.ix_(*(np.arange(layer.sizes[loop]) for loop in free)), strict=True))
-    # Each tensor gets one more element along every dimension, which stands for all its padding.
-    padded = {name: _pad(values, padding_of(layer)) for name, values in inputs.items()}
-    outputs = np.full([extent + 1 for extent in shape_of(layer.output)], identity_of(layer))
-    reduce = np.maximum if layer.reduce == "max" else np.add
-    for taps in product(*(range(layer.sizes[loop]) for loop in stepped)):
-        point = grid | {loop: np.full([1] * len(free), tap) for loop, tap in zip(stepped, taps, strict=True)}
-        terms = [np.array(padded[x.name][_places(x, point)], ndmin=len(free)) for x in layer.inputs]
-        if contracts:
-            result = _contract(terms, summed)
-        else:
-            combined = sum(terms) if layer.body.function == "add" else math.prod(terms)
-            result = reduce.reduce(combined, axis=summed, keepdims=True)
-        places = _places(layer.output, point)
-        outputs[places] = reduce(outputs[places], result if result.size > 1 else result.item())
-    return np.asarray(outputs[tuple(slice(-1) for _ in layer.output.indices)])
+def random_parameters(seed: int) -> Reader:
+    """Between 0.5 and 1.5, so that they can be variances or scales. Each depends on its tensor and address alone."""
+
+    def read(view: View) -> Values:
+        start = zlib.crc32(view.tensor.encode(), seed % 2**32) / 2**32
+        return np.broadcast_to(0.5 + (start + places(view) * _GOLDEN) % 1, view.shape)
+
+    return read
 
 
-def _pad(values: Values, padding: float) -> Values:
-    return np.pad(values, (0, 1), constant_values=padding) if values.ndim else values
+def as_placed(inputs: dict[str, Values], layer: Layer, placed: Layer) -> dict[str, Values]:
+    """The inputs with packed groups along a diagonal, and with a copy of the rows for each pass over them."""
+    if GROUP_IN not in placed.sizes or GROUP_IN in layer.sizes:
+        return {x.name: np.broadcast_to(inputs[x.name], x.extents) for x in placed.inputs}
+    weights = placed.operands["W"]
+    grid = dict(zip((index.loops for index in weights.indices), np.indices(weights.extents, sparse=True), strict=True))
+    column = inputs["W"].reshape([1 if index.loops == (GROUP_IN,) else index.extent for index in weights.indices])
+    diagonal = np.where(grid[GROUP_IN,] == grid[GROUP_OUT,], column, -0.0)
+    return {"W": diagonal, "I": inputs["I"].reshape(placed.operands["I"].extents)}
 
 
-def _stepped_loops(layer: Layer, contracts: bool) -> list[str]:
-    pairs = (index.loops for x in layer.operands.values() for index in x.indices if len(index.loops) > 1)
-    stepped = {min(loops, key=layer.sizes.__getitem__) for loops in pairs}
-    read = {loop for operand in layer.inputs for loop in operand.loops}
-    stepped |= {loop for loop in layer.sizes if loop not in read and loop not in layer.output.loops}
-    free = sorted(layer.sizes.keys() - stepped, key=lambda loop: (layer.sizes[loop], loop))
-    while not contracts and len(free) > 1 and math.prod(layer.sizes[loop] for loop in free) > _POINTS_AT_ONCE:
-        stepped.add(free.pop(0))
-    return sorted(stepped)
+def terms_of(layer: Layer, arrived: dict[str, Values], parameter: Reader) -> Values:
+    """What each point adds to its output, given the inputs that reached its unit. Both have an axis for each loop."""
+    grid = dict(zip(layer.sizes, np.indices(tuple(layer.sizes.values()), sparse=True), strict=True))
+    names = dict(arrived)
+
+    def along(index: Index) -> Values:
+        return np.asarray(index.offset + sum(stride * grid[loop] for loop, stride in index.terms))
+
+    def by_point(leaf: View | str) -> str:
+        if isinstance(leaf, View):
+            whole = np.broadcast_to(evaluate(leaf, {}, parameter), layer.output.extents)
+            names[str(leaf)] = whole[tuple(along(x).clip(0, x.extent - 1) for x in layer.output.indices)]
+        return str(leaf)
+
+    row = list(layer.sizes).index(layer.row) if layer.row else None
+    terms = np.array(
+        np.broadcast_to(evaluate(substituted(layer.body, by_point), names, parameter, row), names["I"].shape)
+    )
+    if layer.row and layer.sizes[PASS] > 1:
+        # Only the last pass has a result. The earlier ones must have seen the same row.
+        terms[:-1] = np.where(terms[:-1] == terms[-1], identity_of(layer), np.nan)
+    for index in () if layer.windowed == "O" else layer.windows(layer.windowed):
+        np.copyto(terms, identity_of(layer), where=(along(index) < 0) | (along(index) >= index.extent))
+    return terms
 
 
-def _places(operand: Operand, point: dict[str, NDArray[np.int64]]) -> tuple[NDArray[np.int64], ...]:
-    places = []
-    for index in operand.indices:
-        place = np.asarray(index.offset + sum(stride * point[loop] for loop, stride in index.terms))
-        places.append(np.where((place >= 0) & (place < index.extent), place, index.extent))
-    return tuple(places)
-
-
-def _contract(terms: list[Values], summed: tuple[int, ...]) -> Values:
-    """Multiply arrays that broadcast against each other and sum over some axes, which stay with length one."""
-    shape = np.broadcast_shapes(*(term.shape for term in terms))
-    arguments: list[object] = []
-    for term in terms:
-        arguments += [term.squeeze(), [axis for axis, length in enumerate(term.shape) if length > 1]]
-    kept = [axis for axis, length in enumerate(shape) if length > 1 and axis not in summed]
-    result: Values = np.einsum(*arguments, kept, optimize=True)  # type: ignore[call-overload]
-    return result.reshape([length if axis in kept else 1 for axis, length in enumerate(shape)])
+def are_close(got: Values, expected: Values) -> bool:
+    """As close as sums in another order come."""
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(got, expected, rtol=0, atol=1e-10 * largest, equal_nan=True))

@@ -13,10 +13,10 @@ from tilewright.execute.boundary import Boundary
 from tilewright.execute.nest import Nest, Stop
 from tilewright.execute.records import Execution, LevelTraffic
 from tilewright.execute.state import NONZERO, PADDING
-from tilewright.execute.values import Values
 from tilewright.hardware.zeros import Sparing
 from tilewright.mapping.sparse import Storage, skipped_operands, spared_operands, storage_in
 from tilewright.workload.pruning import grouped_loop, share_of
+from tilewright.workload.values import Values
 
 _AXES = {"W": 1, "I": 2}  # of `Machine.points`
 

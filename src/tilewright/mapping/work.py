@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilewright.hardware import Hardware, VectorUnit
+from tilewright.mapping.routes import Level
 from tilewright.workload import Expr, Layer, LoopKind, Operation
 from tilewright.workload.body import FUNCTIONS, ROW_REDUCTIONS, Argument, steps_of
 
@@ -61,6 +62,16 @@ def vector_work(layer: Layer, hardware: Hardware, unit: str = ARRAY) -> Work:
         issued / (vector.lanes * hardware.instances(hardware.memory(vector.memory))),
         sum(counts.get(Operation(name), 0) * energy_pj for name, _, energy_pj in vector.operations),
     )
+
+
+def finishes_between(layer: Layer, hardware: Hardware, child: Level | None, parent: Level | None, home: bool) -> bool:
+    """Whether a product's epilogue is done on this part of the outputs' way: that into the vector unit's memory."""
+    if not layer.is_product or not hardware.vector_units:
+        return False
+    names = [memory.name for memory in hardware.memories]
+    below, above = (names.index(level.memory.name) if level else -1 for level in (child, parent))
+    own = names.index(hardware.vector_units[0].memory)
+    return below < own and (home or own <= above)
 
 
 def lane_cycles(counts: dict[Operation, float], unit: VectorUnit) -> float:

@@ -35,7 +35,7 @@ def set_floors(search: Search, incumbent: Rank) -> bool:
         if not beats(plain_rank(search, energy * (1 - 1e-13), cycles), incumbent):
             search.floors.vetoing = x
             return False
-    search.floors.energy, search.floors.cycles = search.floors.fixed_energy, search.candidate.steps
+    search.floors.energy, search.floors.cycles = search.floors.fixed_energy, cycles
     for x in range(3):
         search.floors.energy += search.operands[x].levels[0].remaining
         _bound_ports(search, search.operands[x])

@@ -59,7 +59,6 @@ class Problem:
         startup = hardware.startup_cycles / request.layer.repeats
         assign(self.search, step_cycles=self.nest.step_cycles, arithmetic=self.nest.arithmetic)
         assign(self.search["candidate"], fills_once=self.nest.fills_once, startup=startup)
-        assign(self.search["candidate"], vector_cycles=math.ceil(self.nest.vector_cycles))
         assign(self.search["incumbent"], primary=math.inf, secondary=math.inf)
 
     def aim_at(self, objective: Objective, exchange: float | None = None) -> None:
@@ -224,7 +223,7 @@ class Problem:
                     bits *= nest.sparing(name, level)[0] if flow is lower else 1.0
                     energies[name] += bits / link.word_bits * link.word_pj
                     busy[link.port] += bits / link.width_bits * link.access_cycles / units
-        energy, cycles = fixed + sum(energies.values()), max(busy.values())
+        energy, cycles = fixed + sum(energies.values()), max(*busy.values(), nest.vector_cycles * (1 - 1e-12))
         self.search["operands"]["least_energy"] = list(energies.values())
         assign(self.search["floors"], fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
         assign(self.search["floors"], side_energy=nest.vector_energy_pj + nest.fused_energy_pj)

@@ -21,7 +21,7 @@ def set_steps(search: Search) -> None:
     if search.arithmetic.varies:
         search.step_cycles = step_cycles(search, search.arithmetic)
         search.floors.fixed_energy = search.floors.side_energy + mac_energy_pj(search, search.arithmetic)
-    search.candidate.steps = max(round_up(steps * search.step_cycles), search.candidate.vector_cycles)
+    search.candidate.steps = round_up(steps * search.step_cycles)
     search.candidate.fill = search.candidate.startup + systolic_fill(search)
 
 

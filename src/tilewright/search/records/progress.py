@@ -166,8 +166,7 @@ class Survey:
 
 class CurrentCandidate:
     number: int  # in its batch
-    vector_cycles: float
-    steps: float  # in cycles, or those of the vector unit if they are more
+    steps: float  # in cycles
     fills_once: bool
     startup: float  # one repeat's share
     fill: float  # that, and the systolic fill and drain that is paid once
