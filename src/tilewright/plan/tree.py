@@ -134,10 +134,13 @@ class Plan:
 
     @cached_property
     def offchip_bits(self) -> float:
+        return sum(map(self.offchip_bits_of, self.layers))
+
+    def offchip_bits_of(self, leaf: Leaf) -> float:
         """Read and written in the outermost memories."""
         outermost = {self.hardware.levels(x)[-1].name for x in "WIO"}
-        moved = (level.moved_bits for x in self.layers for level in x.cost.levels if level.memory in outermost)
-        return sum(moved) + sum(leaf.cost.parameter_bits for leaf in self.layers)
+        moved = (level.moved_bits for level in leaf.cost.levels if level.memory in outermost)
+        return sum(moved) + leaf.cost.parameter_bits
 
     def accesses(self) -> dict[str, int]:
         """The elements read and written in each memory."""

@@ -12,7 +12,8 @@ from tilewright.mapping import PinnedGroup
 from tilewright.plan.fusion import Buffer, Fuser, Fusion, Member, Stream
 from tilewright.plan.tiling import MAX_STEPS, Sharing
 from tilewright.plan.tree import Group, Kept, SharedLoop
-from tilewright.search.planner.spans import BUFFERED, sharings
+from tilewright.plan.uses import Uses
+from tilewright.search.planner.spans import BUFFERED, Spans, sharings
 
 MAX_NESTED_MEMBERS = 8
 MAX_DEPTH = 3
@@ -32,11 +33,13 @@ class Candidate(NamedTuple):
 
 
 class Candidates:
-    """For one span, with some tensors on the chip whole."""
+    """For one span, with some tensors on the chip whole. Each must move fewer than `limit` bits off the chip."""
 
-    def __init__(self, bare: "BareFusions", places: range, resident: dict[str, str], held: Counter[str]) -> None:
+    def __init__(
+        self, bare: "BareFusions", places: range, resident: dict[str, str], held: Counter[str], limit: float
+    ) -> None:
         self.bare, self.fuser, self.uses = bare, bare.fuser, bare.fuser.uses
-        self.places, self.resident, self.held = places, resident, held
+        self.places, self.resident, self.held, self.limit = places, resident, held, limit
         self.least = self._bits(compulsory(self.fuser, places, resident))
 
     def all(self, pin: PinnedGroup | None = None) -> list[Candidate]:
@@ -73,10 +76,10 @@ class Candidates:
         for fusion in filter(None, map(self.bare.of, groups[start:])):
             candidate, cramped = self._staged(fusion)
             bits = self._bits(candidate.traffic)
-            if given < 2 or bits < best:
+            if (given < 2 or bits < best) and bits < self.limit:
                 yield candidate
             best, given = min(best, bits), given + 1
-            if given >= 2 and not cramped:
+            if (given >= 2 or bits >= self.limit) and not cramped:
                 return
 
     def _nested(
@@ -88,6 +91,8 @@ class Candidates:
             tiles = [pin.tile] if pin.tile else tiles_of(sharing, places)
             step = 2 if any(self.uses.layers[place].mask for place in places) else 4
             for tile in tiles[-1:] if free else _thinned(tiles, step):
+                if depth == 2 and self.least + self._reread(sharing, tile) >= self.limit:
+                    break
                 loop = SharedLoop(sharing.split, tile, _overlaps(sharing, places))
                 for inner in self._inner_spans(sharing, places):
                     around = _wrapping(wrap, loop, places, inner)
@@ -96,6 +101,14 @@ class Candidates:
                         yield from self._flat(other, inner, around)
                     if depth < MAX_DEPTH and len(others) > 1 and (free or any(_is_free(x, inner) for x in others)):
                         yield from self._nested(others, inner, around, depth + 1)
+
+    def _reread(self, sharing: Sharing, tile: int) -> float:
+        """The bits of weights that cannot be kept under a loop, over all its steps but the first."""
+        need = self.bare.need(sharing, self.places)
+        room = BUFFERED * (
+            (self.uses.hardware.memory(sharing.memory).size_bits or math.inf) - self.held[sharing.memory]
+        )
+        return need.reread_bits(room, nests=True) * ((sharing.split.extent - 1) // tile)
 
     def _nests(self, sharing: Sharing, places: range, wrap: Wrap) -> bool:
         smallest = (SharedLoop(sharing.split, tile) for tile in tiles_of(sharing, places)[-1:])
@@ -161,7 +174,7 @@ class Candidates:
         return traffic
 
     def _bits(self, traffic: Traffic) -> int:
-        return sum([elements * self.uses.precision(place).of(name) for (place, name), elements in traffic.items()])
+        return bits_of(self.uses, traffic)
 
     def _room(self, fusion: Fusion) -> float:
         return (self.uses.hardware.memory(_memory(fusion)).size_bits or math.inf) - self.held[_memory(fusion)]
@@ -173,8 +186,8 @@ class Candidates:
 class BareFusions:
     """Groups worked out with only the buffers that they cannot do without. `count` measures the work done."""
 
-    def __init__(self, fuser: Fuser) -> None:
-        self.fuser, self.count = fuser, 0
+    def __init__(self, finder: Spans) -> None:
+        self.fuser, self.need, self.count = finder.fuser, finder.need, 0
         self.of = cache(self._of)
         self._staged: dict[Hashable, tuple[Buffer, int, Stream] | None] = {}
 
@@ -189,6 +202,10 @@ class BareFusions:
             return self.fuser.fusion(group, {}, Counter())
         except UserError:
             return None
+
+
+def bits_of(uses: Uses, traffic: Traffic) -> int:
+    return sum([elements * uses.precision(place).of(name) for (place, name), elements in traffic.items()])
 
 
 def compulsory(fuser: Fuser, places: range, resident: dict[str, str]) -> Traffic:

@@ -12,7 +12,14 @@ from tilewright.plan.fusion import Fusion, Member
 from tilewright.plan.jobs import Job
 from tilewright.plan.pieces import OWN, least_live_share
 from tilewright.plan.pricing import Pricer
-from tilewright.search.planner.candidates import MAX_NESTED_MEMBERS, BareFusions, Candidate, Candidates, compulsory
+from tilewright.search.planner.candidates import (
+    MAX_NESTED_MEMBERS,
+    BareFusions,
+    Candidate,
+    Candidates,
+    bits_of,
+    compulsory,
+)
 from tilewright.search.planner.leaves import Ask, Family, Leaves
 from tilewright.search.planner.relaxation import Relaxation, Relaxer
 from tilewright.search.planner.spans import Span, Spans
@@ -56,6 +63,7 @@ class Workshop(NamedTuple):
     relaxer: Relaxer
     constraints: list[Constraints]
     finder: Spans
+    apart_bits: list[float]  # what each layer moves off the chip when it runs alone
 
     @property
     def work(self) -> int:
@@ -95,8 +103,11 @@ class Fused:
             shares |= dict.fromkeys({max(place - 1, places.start), place, place + 1}, least_live_share(layers[place]))
         traffic = compulsory(shop.bare.fuser, places, resident)
         reread = shop.finder.reread_bits(span, held, nests=len(places) <= MAX_NESTED_MEMBERS or pin is not None)
-        self.attempts: list[_Attempt] | None = None if reread < math.inf or pin else []
-        if self.attempts is None and 0 < reread < math.inf:
+        self.limit = math.inf if pin or any(layers[x].mask for x in places) else sum(shop.apart_bits[x] for x in places)
+        self.attempts: list[_Attempt] | None = None
+        if not pin and reread + bits_of(shop.pricer.uses, traffic) >= self.limit:
+            self.attempts = []
+        elif 0 < reread < math.inf:
             key = max(
                 (x for x in traffic if shop.pricer.uses.is_constant(layers[x[0]].operands[x[1]].tensor)),
                 key=traffic.__getitem__,
@@ -116,7 +127,9 @@ class Fused:
 
     def refine(self, weighting: Weighting) -> list[Ask]:
         if self.attempts is None:
-            candidates = Candidates(self.shop.bare, self.span.places, self.resident, self.held).all(self.pin)
+            candidates = Candidates(self.shop.bare, self.span.places, self.resident, self.held, self.limit).all(
+                self.pin
+            )
             self.attempts = [_Attempt(x, self.shop.relaxer.of(x.shares, x.traffic, self.resident)) for x in candidates]
             return []
         attempt = min(self._open(weighting), key=lambda x: x.bound(weighting), default=None)

@@ -51,8 +51,9 @@ class Planner:
             if constraints.mapping:
                 uses.bound.update(operand.tensor for operand in layer.operands.values())
         self.fuser, self.pricer = Fuser(uses), Pricer(uses)
-        self.bare, self.choices = BareFusions(self.fuser), choices_of(uses)
         self.finder = Spans(self.fuser, self.constraints)
+        self.bare, self.choices = BareFusions(self.finder), choices_of(uses)
+        self.apart_bits = [math.inf] * len(uses.layers)
         self.leaves = Leaves(uses.hardware, options.even, self._solve)
         self.budget = Budget(WORK, options.deadline)
 
@@ -64,6 +65,7 @@ class Planner:
         plans = [fetched_ahead(apart, self.uses)] if apart and not pins else []
         for leaf, constraints in zip(apart.layers if apart else (), self.constraints, strict=False):
             self.leaves.offer(Ask(self.leaves.family(leaf.layer, constraints, ()), ()), leaf)
+        self.apart_bits = [apart.offchip_bits_of(leaf) for leaf in apart.layers] if apart else self.apart_bits
         scale = apart.energy_pj / apart.cycles if apart and apart.energy_pj else float(self.uses.hardware.units)
         rounds = [list[Span]()] * (not pins) + [spans] * bool(spans)
         raw = [apart] if plans and apart else []
@@ -91,7 +93,7 @@ class Planner:
             or (place in fusable and uses.staging(place, name) and not uses.is_constant(tensor))
         }
         relaxer = Relaxer(self.leaves, self.pricer, self.constraints, movable)
-        shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints, self.finder)
+        shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints, self.finder, self.apart_bits)
         graph = Graph(shop, self.footprint, self.choices, spans, pins)
         search = Search(graph, shop, self.options.objective, scale, self.budget, self._report)
         search.run()

@@ -91,7 +91,9 @@ class Search:
         while self.best is None or self.budget.lasts(self._start, allowance):
             corner = lowest_corner(self.bounds)
             target = self.best.energy_pj * self.best.cycles * self.scale / (1 + goal + EXACT) if self.best else math.inf
-            near = [x for x in self.bounds if abs(x - corner.tangent) < 2 * goal and x not in tried]
+            near = [
+                x for x in self.bounds if abs(x - corner.tangent) < min(0.1, 2 * goal) and 0 < x < 1 and x not in tried
+            ]
             share = near[0] if near else min(max(corner.tangent, 0.01), 0.99) if corner.product else BALANCED
             if corner.product >= target or share in tried:
                 return

@@ -119,14 +119,14 @@ class Spans:
     def reread_bits(self, span: Span, held: Counter[str], nests: bool) -> float:
         """The least bits of weights that a span must read again. Infinite if it fits in no way."""
         if span.pattern not in self._needs:
-            self._needs[span.pattern] = [self._need(x, span.places) for x in sharings(self.fuser, span.places)]
+            self._needs[span.pattern] = [self.need(x, span.places) for x in sharings(self.fuser, span.places)]
         rooms = {x.name: BUFFERED * ((x.size_bits or math.inf) - held[x.name]) for x in self.uses.hardware.memories}
         return min((x.reread_bits(rooms[x.memory], nests) for x in self._needs[span.pattern]), default=math.inf)
 
-    def _need(self, sharing: Sharing, places: range) -> Need:
+    def need(self, sharing: Sharing, places: range) -> Need:
         need = self._partial_needs.get((sharing, places.start))
         if need is None:
-            later = self._need(sharing, places[1:]) if len(places) > 1 else Need(sharing.memory, sharing.split.extent)
+            later = self.need(sharing, places[1:]) if len(places) > 1 else Need(sharing.memory, sharing.split.extent)
             need = self._partial_needs[sharing, places.start] = later.with_member(sharing, places.start)
         return need
 
