@@ -59,14 +59,14 @@ def test_a_page_is_small_links_to_nothing_and_has_no_markup_from_names(make):
 def test_the_charts_add_up_to_the_json():
     result = pages.mapped()
     layers = result.to_dict()["layers"]
-    for (chart,) in plan_charts.energy_by_layer(result).pages.values():
+    for (chart,) in plan_charts.energy_by_layer([result]).values():
         assert stacked(chart) * 1e12 == pytest.approx([layer["energy_pj"] for layer in layers])
-    assert stacked(plan_charts.cycles_by_layer(result)).tolist() == [layer["cycles"] for layer in layers]
+    assert stacked(*plan_charts.time_by_layer([result])).tolist() == [layer["cycles"] for layer in layers]
     assert stacked(plan_charts.energy_by_level(result), "x").sum() * 1e12 == pytest.approx(result.energy_pj)
     results = pages.compared().results
-    energy, cycles = plan_charts.totals(results, ["one", "other"])
+    energy, time = plan_charts.totals(results, ["one", "other"])
     assert stacked(energy, "x") * 1e12 == pytest.approx([each.energy_pj for each in results])
-    assert stacked(cycles, "x").tolist() == [each.cycles for each in results]
+    assert stacked(time, "x") == pytest.approx([each.seconds for each in results])
 
 
 def test_many_layers_share_bars_that_lose_nothing_and_open_the_largest():
@@ -120,13 +120,32 @@ def test_a_run_at_register_level_shows_its_own_cells_from_just_before_they_work(
 
 def test_a_long_timeline_shows_the_busy_share_of_each_slice():
     events = [Event("matrix", *span, 0, layer) for *span, layer in [(0, 5, 0), (2, 4, 0), (4, 15, 0), (38, 40, 1)]]
-    (trace,) = timeline.timeline([*events, Event("weights", 0, 40, 0, 1)], ["a", "b"], 4).figure["data"]
-    assert trace["z"] == [[1, 1, 1, 1], [1, 0.5, 0, 0.2]]
-    assert trace["text"][0] == ["a", "a", "b", "b"]
+    events += [Event("weights", 0, 30, 0, 1), Event("host", 25, 34, 0, 0)]
+    chart = timeline.timeline(events, ["a", "b"], 4)
+    trace = chart.figure["data"][-1]
+    assert trace["z"] == [[1, 1, 1, 0], [1, 0.5, 0, 0.2], [0, 0, 0.5, 0.4], [0, 0.5, 1, 0.8]]
+    assert trace["customdata"][:2] == [[1, 1, 1, 1], [0, 0, 1, 1]]
+    assert trace["text"][-1] == ["No stall", "a waits: weight fetch", "b waits: weight fetch", "b waits: the host"]
+    assert [name for _, name, _ in chart.legend][2:] == ["Stall: weight fetch", "Stall: the host", "Stall: latency"]
+
+
+def test_each_slice_of_a_timeline_names_the_layer_that_fills_most_of_it():
+    rng = np.random.default_rng(0)
+    edges = np.sort(rng.choice(np.arange(1, 1000), 398, replace=False))
+    spans = np.array([0, *edges, 1000]).reshape(-1, 2)
+    events = [Event("matrix", start, end, 0, int(rng.integers(5))) for start, end in spans.tolist()]
+    cycles = np.zeros((5, 1000))
+    for event in events:
+        cycles[event.layer, event.start : event.end] = 1
+    busy = cycles.reshape(5, 50, 20).sum(axis=2)
+    named = timeline.timeline(events, list("abcde"), 50).figure["data"][-1]["customdata"][0]
+    assert busy[named, range(50)].tolist() == busy.max(axis=0).tolist()
 
 
 def test_alike_layers_share_one_panel():
-    html = tilewright.map(pages.network([f"layer{number}" for number in range(30)]), pages.chip()).to_html()
+    html = tilewright.map(
+        pages.network([f"layer{number}" for number in range(30)]), pages.chip(), layerwise=True
+    ).to_html()
     panels = packed(html)["panels"]
     assert [title for title, _, _ in panels] == [f"{number + 1}. layer{number}" for number in range(30)]
     assert len({place for _, _, place in panels}) == 3

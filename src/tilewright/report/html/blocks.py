@@ -36,6 +36,7 @@ class Chart(NamedTuple):
 
     name: str
     figure: dict[str, Any]
+    legend: Sequence[tuple[int, str, str]] = ()  # a trace's number, its name as Plotly's label and its colour
 
 
 class Picker(NamedTuple):
@@ -89,3 +90,4 @@ class Page(NamedTuple):
     blocks: Sequence[Block]
     panels: Sequence[Panel] = ()
     notes: Sequence[str] = ()
+    opened: int | None = None  # the panel that shows at first

@@ -1,9 +1,9 @@
 """Plotly figures as plain values. Its Python classes are left alone: they take longer to load than a page to write."""
 
+import colorsys
 import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from typing import Any, NamedTuple
 
 from tilewright.report.html.blocks import Chart
@@ -12,9 +12,10 @@ from tilewright.report.tables import plain
 Trace = dict[str, Any]
 Series = Mapping[str, Sequence[float]]
 
-BLUE, ORANGE, GREEN, RED, GREY, INK = "#2b6cb0", "#dd7f1b", "#23916b", "#c9484d", "#a5afbd", "#1d2633"
+BLUE, ORANGE, GREEN, RED, GREY, INK = "#2b6cb0", "#dd7f1b", "#23916b", "#c9484d", "#a5afbd", "#6b7686"
+YELLOW = "#e0b43a"
 OPERAND_COLOURS = {"W": BLUE, "I": ORANGE, "O": GREEN}
-PALETTE = ("#f0c24b", "#7cc47f", "#3fa7c4", "#e8795a", "#34508c", "#a678c2", "#1f7a68", "#e79ac0", "#9a6b4f", "#b9d9eb")
+PALETTE = ("#f0c24b", "#7cc47f", "#3fa7c4", "#e8795a", "#5a6fd0", "#a678c2", "#1f7a68", "#e79ac0", "#9a6b4f", "#b9d9eb")
 _NAMED_BARS = 8  # more names than this do not fit under a chart
 _SPACED_BARS = 100  # beyond this, the gaps between bars would be all that one sees
 _MOST_BARS = 400  # beyond this, bars would be narrower than a pixel and hide each other
@@ -42,7 +43,24 @@ class Unit(NamedTuple):
         return [value * self.scale for value in values]
 
 
-ENERGY, CYCLES = Unit("Energy", "J", 1e-12), Unit("Cycles")
+ENERGY, CYCLES, TIME = Unit("Energy", "J", 1e-12), Unit("Cycles"), Unit("Time", "s")
+
+
+def colours_of(names: Iterable[str]) -> dict[str, str]:
+    """A colour of its own for each name. Past the palette, hues are a golden angle apart."""
+    colours = {}
+    for number, name in enumerate(dict.fromkeys(names)):
+        rgb = colorsys.hls_to_rgb(number * 0.382 % 1, 0.4 + number % 3 * 0.13, 0.55)
+        colours[name] = PALETTE[number] if number < len(PALETTE) else "#" + bytes(int(255 * x) for x in rgb).hex()
+    return colours
+
+
+def on_one_scale(charts: Sequence[Chart]) -> None:
+    """Give charts of stacked bars the same vertical axis."""
+    stacks = (zip(*(trace["y"] for trace in chart.figure["data"]), strict=True) for chart in charts)
+    top = max((sum(stack) for each in stacks for stack in each), default=0)
+    for chart in charts:
+        chart.figure["layout"]["yaxis"]["range"] = [0, 1.05 * top]
 
 
 def label(text: object) -> str:
@@ -56,18 +74,31 @@ def series_of(bars: Sequence[Mapping[str, float]]) -> Series:
 
 
 def chart(
-    name: str, traces: Sequence[Trace], x: Mapping[str, object], y: Mapping[str, object], **layout: object
+    name: str,
+    traces: Sequence[Trace],
+    x: Mapping[str, object],
+    y: Mapping[str, object],
+    legend: bool = False,
+    **layout: object,
 ) -> Chart:
-    axis = {"gridcolor": "#edf0f4", "zerolinecolor": GREY, "automargin": True, "ticklabelstandoff": 4}
+    """The page sets the legend above the chart, where it can wrap. Its style sheet colours text and grid."""
+    axis = {"automargin": True, "ticklabelstandoff": 4}
     defaults = {
-        "height": 320,
-        "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
-        "font": {"family": "system-ui, Segoe UI, Arial, sans-serif", "size": 12, "color": INK},
-        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "height": 300,
+        "margin": {"l": 10, "r": 14, "t": 24, "b": 10},
+        "font": {"family": "system-ui, Segoe UI, Arial, sans-serif", "size": 12},
+        **dict.fromkeys(("paper_bgcolor", "plot_bgcolor"), "rgba(0,0,0,0)"),
+        "showlegend": False,
         "hovermode": "closest",
         "barmode": "stack",
     }
-    return Chart(name, {"data": traces, "layout": defaults | {"xaxis": axis | {**x}, "yaxis": axis | {**y}} | layout})
+    keys = [
+        (number, trace["name"], trace.get("fillcolor") or trace["marker"]["color"])
+        for number, trace in enumerate(traces)
+        if legend and trace.get("showlegend", "name" in trace) and len(trace["x"])
+    ]
+    figure = {"data": traces, "layout": defaults | {"xaxis": axis | {**x}, "yaxis": axis | {**y}} | layout}
+    return Chart(name, figure, keys)
 
 
 def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colours: Mapping[str, str]) -> Chart:
@@ -90,7 +121,7 @@ def by_layer(name: str, layers: Sequence[str], series: Series, unit: Unit, colou
         x |= {"tickvals": places, "ticktext": [label(_shortened(layer)) for layer in layers]}
         x["ticklabeloverflow"] = "allow"
     gap = 0.5 if len(layers) <= _NAMED_BARS else 0.15 if len(layers) <= _SPACED_BARS else 0
-    return chart(name, traces, x, unit.axis(), bargap=gap, showlegend=True)
+    return chart(name, traces, x, unit.axis(), legend=True, bargap=gap)
 
 
 def by_row(
@@ -100,8 +131,8 @@ def by_row(
     hover = f"%{{x:{'.3~r' if unit.symbol == '%' else '.3s'}}}{unit.symbol}"
     shared = {"y": list(range(len(rows))), "orientation": "h", "hovertemplate": hover}
     traces = [bar | shared | {"x": values} for bar, values in _bars(series, unit, colours)]
-    height = 110 + 30 * len(rows)
-    return chart(name, traces, unit.axis() | x, named_rows(rows), height=height, bargap=0.3, showlegend=len(series) > 1)
+    height = 90 + 30 * len(rows)
+    return chart(name, traces, unit.axis() | x, named_rows(rows), len(series) > 1, height=height, bargap=0.3)
 
 
 def named_rows(rows: Sequence[str]) -> dict[str, object]:
@@ -123,7 +154,7 @@ def dots(name: str, points: Mapping[int, tuple[float, float, str]], **marker: ob
         "customdata": list(points),
         "hovertext": ["<br>".join(map(label, tip.split("\n"))) for tip in tips],
         "hoverinfo": "text",
-        "marker": {"size": 9, "color": BLUE, "opacity": 0.85, "line": {"color": "white", "width": 1}} | marker,
+        "marker": {"size": 9, "color": BLUE, "opacity": 0.85, "line": {"color": GREY, "width": 0.5}} | marker,
     }
 
 
@@ -135,19 +166,19 @@ def roofline(name: str, peak: float, ridge: float, points: Mapping[int, tuple[fl
     traces = [roof | {"line": {"color": INK, "width": 1.5}, "hoverinfo": "skip"}, dots("Layers", points)]
     spans = {x: corners, "MACs per cycle": [peak * corners[0] / ridge / 3, peak, *(y for _, y, _ in points.values())]}
     axes = (Unit(title).spread_axis(span) | {"tickformat": ",~r"} for title, span in spans.items())
-    return chart(name, traces, *axes, showlegend=False, height=280)
+    return chart(name, traces, *axes, height=280)
 
 
 def _bars(series: Series, unit: Unit, colours: Mapping[str, str]) -> Iterable[tuple[Trace, list[float]]]:
-    spare = cycle(PALETTE)
+    spare = colours_of(series)
     for part, values in series.items():
         if any(values):
-            marker = {"color": colours.get(part) or next(spare), "line": {"width": 0}}
+            marker = {"color": colours.get(part) or spare[part], "line": {"width": 0}}
             yield {"type": "bar", "name": label(part), "marker": marker}, unit.scaled(values)
 
 
 def _title(text: str) -> dict[str, object]:
-    return {"text": text, "standoff": 8, "font": {"size": 12, "color": "#5b6778"}}
+    return {"text": text, "standoff": 8, "font": {"size": 12}}
 
 
 def _shortened(name: str, most: int = 28) -> str:

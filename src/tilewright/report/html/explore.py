@@ -48,7 +48,9 @@ def page(result: Exploration) -> Page:
         plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
         marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
         blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
-    blocks.append(Section("The chosen design", [*views.about_chosen(result), Columns(_design(result.chosen))]))
+    blocks.append(
+        Section("The chosen design", [*views.about_chosen(result), Columns(_design("chosen", result.chosen))])
+    )
     headlines = dict(
         zip(("Chosen area", "Energy", "Cycles", "EDP, J·cycles"), views.figures(result.chosen), strict=True)
     )
@@ -89,15 +91,17 @@ def _plot(
     shading = {"color": shades, "colorscale": "Viridis", "colorbar": bar, "showscale": len(set(shades)) > 1}
     ring = {"size": 20, "symbol": "circle-open", "color": charts.RED, "line": {"width": 2}}
     traces = [
-        dots("Chosen", lambda _, point: point is result.chosen, **ring),
         dots("On the front", lambda number, _: number < len(result.pareto), size=11, **shading) | {"showlegend": False},
         dots("Baseline", lambda _, point: point is result.baseline, size=12, symbol="diamond", color=charts.INK),
+        # Of the marks under the mouse Plotly names the smallest. A click anywhere in the ring is the page's to take.
+        dots("Chosen", lambda _, point: point is result.chosen, size=6, color=charts.RED),
+        dots("", lambda _, point: point is result.chosen, **ring) | {"showlegend": False, "meta": "ring"},
     ]
     axes = (
         each.unit.spread_axis([each.value(point) for _, point in designs]) | {"tickformat": each.digits}
         for each in (x, y)
     )
-    return charts.chart(name, traces, *axes, height=440, showlegend=True)
+    return charts.chart(name, traces, *axes, legend=True, height=440)
 
 
 def _tip(label: str, point: Point) -> str:
@@ -106,13 +110,13 @@ def _tip(label: str, point: Point) -> str:
     )
 
 
-def _design(point: Point) -> list[Block]:
-    file = Code(dump_yaml(hardware_to_dict(point.hardware)), "design.yaml")
+def _design(label: str, point: Point) -> list[Block]:
+    file = Code(dump_yaml(hardware_to_dict(point.hardware)), f"design-{label.lower().replace(' ', '-')}.yaml")
     return [Section("Memory hierarchy", [diagram(point.hardware)]), Section("Hardware file", [file])]
 
 
 def _panel(label: str, point: Point, result: Exploration) -> Panel:
     runs = zip(result.networks, point.networks, strict=True)
     rows = ((network.name, format_energy(pj), format_count(cycles)) for network, (pj, cycles) in runs)
-    blocks = [table(("Network", "Energy", "Cycles"), rows), *_design(point)]
+    blocks = [table(("Network", "Energy", "Cycles"), rows), *_design(label, point)]
     return Panel(f"{label}: {point.hardware.name}", f"{', '.join(views.figures(point)[:3])} cycles", blocks)

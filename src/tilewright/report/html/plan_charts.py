@@ -14,11 +14,13 @@ from tilewright.report.tables import plain
 from tilewright.units import format_share
 
 _MACS, _OTHERS = "MACs", "Other layers' tensors"
-_COLOURS = OPERAND_COLOURS | {_MACS: GREY, _OTHERS: GREY, "Hops": charts.INK, "Fused parameters": "#6b7686"}
+_COLOURS = OPERAND_COLOURS | {_MACS: GREY, _OTHERS: GREY, "Hops": charts.INK, "Fused parameters": "#8a7f6b"}
+_COLOURS |= {"Vector work": "#c26fa0"}
 _CYCLE_COLOURS = {
     "Compute": charts.BLUE,
     "Idle units": GREY,
-    "Systolic fill and drain": "#e0b43a",
+    "Systolic fill and drain": charts.YELLOW,
+    "Start-up": "#a678c2",
     "Waiting for data": charts.RED,
 }
 _GROUPINGS: dict[str, Callable[[LevelCost], str]] = {
@@ -28,12 +30,18 @@ _GROUPINGS: dict[str, Callable[[LevelCost], str]] = {
 }
 
 
-def energy_by_layer(result: Result) -> Tabs:
-    names, pages = [plan.layer.name for plan in result.layers], {}
+def energy_by_layer(results: Sequence[Result]) -> dict[str, list[Chart]]:
+    """For each grouping a chart of each result, on one scale. A memory has one colour in all of them."""
+    views = {}
     for title, group in _GROUPINGS.items():
-        series = series_of([_energy_parts([plan.cost], result.hardware, group) for plan in result.layers])
-        pages[title] = [charts.by_layer(f"Energy {title.lower()}", names, series, ENERGY, _COLOURS)]
-    return Tabs(pages)
+        series = [series_of([_energy_parts([x.cost], each.hardware, group) for x in each.layers]) for each in results]
+        colours = charts.colours_of(part for each in series for part in each if part not in _COLOURS) | _COLOURS
+        views[title] = [
+            charts.by_layer(f"Energy {title.lower()}", _names(result), own, ENERGY, colours)
+            for result, own in zip(results, series, strict=True)
+        ]
+        charts.on_one_scale(views[title])
+    return views
 
 
 def energy_by_level(result: Result) -> Chart:
@@ -45,21 +53,35 @@ def energy_by_level(result: Result) -> Chart:
     return charts.by_row("Energy in all", [*memories, "MAC units"], series_of(parts), ENERGY, _COLOURS)
 
 
-def cycles_by_layer(result: Result) -> Chart:
-    series = series_of([_cycle_parts([plan.cost]) for plan in result.layers])
-    return charts.by_layer("Stalls", [plan.layer.name for plan in result.layers], series, CYCLES, _CYCLE_COLOURS)
+def time_by_layer(results: Sequence[Result]) -> list[Chart]:
+    unit, ticks = _time_unit(results)
+    views = []
+    for result, tick in zip(results, ticks, strict=True):
+        series = series_of([_cycle_parts([plan.cost], tick) for plan in result.layers])
+        views.append(charts.by_layer("Stalls", _names(result), series, unit, _CYCLE_COLOURS))
+    charts.on_one_scale(views)
+    return views
 
 
 def totals(results: Sequence[Result], labels: Sequence[str]) -> list[Chart]:
     """Several accelerators on one scale."""
-    costs = [[plan.cost for plan in result.layers] for result in results]
+    costs, (unit, ticks) = [[plan.cost for plan in result.layers] for result in results], _time_unit(results)
     energy = [_energy_parts(each, x.hardware, _GROUPINGS["By operand"]) for each, x in zip(costs, results, strict=True)]
+    times = series_of(list(map(_cycle_parts, costs, ticks)))
     return [
         charts.by_row("Energy by accelerator", labels, series_of(energy), ENERGY, _COLOURS),
-        charts.by_row(
-            "Cycles by accelerator", labels, series_of(list(map(_cycle_parts, costs))), CYCLES, _CYCLE_COLOURS
-        ),
+        charts.by_row(f"{unit.title} by accelerator", labels, times, unit, _CYCLE_COLOURS),
     ]
+
+
+def _time_unit(results: Sequence[Result]) -> tuple[Unit, list[float]]:
+    """With the length of each result's cycle. Accelerators are compared in seconds, if all have a clock."""
+    clocks = [result.hardware.clock_hz or 0 for result in results]
+    return (charts.TIME, [1 / hz for hz in clocks]) if len(clocks) > 1 and all(clocks) else (CYCLES, [1] * len(clocks))
+
+
+def _names(result: Result) -> list[str]:
+    return [plan.layer.name for plan in result.layers]
 
 
 def rooflines(result: Result) -> Block:
@@ -109,9 +131,13 @@ def _array_energy(costs: Iterable[Cost]) -> dict[str, float]:
     return dict(zip((_MACS, "Hops", "Vector work", "Fused parameters"), map(sum, columns), strict=True))
 
 
-def _cycle_parts(costs: Iterable[Cost]) -> dict[str, float]:
-    rows = (
-        (x.compute_cycles, x.spatial_stall_cycles - x.fill_cycles, x.fill_cycles, x.temporal_stall_cycles)
-        for x in costs
-    )
-    return dict(zip(_CYCLE_COLOURS, map(sum, zip(*rows, strict=True)), strict=True))
+def _cycle_parts(costs: Iterable[Cost], tick: float) -> dict[str, float]:
+    """What a layer spends beside other layers comes off its waits first, so that its parts add up to its cycles."""
+    parts = dict.fromkeys(_CYCLE_COLOURS, 0.0)
+    for x in costs:
+        idle, left = x.spatial_stall_cycles - x.fill_cycles, x.cycles
+        own = (x.compute_cycles, idle, x.fill_cycles, x.startup_cycles, x.temporal_stall_cycles)
+        for name, cycles in zip(parts, own, strict=True):
+            parts[name] += tick * min(cycles, left)
+            left -= min(cycles, left)
+    return parts

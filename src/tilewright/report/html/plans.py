@@ -1,6 +1,6 @@
 """The page of `map` and `evaluate`."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tilewright.commands.evaluate import Evaluation
@@ -14,13 +14,12 @@ from tilewright.report.html import plan_charts
 from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Section, Tabs
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
-from tilewright.report.tables import plain
+from tilewright.report.tables import plain, table
 from tilewright.units import format_count, format_energy, format_share, format_time
 
 _CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
+_STALLS = "Compute is what the layer would take with every unit busy."
 _TOPICS: dict[str, tuple[Callable[[Result], Block], str]] = {
-    "Energy by layer": (plan_charts.energy_by_layer, _CLICK),
-    "Cycles and stalls": (plan_charts.cycles_by_layer, "Compute is what the layer would take with every unit busy."),
     "Roofline": (plan_charts.rooflines, "One for each port of a shared memory, from the busiest."),
     "Energy by level and operand": (plan_charts.energy_by_level, "Over the whole network."),
     "Memory hierarchy": (lambda result: diagram(result.hardware), "Each operand has a lane from its home."),
@@ -32,15 +31,18 @@ def page(result: Result | Comparison) -> Page:
     if len(results) > 1:
         return _comparison_page(results)
     only = results[0]
-    energy, *others = (Section(title, [view(only)], hint) for title, (view, hint) in _TOPICS.items())
-    blocks: list[Block] = [energy, Columns(others[:2]), Columns(others[2:]), Section("Layers", [_tables(only)], _CLICK)]
+    energy = Tabs({title: [chart] for title, (chart,) in plan_charts.energy_by_layer(results).items()})
+    stalls = Section("Cycles and stalls", plan_charts.time_by_layer(results), _STALLS)
+    roofline, *others = (Section(title, [view(only)], hint) for title, (view, hint) in _TOPICS.items())
+    blocks: list[Block] = [Section("Energy by layer", [energy], _CLICK), Columns([stalls, roofline]), Columns(others)]
+    blocks.append(Section("Layers", [_tables(only)], _CLICK))
     if lines := list(map(plain, plans.explanation(only))):
         blocks.insert(2, Section("Totals and limits", lines))
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {only.hardware.name}"
     subtitle = " ".join([f"{plans.facts(only)}.", *plans.proof(only)])
-    return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only))
+    return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only), _chosen(only))
 
 
 def records(result: Result | Comparison) -> Iterator[Record]:
@@ -60,15 +62,29 @@ def _results(result: Result | Comparison) -> tuple[Result, ...]:
 
 def _comparison_page(results: tuple[Result, ...]) -> Page:
     labelled = dict(zip(plans.labels_of(results), results, strict=True))
-    hint = "These charts share a scale. In the sections below, each accelerator has its own."
-    totals = Columns(plan_charts.totals(results, list(labelled)))
-    blocks = [Section("Side by side", [totals, Columns(list(plans.comparison(results)))], hint)]
-    for title, (view, hint) in _TOPICS.items():
-        blocks.append(Section(title, [Columns([Section(label, [view(x)]) for label, x in labelled.items()])], hint))
+
+    def beside(views: Iterable[Block]) -> Columns:
+        return Columns([Section(label, [view]) for label, view in zip(labelled, views, strict=True)])
+
+    clocked = all(result.seconds for result in results)
+    hint = "" if clocked else "An accelerator has no clock, so time is charted in cycles, which may differ in length."
+    energy = Tabs({title: [beside(views)] for title, views in plan_charts.energy_by_layer(results).items()})
+    blocks = [
+        Section(
+            "Side by side", [Columns(plan_charts.totals(results, list(labelled))), *plans.comparison(results)], hint
+        ),
+        Section("Energy by layer", [energy], f"On one scale. {_CLICK}"),
+        Section("Time and stalls", [beside(plan_charts.time_by_layer(results))], f"On one scale. {_STALLS}"),
+        *(Section(title, [beside(map(view, results))], hint) for title, (view, hint) in _TOPICS.items()),
+    ]
     blocks.append(Section("Layers", [Tabs({label: [_tables(x)] for label, x in labelled.items()})], _CLICK))
     title = f"{results[0].network.name} on {', '.join(labelled)}"
     subtitle = "\n".join(f"{label}: {' '.join(plans.proof(x))}" for label, x in labelled.items())
-    return Page(title, subtitle, {}, blocks, _panels(results), plans.notes(results[0]))
+    return Page(title, subtitle, {}, blocks, _panels(results), plans.notes(Comparison(results)), _chosen(results[0]))
+
+
+def _chosen(result: Result) -> int | None:
+    return next((number for number, leaf in enumerate(result.layers) if leaf.layer.name == result.chosen), None)
 
 
 def _headlines(result: Result) -> dict[str, str]:
@@ -93,9 +109,19 @@ def _panels(results: tuple[Result, ...]) -> list[Panel]:
     for number, mapped in enumerate(zip(*(result.layers for result in results), strict=True), 1):
         if (case := tuple(map(case_of, mapped))) not in known:
             details = [_details(plan, result.hardware) for plan, result in zip(mapped, results, strict=True)]
-            known[case] = [Tabs(dict(zip(labels, details, strict=True)))] if len(results) > 1 else details[0]
+            together = [_layer_on_each(mapped, results), Columns(list(map(Section, labels, details)))]
+            known[case] = together if len(results) > 1 else details[0]
         panels.append(Panel(f"{number}. {mapped[0].layer.name}", layers.description(mapped[0]), known[case]))
     return panels
+
+
+def _layer_on_each(mapped: Sequence[Leaf], results: tuple[Result, ...]) -> Block:
+    rows = []
+    for label, leaf, result in zip(plans.labels_of(results), mapped, results, strict=True):
+        cost, clock_hz = leaf.cost, result.hardware.clock_hz
+        time = format_time(cost.cycles / clock_hz) if clock_hz else "-"
+        rows.append((label, format_energy(cost.energy_pj), time, f"{cost.cycles:,}", cost.bottleneck))
+    return table(("Accelerator", "Energy", "Time", "Cycles", "Bottleneck"), rows, align="lrrrl")
 
 
 def _details(plan: Leaf, hardware: Hardware) -> list[Block]:

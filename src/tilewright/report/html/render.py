@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import html
 import json
 from functools import cache
 from importlib.resources import files
@@ -28,7 +29,9 @@ def render(page: Page) -> str:
     shared = {id(panel.blocks): panel.blocks for panel in page.panels}
     places = {identity: keep(draw(blocks)) for identity, blocks in shared.items()}
     panels = [(plain(x.title), plain(x.subtitle), places[id(x.blocks)]) for x in page.panels]
-    content = json.dumps({"values": values, "panels": panels}, allow_nan=False, separators=(",", ":"))
+    content = json.dumps(
+        {"values": values, "panels": panels, "first": page.opened}, allow_nan=False, separators=(",", ":")
+    )
     return _template("page.html").render(
         page=page,
         body=body,
@@ -39,11 +42,11 @@ def render(page: Page) -> str:
     )
 
 
-def framed(html: str) -> str:
+def framed(page: str) -> str:
     """For a notebook. The frame keeps the page's styles and scripts away from the notebook's own."""
     return (
         '<div><iframe title="Tilewright report" sandbox="allow-scripts allow-downloads" '
-        f'style="width: 100%; height: 720px; border: 0" srcdoc="{escape(html)}"></iframe></div>'
+        f'style="width: 100%; height: 720px; border: 0" srcdoc="{escape(page)}"></iframe></div>'
     )
 
 
@@ -59,6 +62,7 @@ def _template(name: str) -> Template:
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
         "plain": plain,
+        "unescaped": html.unescape,
         "lines": lambda text: "\n".join(map(plain, text.split("\n"))),
     }
     return environment.get_template(name)
