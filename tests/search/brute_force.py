@@ -29,10 +29,20 @@ def best_rank(request, limit):
     ranks = [(math.inf, math.inf)]
     for mapping in mappings:
         cost = estimate(request.layer, request.hardware, mapping)
-        if not any(overflows(request.hardware, mapping, cost.levels)):
+        if not any(overflows(request.hardware, mapping, cost.levels)) and keeps_to_tiles(request, mapping):
             ranks.append(request.rank(cost.energy_pj, cost.cycles))
     least = min(ranks)[0]
     return least, min(second for first, second in ranks if first <= least * (1 + 1e-12))
+
+
+def keeps_to_tiles(request, mapping):
+    return all(
+        mapping.steps(loop, cuts[memory].loops) <= most
+        for memory, limits in request.constraints.tiles
+        for operand, cuts in mapping.cuts.items()
+        for loop, most in limits
+        if memory in list(cuts)[:-1] and loop in request.layer.operands[operand].loops
+    )
 
 
 def every_mapping(request):

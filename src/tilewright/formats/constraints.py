@@ -15,7 +15,7 @@ from tilewright.formats.mappings import MappingEntry, mapping_from
 from tilewright.formats.notation import WrittenLoop, note_lacking
 from tilewright.formats.validation import Document, validate
 from tilewright.hardware import Hardware, Unroll
-from tilewright.mapping import Constraints, Ordered, PinnedGroup, Rules, check_structure
+from tilewright.mapping import Constraints, Loop, Ordered, PinnedGroup, Rules, check_structure
 from tilewright.plan.result import Result
 from tilewright.workload import Layer, LoopKind, Network
 
@@ -23,6 +23,7 @@ from tilewright.workload import Layer, LoopKind, Network
 class _Entry(Document):
     spatial: dict[str, Annotated[list[WrittenLoop], Listed]] = Field(default_factory=dict)
     order: Annotated[list[WrittenLoop], Listed] = Field(default_factory=list)
+    tiles: dict[str, Annotated[list[WrittenLoop], Listed]] = Field(default_factory=dict)
     mapping: MappingEntry | None = None
 
 
@@ -95,7 +96,7 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
             own = rules.for_layer(layer)
             if own.mapping:
                 check_structure(layer, hardware, own.mapping)
-            named = {*(x.loop for _, unrolls in own.spatial for x in unrolls), *(x.loop for x in own.order)}
+            named = {x[0] for _, loops in (*own.spatial, *own.tiles, ("", own.order)) for x in loops}
             for loop in named - layer.sizes.keys() - set(LoopKind):
                 lacking.setdefault(loop, []).append(layer.name)
     note_lacking(source, lacking)
@@ -119,8 +120,8 @@ def _named(names: list[str], network: Network) -> tuple[str, ...]:
 
 def _constraints(entry: _Entry, covered: list[Layer], hardware: Hardware) -> Constraints:
     if entry.mapping:
-        if entry.spatial or entry.order:
-            raise UserError("a mapping pins everything. Remove spatial and order beside it.")
+        if entry.spatial or entry.order or entry.tiles:
+            raise UserError("a mapping pins everything. Remove spatial, order and tiles beside it.")
         return Constraints(mapping=mapping_from(entry.mapping))
     for axis, unrolls in entry.spatial.items():
         _check_axis(axis, unrolls, hardware)
@@ -132,7 +133,19 @@ def _constraints(entry: _Entry, covered: list[Layer], hardware: Hardware) -> Con
         spatial=tuple((axis, tuple(unrolls)) for axis, unrolls in entry.spatial.items()),
         order=tuple(Ordered(loop.loop, loop.size) for loop in entry.order),
         lenient=len(covered) > 1,
+        tiles=tuple((memory, _tile(memory, loops, covered, hardware)) for memory, loops in entry.tiles.items()),
     )
+
+
+def _tile(memory: str, loops: list[Unroll], covered: list[Layer], hardware: Hardware) -> tuple[Loop, ...]:
+    homes = {hardware.levels(operand)[-1].name for operand in "WIO"}
+    inner = [x.name for x in hardware.memories if x.size_bits and x.name not in homes]
+    if memory not in inner:
+        raise UserError(f"{memory} is no memory of {hardware.name} that holds tiles. {suggestion(memory, inner)}")
+    _check_loops(loops, covered)
+    if other := [loop.loop for loop in loops if not loop.size or (loop.exact and loop.size > 1)]:
+        raise UserError(f"tiles takes limits. Write it like {other[0]} <= 4.")
+    return tuple(Loop(loop.loop, loop.size or 1) for loop in loops)
 
 
 def _check_axis(axis: str, unrolls: list[Unroll], hardware: Hardware) -> None:

@@ -121,6 +121,7 @@ _PinnedGroup:
 _Entry:
   spatial: For each listed axis, all that it may unroll, such as [K <= 8, OX]. Other axes are free.
   order: The innermost temporal loops, from the innermost. Whatever is left out goes above them.
+  tiles: For each listed memory, the most steps of a loop that a tile there may span, such as [K <= 4].
   mapping: A whole mapping, as `map --json` writes it. It stands alone in its entry.
 MappingEntry:
   unit: The vector unit that runs the layer. The MAC array if left out.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewright.hardware import Unroll
-from tilewright.mapping.schedule import Mapping
+from tilewright.mapping.schedule import Loop, Mapping
 from tilewright.workload import Layer
 
 
@@ -23,6 +23,7 @@ class Constraints:
 
     A listed axis unrolls only what is listed for it. `order` gives the innermost temporal loops,
     innermost first; whatever it leaves out goes above them. A `mapping` pins everything.
+    `tiles` has, for a memory, the most steps of a loop that a tile there may span.
     With `lenient`, as for a rule that covers many layers, loops that the layer lacks are passed over.
     """
 
@@ -30,6 +31,7 @@ class Constraints:
     order: tuple[Ordered, ...] = ()
     mapping: Mapping | None = field(default=None, hash=False)
     lenient: bool = False
+    tiles: tuple[tuple[str, tuple[Loop, ...]], ...] = ()
 
 
 class PinnedGroup(NamedTuple):

@@ -81,7 +81,7 @@ def _rules(layers: Sequence[Directed], source: str, whole: bool, mapped: bool) -
         if whole or (mapped and each.is_whole()):
             entries[each.layer.name] = Constraints(mapping=(mapping := each.mapping()))
             check_structure(each.layer, each.hardware, mapping)
-        elif (constraints := each.constraints(source)).spatial or constraints.order:
+        elif (constraints := each.constraints(source)) != Constraints(lenient=True):
             entries[each.layer.name] = constraints
         for name in each.directives.loops - each.names.keys():
             lacking.setdefault(name, []).append(each.layer.name)

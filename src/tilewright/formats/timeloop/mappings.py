@@ -133,10 +133,21 @@ class Directed:
             places.pop()
         if loose := [self.stages[place].name for place in places if self._binds(self.directives.temporal.get(place))]:
             note(
-                f"{source}: the temporal constraints at {listing(loose)} are not applied, since only the innermost "
-                "loops can be pinned. The result may be better than any that they allow."
+                f"{source}: at {listing(loose)}, factors only limit the tiles and the order of loops is left to the "
+                "search. It may find a better mapping than Timeloop's constraints allow."
             )
-        return Constraints(tuple(spatial), tuple(order), lenient=True)
+        return Constraints(tuple(spatial), tuple(order), lenient=True, tiles=tuple(self._tiles()))
+
+    def _tiles(self) -> Iterator[tuple[str, tuple[Loop, ...]]]:
+        """A loop that is limited in a memory and in all under it spans at most the product of those limits there."""
+        most = dict.fromkeys(self.layer.sizes, 1)
+        limited = {memory.name for memory in self.hardware.memories if memory.size_bits}
+        for place, stage in reversed(list(enumerate(self.stages))):
+            if stage.kind == "memory" and "dummy" not in stage.component:
+                factors = self._factors(self.directives.temporal.get(place, Loops()))
+                most = {name: steps * factor.size for name, steps in most.items() if (factor := factors.get(name))}
+                if most and stage.name in limited:
+                    yield stage.name, tuple(map(Loop._make, most.items()))
 
     def _factors(self, loops: Loops) -> dict[str, Factor | None]:
         """For each of the layer's loops that runs more than once. A factor beyond its size is all of it."""

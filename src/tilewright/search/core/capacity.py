@@ -8,6 +8,8 @@ from tilewright.search.records.problem import RouteLevel
 from tilewright.search.records.progress import State
 from tilewright.search.records.search import Search
 
+_TOO_LARGE = 2.0**200  # bits that no memory has; unlike infinity they can be subtracted again
+
 
 @kernel
 def set_least_footprints(search: Search) -> bool:
@@ -52,6 +54,9 @@ def measure(search: Search, level: RouteLevel) -> None:
     side = search.sides[level.side]
     elements = held(search, side)
     level.room = room(search, side, level.storage, elements)
+    for d in range(search.dim_count if level.limited else 0):
+        if level.limited >> d & 1 and search.dims[d].tile > level.most_steps[d]:
+            level.room = _TOO_LARGE
     level.wide_room = max(level.room, elements * level.partial_bits)
 
 

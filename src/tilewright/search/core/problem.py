@@ -159,6 +159,11 @@ class Problem:
                 end_edge=starts[1:],
             )
             operand["end_side"] = len(nest.sides)
+            for record, level in zip(operand["levels"][1:], levels[:-1], strict=False):
+                for loop, most in dict(self.request.constraints.tiles).get(level.memory.name, ()):
+                    if loop in nest.loops and loop in layer.operands[name].loops:
+                        record["limited"] |= 1 << nest.loops.index(loop)
+                        record["most_steps"][nest.loops.index(loop)] = most
         assign(self.search["memories"], count=len(names), packs_sums=hardware.counting.packs_sums)
         assign(self.search["ports"], count=len(nest.ports))
         return [edge if edge.hop_pj_per_bit else edge._replace(group=edge.child) for edge in boundaries]

@@ -36,7 +36,11 @@ def write_slots(problem: Problem) -> float:
     ]
     fixed = math.prod(size for d, size in enumerate(sizes) if all(slot.dim != d for slot in slots))
     later = _later(slots, sizes)
-    images = range(len(sizes)) if problem.order else mirror(nest, problem.freedoms, limits)
+    images = (
+        range(len(sizes))
+        if problem.order or problem.request.constraints.tiles
+        else mirror(nest, problem.freedoms, limits)
+    )
     records = search["survey"]["slots"]
     fill(records[[*_Slot._fields, "is_last", "later_iterations", "later_units", "later_pins"]], later)
     assign(records[0], left=sizes[slots[0].dim] if slots else 1, steps=fixed, mirrored=True)

@@ -89,6 +89,8 @@ class RouteLevel:
     dividing: int  # the loops in windows that are unrolled across its instances
     contender: Contender
     storage: Storage
+    limited: int  # the loops of which a tile may span only `most_steps`
+    most_steps: Annotated[list[int], MAX_LOOPS]
     partial_bits: int  # 0 for an input
     room: float  # this and the next are one tile's bits at the point `held_at`
     wide_room: float  # as partial sums
