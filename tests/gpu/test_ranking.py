@@ -92,8 +92,8 @@ def test_only_the_h100_claims_to_be_fitted():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("sms: 132", "sms: 0", "at sms: 0 is too small"),
-        ("  latency:", "  latnecy:", "Did you mean latency"),
+        ("size: 132", "size: 0", "sms > size: 0 is too small"),
+        ("    barrier:", "    barreir:", "Did you mean barrier"),
         ("types: [int8]", "types: [int8, fp16]", "types of different widths"),
         ("228 KiB", "1 KiB", "No tile fits an SM"),
     ],

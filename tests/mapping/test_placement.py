@@ -96,7 +96,7 @@ def test_tpu_v1_leaves_a_softmax_to_the_host_whose_operands_cannot_stay_on_the_c
     "layer",
     [
         builders.pooling("pool", WINDOWS, channels=24),
-        builders.elementwise("add", (50, 30), (30,)),
+        parse_einsum("O[m,k] = I[m,k] + W[k]", {"m": 50, "k": 30}, "add"),
         builders.convolution("depthwise", WINDOWS, filters=1, channels=1, groups=12),
     ],
     ids=lambda layer: layer.name,

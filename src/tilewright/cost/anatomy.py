@@ -68,7 +68,10 @@ class Anatomy:
         return math.ceil(bits / link.word_bits) * link.word_pj
 
     def storage(self, operand: str, level: Level | None) -> Storage:
-        """The MAC units hold their values dense."""
+        """The MAC units hold their values dense. The scales of groups of weights count in the outermost memory."""
+        if operand == "W" and self.layer.scale_bits and level and level.memory is self.hardware.levels("W")[-1]:
+            stored = storage(self.layer, operand, level.memory.encoding("W"), self.bits.W, self.hardware.confidence)
+            return stored.with_scales(self.layer.scale_bits)
         encoding = level.memory.encoding(level.travels_as) if level and level.memory.formats else None
         return storage(self.layer, operand, encoding, self.bits.of(operand), self.hardware.confidence)
 

@@ -19,6 +19,22 @@ HardwareFile:
   startup: Time before each layer or fused group, in cycles or in seconds.
   vector_units: What does the work other than products. Each layer takes the first that can; epilogues take the first.
   schedule: &schedule What may stay on the chip between layers by default. Nothing, whole tensors, or tiles too.
+  fusion: The groups that may run tile by tile. Any, or only attention, as in a library of kernels.
+  links: What joins several of these chips, from the nearest.
+  chips: How many of these chips share the work, unless --chips says otherwise.
+  kernel: What `tilewright kernel` needs to know of a GPU, beside the axis sms and the memory shared_memory.
+LinkEntry:
+  name: What reports call this link.
+  chips: The most that it joins.
+  bandwidth: What one chip sends over all its wires. It receives as much at once.
+  efficiency: The share of that bandwidth which collectives reach.
+  latency: Of one hop.
+  energy_per_bit: Of sending one bit.
+  topology: A switch takes one hop between any two chips. A ring and a square torus take more.
+NarrowEntry:
+  bits: The widest that both factors may be.
+  rate: The products that a unit then adds up in one step.
+  energy: Of one such multiply-accumulate.
 VectorUnitEntry:
   name: What reports and mappings call this unit.
   lanes: Elements worked on at once, at each instance of its memory.
@@ -45,6 +61,7 @@ MacEntry:
   energy: Of one multiply-accumulate.
   area: Of one unit.
   cycles: The cycles that one step of the array takes.
+  narrow: Widths at which a unit does several MACs a step.
 MacZeros:
   gates: The operands whose zeros cost a MAC no energy.
   skips: The operands whose zeros cost a MAC neither energy nor a cycle.

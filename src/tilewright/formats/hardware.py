@@ -5,6 +5,7 @@ from tilewright.formats import hardware_costs as costs
 from tilewright.formats import presets, scalesim_config, timeloop, zigzag_hardware
 from tilewright.formats.documents import Source, joined_parts, load_yaml, parse_yaml, read_text
 from tilewright.formats.foreign import refuse_foreign
+from tilewright.formats.hardware_links import link_to_dict, narrow_to_dict
 from tilewright.formats.hardware_macro import checked_peak, with_macro_entry
 from tilewright.formats.hardware_schema import HARDWARE_FORMAT, HardwareFile, MemoryEntry, PortEntry, VectorUnitEntry
 from tilewright.formats.hardware_zeros import mac_zeros_to_dict, memory_zeros_to_dict
@@ -94,6 +95,10 @@ def _hardware(file: HardwareFile, name: str) -> Hardware:
         startup_cycles=file.startup.cycles(file.clock) if file.startup else 0,
         schedule=Schedule(file.schedule),
         vector_units=tuple(_vector_unit(entry, file, bits) for entry in file.vector_units),
+        narrow=tuple(entry.narrow for entry in file.mac.narrow),
+        fusion=file.fusion,
+        links=tuple(entry.link(file.clock) for entry in file.links),
+        chips=file.chips,
         node_nm=file.node,
         mac_leakage_mw=mac_leakage_mw,
         rest_leakage_mw=file.leakage,
@@ -185,6 +190,7 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         mac=_without_none(
             **costs.mac_entries(hardware),
             cycles=None if hardware.mac_cycles == 1 else hardware.mac_cycles,
+            narrow=[narrow_to_dict(narrow) for narrow in hardware.narrow] or None,
             **mac_zeros_to_dict(hardware.zeros),
         )
         or None,
@@ -195,6 +201,9 @@ def hardware_to_dict(hardware: Hardware) -> dict[str, object]:
         memories=[_memory_to_dict(memory, hardware) for memory in hardware.memories],
         vector_units=[_vector_unit_to_dict(unit, hardware) for unit in hardware.vector_units] or None,
         schedule=None if hardware.schedule is Schedule.FUSED else hardware.schedule.value,
+        fusion=None if hardware.fusion == "any" else hardware.fusion,
+        links=[link_to_dict(link) for link in hardware.links] or None,
+        chips=None if hardware.chips == 1 else hardware.chips,
         confidence=None if hardware.confidence == CONFIDENCE else hardware.confidence,
     )
     return with_macro_entry(written, hardware)

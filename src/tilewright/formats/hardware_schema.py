@@ -18,6 +18,7 @@ from tilewright.formats.fields import (
     Share,
     Size,
 )
+from tilewright.formats.hardware_links import Chips, LinkEntry, NarrowEntry
 from tilewright.formats.hardware_macro import MacroEntry
 from tilewright.formats.hardware_zeros import MacZeros, MemoryZeros
 from tilewright.formats.notation import WrittenLoop
@@ -86,6 +87,7 @@ class MacEntry(MacZeros):
     area: Area | None = None
     leakage: Power | None = None
     cycles: Annotated[float, Field(ge=1, le=2**20)] = 1.0
+    narrow: list[NarrowEntry] = Field(default_factory=list)
 
 
 class ThroughputEntry(Document):
@@ -151,3 +153,7 @@ class HardwareFile(Document):
     memories: list[MemoryEntry]
     vector_units: list[VectorUnitEntry] = Field(default_factory=list)
     schedule: Literal["layerwise", "resident", "fused"] = "fused"
+    fusion: Literal["any", "attention"] = "any"
+    links: list[LinkEntry] = Field(default_factory=list)
+    chips: Chips = 1
+    kernel: dict[str, object] | None = None  # read by `gpu.catalog`

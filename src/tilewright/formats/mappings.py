@@ -65,7 +65,7 @@ def mapping_to_dict(mapping: Mapping, hardware: Hardware) -> dict[str, object]:
     }
     windows = {x: [name for name, cut in cuts.items() if cut.window] for x, cuts in mapping.cuts.items()}
     residence = {key: dict(pairs) for key, pairs in mapping.residence._asdict().items()}
-    axes = list(mapping.spatial) if mapping.unit else [axis.name for axis in hardware.axes]
+    axes = dict.fromkeys([*(axis.name for axis in hardware.axes if not mapping.unit), *mapping.spatial])
     return {
         **_filled({"unit": mapping.unit, "packed": mapping.packed if mapping.packed > 1 else 0}),
         "spatial": {axis: [list(loop) for loop in mapping.spatial.get(axis, ())] for axis in axes},

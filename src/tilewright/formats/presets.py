@@ -18,7 +18,7 @@ class Preset(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return _FOLDER / self.kind / f"{self.name}.yaml"
+        return _FOLDER / ("accelerators" if self.kind == "gpus" else self.kind) / f"{self.name}.yaml"
 
     @property
     def text(self) -> str:
@@ -44,6 +44,8 @@ def presets(*kinds: Kind) -> dict[str, Preset]:
 
 
 def _names(kind: Kind) -> list[str]:
+    if kind == "gpus":  # the accelerators that `kernel` takes too
+        return [name for name, preset in presets("accelerators").items() if "\nkernel:" in preset.text]
     return list(NETWORKS) if kind == "networks" else sorted(path.stem for path in (_FOLDER / kind).glob("*.yaml"))
 
 

@@ -1,5 +1,6 @@
 """Reading a GPU's file: a built-in's, or a user's own."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, create_model
@@ -7,6 +8,7 @@ from pydantic import Field, PositiveFloat, create_model
 from tilewright.errors import UserError
 from tilewright.formats.documents import Source, load_yaml
 from tilewright.formats.fields import Bandwidth, Count, Format, Seconds, Size
+from tilewright.formats.hardware import hardware_from_dict
 from tilewright.formats.presets import find
 from tilewright.formats.validation import Document, validate
 from tilewright.gpu.device import NUMBER_TYPES, Gpu, Intrinsic, Timing
@@ -61,7 +63,10 @@ def load_gpu(gpu: Source | Gpu) -> Gpu:
     if isinstance(gpu, Gpu):
         return gpu
     path = find(gpu, "gpus")
-    file = validate(_GpuFile, load_yaml(path), path)
+    data = load_yaml(path)
+    file = validate(
+        _GpuFile, _from_accelerator(data, path) if isinstance(data, dict) and "array" in data else data, path
+    )
     return Gpu(
         file.name,
         file.capability,
@@ -73,6 +78,19 @@ def load_gpu(gpu: Source | Gpu) -> Gpu:
         Timing(*(_constant(file.timing, field, path) for field in Timing._fields)),
         file.fitted,
     )
+
+
+def _from_accelerator(data: dict[str, Any], path: Path) -> dict[str, object]:
+    """A hardware file has what only kernels need under `kernel`."""
+    hardware = hardware_from_dict(data, path, path.stem)
+    sms = [axis.size for axis in hardware.axes if axis.name == "sms"]
+    shared = [memory.size_bits for memory in hardware.memories if memory.name == "shared_memory" and memory.size_bits]
+    if not (data.get("kernel") and sms and shared):
+        raise UserError(
+            f"{path} is no GPU, which has an axis sms, a memory shared_memory and the key kernel. "
+            "Start from `tilewright show h100`."
+        )
+    return {**data["kernel"], "name": hardware.name, "sms": sms[0], "shared_memory": f"{shared[0]} bit"}
 
 
 def _intrinsic(entry: _IntrinsicEntry, path: Source) -> Intrinsic:

@@ -1,6 +1,18 @@
 """Where to compute: an array of MAC units under a hierarchy of memories."""
 
-from tilewright.hardware.accelerator import COUNTINGS, Axis, Counting, Flow, Hardware, Memory, Port, Schedule, Unroll
+from tilewright.hardware.accelerator import (
+    COUNTINGS,
+    Axis,
+    Counting,
+    Flow,
+    Hardware,
+    Memory,
+    Narrow,
+    Port,
+    Schedule,
+    Unroll,
+)
+from tilewright.hardware.links import Link
 from tilewright.hardware.vector import REGISTERS, Throughput, VectorUnit
 
 __all__ = [
@@ -10,7 +22,9 @@ __all__ = [
     "Counting",
     "Flow",
     "Hardware",
+    "Link",
     "Memory",
+    "Narrow",
     "Port",
     "Schedule",
     "Throughput",

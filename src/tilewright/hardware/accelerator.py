@@ -8,6 +8,7 @@ from enum import IntEnum, StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tilewright.hardware.links import Link
 from tilewright.hardware.macro import Macro
 from tilewright.hardware.vector import VectorUnit
 from tilewright.hardware.zeros import CONFIDENCE, Encoding, Sparing, Zeros
@@ -129,6 +130,14 @@ class Schedule(StrEnum):
     FUSED = "fused"
 
 
+class Narrow(NamedTuple):
+    """Where both factors have at most `bits`, a unit adds up `rate` products a step, each for `energy_pj`."""
+
+    bits: int
+    rate: int
+    energy_pj: float
+
+
 class Power(NamedTuple):
     """Mean power with leakage, the energy that leaks for each run, and the runs a second."""
 
@@ -162,6 +171,10 @@ class Hardware:
     node_nm: float | None = None
     mac_leakage_mw: float = 0.0
     rest_leakage_mw: float = 0.0  # of all that is neither a unit nor a memory
+    narrow: tuple[Narrow, ...] = ()
+    fusion: Literal["any", "attention"] = "any"  # the groups that may run tile by tile
+    links: tuple[Link, ...] = ()  # from the nearest
+    chips: int = 1  # all else describes one of them
 
     @property
     def units(self) -> int:
@@ -187,7 +200,8 @@ class Hardware:
         if not self.clock_hz or not cycles:
             return None
         rate = min(rate or math.inf, self.clock_hz / cycles)
-        return Power(energy_pj / 1e12 * rate + self.leakage_mw / 1e3, self.leakage_mw * 1e9 / rate, rate)
+        leakage_mw = self.leakage_mw * self.chips
+        return Power(energy_pj / 1e12 * rate + leakage_mw / 1e3, leakage_mw * 1e9 / rate, rate)
 
     def vector_unit(self, name: str) -> VectorUnit:
         return next(unit for unit in self.vector_units if unit.name == name)

@@ -1,5 +1,6 @@
 """Whether an accelerator is complete: every operand has a way from its home to the MACs."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -50,7 +51,12 @@ def _problems(hardware: Hardware) -> Iterator[str]:
     yield from (f"macro: {problem}" for problem in wiring_problems(hardware))
     if not 0.5 <= hardware.confidence < 1:
         yield f"the confidence is {hardware.confidence:.0%}. Give at least 50% and less than 100%, such as 99.9%."
-    yield from _repeats((unit.name for unit in hardware.vector_units), "vector units")
+    yield from _repeats((unit.name for unit in (*hardware.vector_units, *hardware.links)), "vector units or links")
+    for near, far in itertools.pairwise(hardware.links):
+        if far.chips <= near.chips:
+            yield f"link {far.name} joins {far.chips} chips, no more than {near.name}. List the links from the nearest."
+    if hardware.narrow and (hardware.macro or len(axes) == MAX_AXES):
+        yield f"narrow widths take an axis of their own, and no macro. Remove them, or use under {MAX_AXES} axes."
     for unit in hardware.vector_units:
         yield from (f"vector unit {unit.name}: {problem}" for problem in _unit_problems(hardware, unit))
     for operand in OPERANDS:

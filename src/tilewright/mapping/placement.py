@@ -8,36 +8,64 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tilewright.errors import UserError, suggestion
-from tilewright.hardware import REGISTERS, Axis, Flow, Hardware, Memory, Port, VectorUnit
+from tilewright.hardware import REGISTERS, Axis, Flow, Hardware, Memory, Narrow, Port, Throughput, Unroll, VectorUnit
+from tilewright.hardware.links import exchange
 from tilewright.mapping.packing import pack, packable
 from tilewright.mapping.routes import precision_of
 from tilewright.mapping.schedule import Mapping, Residence
-from tilewright.mapping.work import ARRAY, PASS, lane_cycles, operations_of, reduces, row_passes
+from tilewright.mapping.work import (
+    ARRAY,
+    PASS,
+    collective_of,
+    lane_cycles,
+    link_for,
+    operations_of,
+    reduces,
+    row_passes,
+)
 from tilewright.precision import MAX_BITS
-from tilewright.workload import Index, Layer, Statement
-from tilewright.workload.body import renamed
+from tilewright.workload import Index, Layer, LoopKind, Operation, Statement
+from tilewright.workload.body import COLLECTIVES, renamed
 
-LANES = "lanes"
+LANES, TERMS = "lanes", "terms"
+LINK_LANES = 4096  # more elements than a link takes in a cycle
 
 
 def placed(layer: Layer, hardware: Hardware, unit: str = ARRAY, packed: int = 1) -> tuple[Layer, Hardware]:
     """The layer and the array that a mapping with this `unit` and `packed` speaks of."""
     if packed > 1:
         layer = pack(layer, packed)
-    if unit:
+    if layer.body.function in COLLECTIVES:
+        hardware = _as_link(layer, hardware)
+    elif unit:
         vector = _able_unit(layer, hardware, unit)
         step = max(1.0, lane_cycles(operations_of(layer), vector) / layer.iterations)
         array = _as_array(hardware, vector, step, reduces(layer))
         hardware = array if _row_fits(layer, array) else _as_array(hardware, vector, step, True)
+    elif narrow := narrow_for(layer, hardware):
+        hardware = _narrowed(hardware, narrow)
     return _with_rows(layer, hardware) if layer.row and PASS not in layer.sizes else (layer, hardware)
 
 
 def resolved(layer: Layer, hardware: Hardware, mapping: Mapping) -> tuple[Layer, Hardware, Mapping]:
     """`placed` for a mapping, and the mapping without its unit and packing. Doing it again changes nothing."""
-    if not mapping.unit and mapping.packed == 1 and not layer.row:
+    if not mapping.unit and mapping.packed == 1 and is_plain(layer, hardware):
         return layer, hardware, mapping
     layer, array = placed(layer, hardware, mapping.unit, mapping.packed)
     return layer, array, Mapping(mapping.spatial, mapping.temporal, mapping.cuts, within(mapping.residence, array))
+
+
+def is_plain(layer: Layer, hardware: Hardware) -> bool:
+    """Whether `placed` leaves a layer on the array as it is."""
+    return not layer.row and not narrow_for(layer, hardware)
+
+
+def narrow_for(layer: Layer, hardware: Hardware) -> Narrow | None:
+    """The narrowest of the array's other widths that holds both factors of a product."""
+    if not hardware.narrow or not layer.is_product:
+        return None
+    bits = precision_of(layer, hardware)
+    return min((narrow for narrow in hardware.narrow if narrow.bits >= max(bits.W, bits.I)), default=None)
 
 
 def within(residence: Residence, hardware: Hardware) -> Residence:
@@ -73,6 +101,29 @@ def _able_unit(layer: Layer, hardware: Hardware, name: str) -> VectorUnit:
     return unit
 
 
+@lru_cache(maxsize=64)
+def _narrowed(hardware: Hardware, narrow: Narrow) -> Hardware:
+    """The products that one unit adds up are an axis under every memory."""
+    terms = Axis(TERMS, narrow.rate, dataflow=(Unroll(LoopKind.REDUCTION),))
+    memories = tuple(replace(memory, serves=(*memory.serves, TERMS)) for memory in hardware.memories)
+    return replace(hardware, axes=(*hardware.axes, terms), memories=memories, mac_pj=narrow.energy_pj, narrow=())
+
+
+def _as_link(layer: Layer, hardware: Hardware) -> Hardware:
+    """A collective is a unit at the outermost memory, which passes elements on as fast as the links take them."""
+    if hardware.stands_for:
+        return hardware
+    link, points = link_for(layer, hardware), layer.iterations * layer.repeats
+    collective, chips, pitch = collective_of(layer)
+    cost = exchange(hardware.links, collective, points * precision_of(layer, hardware).I, chips, pitch)
+    step = max(1.0, cost.cycles * LINK_LANES / points)
+    passing = Throughput(Operation.OPAQUE, 1 / step, cost.energy_pj / points)
+    array = _as_array(
+        hardware, VectorUnit(link.name, LINK_LANES, hardware.levels("I")[-1].name, (passing,)), step, False
+    )
+    return replace(array, startup_cycles=hardware.startup_cycles + cost.latency_cycles)
+
+
 @lru_cache(maxsize=256)
 def _as_array(hardware: Hardware, unit: VectorUnit, step_cycles: float, sums: bool) -> Hardware:
     first = hardware.memory(unit.memory)
@@ -92,6 +143,7 @@ def _as_array(hardware: Hardware, unit: VectorUnit, step_cycles: float, sums: bo
         mac_cycles=step_cycles,
         vector_units=(unit,),
         macro=None,
+        narrow=(),
         stands_for=unit.name,
     )
 

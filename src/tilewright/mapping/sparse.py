@@ -14,13 +14,16 @@ class Storage(NamedTuple):
     """How a memory keeps an input, or finished outputs. The fields after the first two are for a compressed tensor."""
 
     bits: float  # for each element, zero or not, on average
-    dense_bits: int
+    dense_bits: float
     share: float = 1.0  # of the elements that are stored
     value_bits: int = 0  # of each of those, with its index
     surprise: float = 0.0  # −ln of the chance that a tile outgrows its room; 0 if every tile has its share
     loop: int = -1  # this and the next two: a pattern's loop, N and M
     kept: int = 0
     group: int = 0
+
+    def with_scales(self, bits: float) -> "Storage":
+        return self._replace(bits=self.bits + bits, dense_bits=self.dense_bits + bits)
 
     @property
     def compressed(self) -> bool:

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tilewright.hardware import Hardware, VectorUnit
-from tilewright.mapping.routes import Level
+from tilewright.errors import UserError
+from tilewright.hardware import Hardware, Link, VectorUnit
+from tilewright.hardware.links import Collective
+from tilewright.mapping.routes import Level, precision_of
 from tilewright.workload import Expr, Layer, LoopKind, Operation
-from tilewright.workload.body import FUNCTIONS, ROW_REDUCTIONS, Argument, steps_of
+from tilewright.workload.body import COLLECTIVES, FUNCTIONS, ROW_REDUCTIONS, Argument, steps_of
 
 ARRAY = ""  # the MAC array, where a unit's name is asked for
 PASS = "PASS"  # the loop over the times that a placed layer's rows come in
@@ -45,10 +47,26 @@ def can_do(hardware: Hardware, operations: Iterable[Operation]) -> bool:
 
 def unit_for(layer: Layer, hardware: Hardware) -> str:
     """The first vector unit that can do all of a layer. Products, and what no unit can do, run on the array."""
+    if layer.body.function in COLLECTIVES:
+        return link_for(layer, hardware).name
     if layer.is_product or not hardware.vector_units:
         return ARRAY
     needed = operations_of(layer)
     return next((unit.name for unit in hardware.vector_units if unit.classes.issuperset(needed)), ARRAY)
+
+
+def collective_of(layer: Layer) -> tuple[Collective, int, int]:
+    """A collective's kind, its chips, and how far apart they lie."""
+    chips, pitch = (int(x) for x in layer.body.arguments if isinstance(x, float))
+    return Collective(layer.body.function), chips, pitch
+
+
+def link_for(layer: Layer, hardware: Hardware) -> Link:
+    """The farthest link that a collective crosses."""
+    _, chips, pitch = collective_of(layer)
+    if not (link := next((link for link in hardware.links if link.chips // pitch >= chips), None)):
+        raise UserError(f"Layer {layer.name}: no link of {hardware.name} joins {chips * pitch:,} chips. Add one.")
+    return link
 
 
 def vector_work(layer: Layer, hardware: Hardware, unit: str = ARRAY) -> Work:
@@ -56,7 +74,9 @@ def vector_work(layer: Layer, hardware: Hardware, unit: str = ARRAY) -> Work:
     if not hardware.vector_units or not (unit or layer.is_product):
         return Work()
     vector = hardware.vector_unit(unit) if unit else hardware.vector_units[0]
-    counts = operations_of(layer)
+    counts = Counter(operations_of(layer))
+    if layer.is_product and _dequantizes(layer, hardware):
+        counts[Operation.ARITHMETIC] += layer.elements("W")
     issued = max(lane_cycles(counts, vector), layer.iterations if unit else 0)
     return Work(
         issued / (vector.lanes * hardware.instances(hardware.memory(vector.memory))),
@@ -72,6 +92,12 @@ def finishes_between(layer: Layer, hardware: Hardware, child: Level | None, pare
     below, above = (names.index(level.memory.name) if level else -1 for level in (child, parent))
     own = names.index(hardware.vector_units[0].memory)
     return below < own and (home or own <= above)
+
+
+def _dequantizes(layer: Layer, hardware: Hardware) -> bool:
+    """Stored values are widened if they have scales of their own, or if floats multiply them by wider ones."""
+    bits = precision_of(layer, hardware)
+    return bool(layer.scale_bits) or (hardware.number_format != "int" and bits.W < bits.I)
 
 
 def lane_cycles(counts: dict[Operation, float], unit: VectorUnit) -> float:

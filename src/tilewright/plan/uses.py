@@ -26,6 +26,8 @@ class Uses:
         self.bound = {"", *(name for name, tensor in network.tensors.items() if tensor.role is Role.CACHE)}
         self.bound.update(tensor for skipped in network.not_modelled for tensor in (*skipped.inputs, *skipped.outputs))
         self.widths: dict[str, int] = {}
+        self.scale_bits: dict[str, float] = defaultdict(float)
+        self._weights_home = hardware.levels("W")[-1].name
         self._whole: dict[tuple[int, str], bool] = {}
         self._sparse: dict[str, tuple[Layer, str]] = {}
         self.elements = {name: math.prod(tensor.shape) for name, tensor in network.tensors.items()}
@@ -62,10 +64,11 @@ class Uses:
     def room(self, tensor: str, memory: str, elements: int | None = None) -> int:
         """The bits that a tensor, or some of it, takes in a memory that may leave out its zeros."""
         elements = self.elements[tensor] if elements is None else elements
+        scales = int(elements * self.scale_bits[tensor]) if memory == self._weights_home else 0
         if tensor not in self._sparse:
-            return elements * self.widths[tensor]
+            return elements * self.widths[tensor] + scales
         layer, operand = self._sparse[tensor]
-        return int(room_for(storage_in(layer, self.hardware, operand, memory), elements))
+        return int(room_for(storage_in(layer, self.hardware, operand, memory), elements)) + scales
 
     def last(self, tensor: str) -> int:
         return max([*self.readers[tensor][-1:], *self.writers[tensor][-1:]])
@@ -121,6 +124,8 @@ class Uses:
         for name, operand in layer.operands.items():
             if layer.sparsity.of(name).sparse and (name == "O" or operand.tensor not in self.widths):
                 self._sparse[operand.tensor] = layer, name
+        if layer.scale_bits:
+            self.scale_bits[layer.operands["W"].tensor] = layer.scale_bits
         for view in writes:
             self.widths[view.tensor] = bits.O
         for operand in () if layer.opaque else layer.inputs:

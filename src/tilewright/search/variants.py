@@ -8,7 +8,7 @@ from tilewright.cost import estimate
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware, Unroll
 from tilewright.mapping import Constraints, Mapping, Ordered, Residence, packings, placed, unit_for
-from tilewright.mapping.placement import within
+from tilewright.mapping.placement import is_plain, within
 from tilewright.plan import Leaf
 from tilewright.search.request import Request
 from tilewright.workload import Layer
@@ -32,7 +32,7 @@ def variants(request: Request) -> list[Variant]:
     layer, hardware, constraints = request.layer, request.hardware, request.constraints
     unit = unit_for(layer, hardware)
     counts = (1,) if constraints.spatial or constraints.order else packings(layer, hardware)
-    if constraints.mapping or not (unit or layer.row or len(counts) > 1):
+    if constraints.mapping or not (unit or len(counts) > 1 or not is_plain(layer, hardware)):
         return [Variant(request, request.residence)]
     found = []
     for packed in counts:

@@ -30,6 +30,8 @@ MASKED = -1e30  # what `band` gives outside its band: no power of it is left, an
 
 ROW_REDUCTIONS = ("row_max", "row_sum")  # over the layer's `row` loop; every point of the row gets the result
 ROW_FUNCTIONS = (*ROW_REDUCTIONS, "row_flip")  # the last gives the row backwards
+# Of a tensor, a number of chips, and how far apart those lie.
+COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send")
 FUNCTIONS: dict[str, Operation | None] = {
     **dict.fromkeys(("copy", "row_flip")),
     **dict.fromkeys(("mac", "add", "sub", "mul", "max", "min", "neg", "abs", *ROW_REDUCTIONS), Operation.ARITHMETIC),
@@ -38,7 +40,7 @@ FUNCTIONS: dict[str, Operation | None] = {
     **dict.fromkeys(("div", "exp", "log", "sqrt", "erf", "pow", "unknown"), Operation.SPECIAL),
     **dict.fromkeys(("floor", "ceil", "round", "sign", "softplus", "sin", "cos", "tan"), Operation.SPECIAL),
     **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"), Operation.SPECIAL),
-    "opaque": Operation.OPAQUE,
+    **dict.fromkeys(("opaque", *COLLECTIVES), Operation.OPAQUE),
 }
 
 

@@ -155,6 +155,7 @@ class Layer:
     epilogue: tuple[Statement, ...] = ()
     row: str = ""
     opaque: Opaque | None = None
+    scale_bits: float = 0.0  # each element of W's share of the scale that its group is stored with
     sparsity: Sparsity = Sparsity()
 
     def __post_init__(self) -> None:
