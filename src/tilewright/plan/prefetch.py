@@ -7,7 +7,6 @@ from tilewright.hardware import Flow, Hardware
 from tilewright.plan.jobs import spare_room
 from tilewright.plan.tree import Leaf, Plan
 from tilewright.plan.uses import Uses
-from tilewright.workload import LoopKind
 
 
 def fetched_ahead(plan: Plan, uses: Uses) -> Plan:
@@ -19,54 +18,48 @@ def fetched_ahead(plan: Plan, uses: Uses) -> Plan:
     within = {place for group in plan.groups for fused in group.fused() for place in fused.places[1:]}
     leaves, ends, idle = list(plan.layers), [0], 0.0
     for place, leaf in enumerate(plan.layers):
-        busy = sum(load.busy_cycles for load in leaf.cost.ports if load[:2] == port)
-        ahead, cost = 0.0, leaf.cost
-        fetches = "W" in leaf.layer.operands and cost.prefetch.cycles and "W" not in dict(leaf.mapping.residence.homes)
-        if (
-            place
-            and fetches
-            and leaf.layer.is_product
-            and place not in within
-            and _has_room(leaves[place - 1], leaf, plan)
-        ):
-            written = [ends[-1] - ends[x + 1] for x in uses.writers[leaf.layer.operands["W"].tensor] if x < place]
+        cost = leaf.cost
+        fetches = leaf.layer.is_product and leaf.cost.prefetch.cycles and "W" not in dict(leaf.mapping.residence.homes)
+        if fetches and place and place not in within and _has_room(leaves[place - 1], leaf, plan):
+            limits = [ends[-1] - ends[x + 1] for x in uses.writers[leaf.layer.operands["W"].tensor] if x < place]
             if room_needed(cost, plan.hardware)[1]:  # the room is known only for the layer before
-                written.append(leaves[place - 1].cost.cycles)
-            idle = min([idle, *written])
-            ahead = min(idle, busy, _depth(leaf, plan.hardware) * cost.prefetch.cycles)
-            cost = shortened(cost, _gain(leaf, port, idle, ahead))
-        leaves[place] = leaf._replace(cost=cost)
+                limits.append(ends[-1] - ends[-2])
+            gain, idle = _gain(leaf, plan.hardware, port, min([idle, *limits]))
+            leaves[place] = leaf._replace(cost=(cost := shortened(cost, gain)))
+        elif fetches:
+            idle = 0.0
         ends.append(ends[-1] + cost.cycles)
-        idle = max(0.0, cost.cycles - busy + (ahead if fetches and leaf.layer.is_product else idle))
+        idle = max(0.0, idle + cost.cycles - sum(load.busy_cycles for load in cost.ports if load[:2] == port))
     return replace(plan, layers=tuple(leaves), overlaps=True)
 
 
-def _depth(leaf: Leaf, hardware: Hardware) -> int:
-    """The tiles that can wait on the chip. One that fits the second buffers below leaves room for another."""
-    cuts = leaf.mapping.cuts["W"]
-    *below, entry, _ = (cuts[memory.name] for memory in hardware.memories if memory.name in cuts)
-    between = leaf.mapping.temporal[below[-1].loops : entry.loops] if below else ()
-    passes = (
-        below
-        and below[-1].buffers > 1
-        and all(leaf.mapped.kind(x) is LoopKind.POSITIONS for x, _ in between if x in leaf.mapped.sizes)
-    )
-    return entry.buffers + bool(passes)
+def _gain(leaf: Leaf, hardware: Hardware, port: tuple[str, str], idle: float) -> tuple[int, float]:
+    """The cycles that a layer saves, and those for which its port works ahead.
 
-
-def _gain(leaf: Leaf, port: tuple[str, str], idle: float, ahead: float) -> int:
-    """The wait for the first tile shrinks to that for the inputs, and a port that is the limit has less left to do."""
-    cost, (each, least) = leaf.cost, leaf.cost.prefetch
+    Its wait for the first tile shrinks to that for its inputs, and if the port is its limit, that has less left to do.
+    """
+    cost, (each, least), phases = leaf.cost, leaf.cost.prefetch, leaf.cost.phases
     if leaf.tile or leaf.layer.repeats > 1:
-        return int(min(least, idle, cost.cycles - 1))
-    inputs = sum(level.exposed_cycles for level in cost.levels if level.operand == "I")
-    first = min(idle, max(least, cost.phases.first_fetches - inputs))
+        return int(min(least, idle, cost.cycles - 1)), min(each, idle)
     loads = {load[:2]: load.busy_cycles for load in cost.ports}
+    depth = _depth(leaf, hardware)
+    ahead = min(idle, loads[port], depth * each)
+    inputs = sum(level.exposed_cycles for level in cost.levels if level.operand == "I")
     steps = cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
     others = max(steps, cost.vector_cycles, *(cycles for name, cycles in loads.items() if name != port))
-    own = min(loads[port] - each, cost.phases.steady)
-    gain = min(first + max(0, cost.phases.steady - others), cost.phases.steady - own + ahead)
-    return int(max(0, min(gain, cost.cycles - 1)))
+    by_others = min(idle, max(least, phases.first_fetches - inputs)) + max(0, phases.steady - others)
+    by_port = max(0, phases.steady - loads[port] + each) + min(ahead, max(least, depth * each - inputs))
+    return int(min(by_others, by_port, cost.cycles - 1)), ahead
+
+
+def _depth(leaf: Leaf, hardware: Hardware) -> int:
+    """The tiles that can wait on the chip. One that moves on into a second buffer leaves room for another."""
+    cuts, temporal = leaf.mapping.cuts["W"], leaf.mapping.temporal
+    *below, entry, _ = (cuts[memory.name] for memory in hardware.memories if memory.name in cuts)
+    if not below or below[-1].buffers == 1:
+        return entry.buffers
+    between = {name for name, _ in temporal[below[-1].loops : entry.loops]}
+    return entry.buffers + between.isdisjoint(leaf.layer.operands["W"].loops)
 
 
 def shortened(cost: Cost, overlapped: int) -> Cost:
