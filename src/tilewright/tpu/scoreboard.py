@@ -3,7 +3,6 @@
 import heapq
 import math
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from typing import NamedTuple
 
 from tilewright.errors import DoesNotFit
@@ -83,34 +82,46 @@ class Stamps:
         self._edges[first:last] = start, stop
 
 
-class Tensors:
-    """Orders the tasks on a tensor by the spans of their views."""
+class History:
+    """When each address of a tensor was last written, and last used at all. A view counts as its whole span.
 
-    def __init__(self) -> None:
-        self._written: dict[str, Stamps] = defaultdict(Stamps)
-        self._used: dict[str, Stamps] = defaultdict(Stamps)
+    A line buffer's addresses are taken within one `period` of it, a ring that turns as the buffer slides.
+    """
 
-    def readable(self, view: View) -> int:
-        return max(0, *self._written[view.tensor].within(*_span(view))) if view.tensor in self._written else 0
+    def __init__(self, period: int = 2**70) -> None:
+        self._written, self._used = Stamps(), Stamps()
+        self.period, self.turned = period, 0
 
-    def writable(self, view: View) -> int:
-        return max(0, *self._used[view.tensor].within(*_span(view)))
+    def readable(self, view: View | None) -> int:
+        return max(0, *(cycle for span in self._spans(view) for cycle in self._written.within(*span)))
 
-    def read(self, view: View, end: int) -> None:
-        if view.tensor in self._written:
-            self._used[view.tensor].stamp(*_span(view), max(end, self.writable(view)))
+    def writable(self, view: View | None) -> int:
+        return max(0, *(cycle for span in self._spans(view) for cycle in self._used.within(*span)))
 
-    def write(self, view: View, end: int) -> None:
-        self._written[view.tensor].stamp(*_span(view), end)
+    def read(self, view: View | None, end: int) -> None:
+        for span in self._spans(view):
+            self._used.stamp(*span, max(end, *self._used.within(*span)))
+
+    def write(self, view: View | None, end: int) -> None:
         self.read(view, end)
+        for span in self._spans(view):
+            self._written.stamp(*span, end)
+
+    def _spans(self, view: View | None) -> list[tuple[int, int]]:
+        """None stands for all of it."""
+        if view is None:
+            return [(0, self.period)]
+        reach = [(size - 1) * stride for dim in view.dims for size, stride in dim if stride % self.period]
+        start = (view.offset + sum([x for x in reach if x < 0]) + self.turned) % self.period
+        stop = start + min(1 + sum(map(abs, reach)), self.period)
+        return [(start, stop)] if stop <= self.period else [(start, self.period), (0, stop - self.period)]
 
 
-def _span(view: View) -> tuple[int, int]:
-    start = last = view.offset
-    for dim in view.dims:
-        for size, stride in dim:
-            if stride < 0:
-                start += (size - 1) * stride
-            else:
-                last += (size - 1) * stride
-    return start, max(start, last) + 1
+def period_of(kept: View, elements: int) -> int:
+    """A buffer keeps one run of adjacent elements in each period when it slides."""
+    run = 1
+    for size, stride in sorted(kept.digits, key=lambda digit: digit.stride):
+        if stride > run:
+            return stride
+        run += (size - 1) * stride
+    return elements

@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from tilewright.hardware import Flow
 from tilewright.mapping import route
-from tilewright.plan.actions import Hold, Release, Run, Slide, Transfer
+from tilewright.plan.actions import Action, Hold, Release, Run, Slide, Transfer
 from tilewright.tpu import isa
 from tilewright.tpu.chip import Chip
 from tilewright.tpu.datapath import Datapath
@@ -16,7 +16,7 @@ from tilewright.tpu.kernel import Kernel
 from tilewright.tpu.machine import Dataflow
 from tilewright.tpu.matrix import Task
 from tilewright.tpu.program import Program
-from tilewright.tpu.scoreboard import Arrival, Room, Slot, Tensors
+from tilewright.tpu.scoreboard import Arrival, History, Room, Slot, period_of
 from tilewright.tpu.traffic import Crossing, Load
 from tilewright.workload import Network, View
 
@@ -28,7 +28,8 @@ class Sequencer:
         self._chip, self._program, self._network, self._datapath = chip, program, network, datapath
         self._machine, self._timeline = chip.machine, chip.timeline
         self._rooms = {x.name: Room(x.name, 8 * chip.machine.size_bytes(x)) for x in chip.machine.hardware.memories}
-        self._tensors = Tensors()
+        self._histories: dict[str, History] = defaultdict(History)
+        self._slides = _first_slides(program.tasks)
         self._held: dict[str, Hold] = {}
         self._decoded: dict[int, Decoded] = {}
         self._free: dict[Hashable, int] = defaultdict(int)  # the cycle from which each engine may start its next
@@ -52,29 +53,37 @@ class Sequencer:
                     self._call(number, run, at)
                     calls[run.place, at] += 1
                 case isa.Order(task=number), Hold() | Release() | Slide() | Transfer() as task:
-                    self._order(task)
+                    self._order(number, task)
                     if self._datapath:
                         self._datapath.order(number)
         for (place, at), times in calls.items():
             self._chip.tallies[place].add(self._decoded[at].tally, times)
 
-    def _order(self, task: Hold | Release | Slide | Transfer) -> None:
-        tensors = self._tensors
+    def _order(self, number: int, task: Hold | Release | Slide | Transfer) -> None:
         match task:
             case Hold():
-                self._held[task.buffer] = task
-                tensors.write(self._whole(task.buffer), self._rooms[task.memory].claim(task.elements * task.bits))
+                self._held[task.buffer], slide = task, self._slides.get(number)
+                history = self._histories[task.buffer] = History(period_of(slide, task.elements) if slide else 2**70)
+                history.write(None, self._rooms[task.memory].claim(task.elements * task.bits))
             case Release():
-                last_use, hold = tensors.writable(self._whole(task.buffer)), self._held.pop(task.buffer)
+                hold, last_use = self._held.pop(task.buffer), self._histories.pop(task.buffer).writable(None)
                 self._rooms[hold.memory].release(hold.elements * hold.bits, last_use)
             case Slide():
-                tensors.read(whole := self._whole(task.source.tensor), tensors.writable(whole))
-                tensors.write(task.target, tensors.readable(task.source))
+                self._histories[task.source.tensor].turned += task.source.offset - task.target.offset
             case Transfer():
                 self._copy(task)
 
-    def _whole(self, buffer: str) -> View:
-        return View.whole(buffer, (self._held[buffer].elements,))
+    def _readable(self, view: View) -> int:
+        return self._histories[view.tensor].readable(view) if view.tensor in self._histories else 0
+
+    def _writable(self, view: View) -> int:
+        return self._histories[view.tensor].writable(view)
+
+    def _note_use(self, view: View, end: int, writes: bool = False) -> None:
+        if writes:
+            self._histories[view.tensor].write(view, end)
+        elif view.tensor in self._histories:
+            self._histories[view.tensor].read(view, end)
 
     def _copy(self, task: Transfer) -> None:
         down = task.target.tensor in self._held
@@ -88,11 +97,11 @@ class Sequencer:
         self._chip.tallies[task.place].add(load.tally)
         track = Unit.WEIGHTS if outer.travels_as == "W" else Unit.LINK_IN if down else Unit.LINK_OUT
         engine = (task.operand, hold.memory, down)
-        earliest = max(self._tensors.readable(task.source), self._tensors.writable(task.target))
+        earliest = max(self._readable(task.source), self._writable(task.target))
         start, end = self._occupy(tuple(load.ports.items()), max(earliest, self._floor_of(track), self._free[engine]))
         self._finish(engine, track, start, end)
-        self._tensors.read(task.source, end)
-        self._tensors.write(task.target, end + outer.memory.latency_cycles * down)
+        self._note_use(task.source, end)
+        self._note_use(task.target, end + outer.memory.latency_cycles * down, writes=True)
 
     def _call(self, number: int, run: Run, at: int) -> None:
         kernel, datapath, timeline = self._program.kernels[at], self._datapath, self._timeline
@@ -120,13 +129,13 @@ class Sequencer:
 
     def _open(self, run: Run, kernel: Kernel, decoded: Decoded) -> list[Slot]:
         """Parameters, and all that an opaque operator reads, are awaited with the input."""
-        layer, tensors, slots = run.layer, self._tensors, []
+        layer, slots = run.layer, []
         for operand, level, boundary, is_burst in kernel.tiles:
             if boundary:
                 buffers = boundary.cut.buffers if is_burst else 1
                 slots.append(Slot(self._rooms[level.memory.name].claim(decoded.room_bits[boundary] * buffers), buffers))
             elif operand == "O":
-                slots.append(Slot(max(map(tensors.writable, layer.writes), default=0)))
+                slots.append(Slot(max(map(self._writable, layer.writes), default=0)))
             else:
                 views = (
                     layer.reads
@@ -134,7 +143,7 @@ class Sequencer:
                     else (layer.operands[operand].view, *layer.parameters * (operand == "I"))
                 )
                 slots.append(Slot(0))
-                slots[-1].fetched = Arrival(*[max(map(tensors.readable, views), default=0)] * 2)
+                slots[-1].fetched = Arrival(*[max(map(self._readable, views), default=0)] * 2)
         return slots
 
     def _close(self, run: Run, kernel: Kernel, decoded: Decoded, slots: list[Slot]) -> None:
@@ -145,11 +154,11 @@ class Sequencer:
             else:
                 ends[operand] = max(slot.free, slot.made.last)
         for view in layer.reads if layer.opaque else layer.parameters:
-            self._tensors.read(view, ends["O"])
+            self._note_use(view, ends["O"])
         for source in layer.inputs:
-            self._tensors.read(source.view, ends[source.name])
+            self._note_use(source.view, ends[source.name])
         for view in layer.writes:
-            self._tensors.write(view, ends["O"])
+            self._note_use(view, ends["O"], writes=True)
 
     def _read(self, x: isa.Move, operation: Operation, tile: Slot, parent: Slot) -> None:
         source, latency = parent.fetched, operation.latency
@@ -232,3 +241,15 @@ class Sequencer:
         self._timeline.note(track, start, end)
         self._free[engine] = end = max(end, late)
         self._timeline.end = max(self._timeline.end, end)
+
+
+def _first_slides(tasks: Sequence[Action]) -> dict[int, View]:
+    """What each buffer keeps when it first slides, by the number of the task that holds it."""
+    held: dict[str, int] = {}
+    slides: dict[int, View] = {}
+    for number, task in enumerate(tasks):
+        if isinstance(task, Hold):
+            held[task.buffer] = number
+        elif isinstance(task, Slide):
+            slides.setdefault(held[task.source.tensor], task.source)
+    return slides
