@@ -43,6 +43,7 @@ _AREA = _Kind(
     "an area", "2 mm2 or 282 um2", {"cm2": Fraction(100), "mm2": Fraction(1), "um2": Fraction(1, 10**6)}, False
 )
 _FREQUENCY = _Kind("a frequency", "700 MHz", {f"{p.lower()}hz": Fraction(n) for p, n in _DECIMAL.items()}, False)
+_RATE = _Kind("a rate", "30, 0.5 or 60 fps", dict.fromkeys(("", "fps", "hz", "/s"), Fraction(1)), False)
 _NODE = _Kind("a technology node", "45 nm", {"nm": Fraction(1), "um": Fraction(1000)}, False)
 _TIME = _Kind("a time", "30 s or 2 us", {f"{p}s": Fraction(1, n) for p, n in _SMALL.items()} | {"min": Fraction(60)})
 _BANDWIDTH = _Kind(
@@ -116,6 +117,11 @@ def parse_area(text: object) -> float:
 def parse_frequency(text: object) -> float:
     """Hertz."""
     return float(_parse(text, _FREQUENCY))
+
+
+def parse_rate(text: object) -> float:
+    """Inferences a second."""
+    return float(_parse(text, _RATE))
 
 
 def parse_node(text: object) -> float:
@@ -196,6 +202,10 @@ def format_frequency(hz: float, exact: bool = False) -> str:
     if exact:
         return _exactly(hz, "Hz") if hz % 10**6 else _exactly(hz // 10**6, "MHz")
     return _scaled(hz, {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9})
+
+
+def format_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 999.5 else f"{rate:.3g}"
 
 
 def format_time(seconds: float) -> str:

@@ -10,7 +10,7 @@ from tilewright.explore.bounds.relaxations import proven_cycles, relaxations_of
 from tilewright.explore.designs.generation import generate
 from tilewright.explore.runs.jobs import price
 from tilewright.formats.space import load_space
-from tilewright.search import Objective, Request
+from tilewright.search import Objective
 from tilewright.workload import parse_einsum
 
 ODD_EINSUMS = [
@@ -24,7 +24,7 @@ ODD_EINSUMS = [
 
 def optimum(layer, hardware, objective):
     """A bound must hold for any mapping, so a rare search that is cut short only makes the test milder."""
-    return price(Request(layer, hardware, objective), 0.2)
+    return price(layer, hardware, objective, 2)
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -58,7 +58,7 @@ def test_the_bound_sees_that_a_small_buffer_means_fetching_again():
 
 
 def test_a_relaxation_sees_the_transfers_that_the_dram_cannot_hide():
-    """The operands take 16 cycles for each 8 channels and 8 for the results, through 64 bits. 8³ hides the rest."""
+    """The DRAM takes 16 cycles for each 8 channels and 8 for the results. Free buffers hide the rest of 8³."""
     designs = generate(load_space("edge"), 0.4)
     relaxation = relaxations_of(designs, 0)[0].hardware(designs.space)
 
@@ -67,7 +67,7 @@ def test_a_relaxation_sees_the_transfers_that_the_dram_cannot_hide():
         fastest = min(optimum(layer, designs.hardware(x), Objective.LATENCY).cycles for x in range(len(designs)))
         return proven_cycles(optimum(layer, relaxation, Objective.LATENCY)), fastest
 
-    assert bound_and_fastest(8) == (24, 24)
+    assert bound_and_fastest(8) == (24, 25)
     bound, fastest = bound_and_fastest(32)
     assert 72 < bound <= fastest
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 from functools import cache
 from random import Random
 
+import numpy as np
 import pytest
-from explore_cases import CONVOLUTION, PRODUCT, SIZES, random_space, small_network, small_space
+from explore_cases import CONVOLUTION, PRODUCT, SIZES, mapped, random_space, small_network, small_space, undominated
 
 import tilewright
 from tilewright.cli import main
@@ -14,20 +15,17 @@ from tilewright.explore.designs.generation import build, generate
 from tilewright.explore.designs.hierarchies import Placement
 from tilewright.explore.runs.store import design_key, open_store, without_weights
 from tilewright.explore.runs.workers import local_workers
-from tilewright.explore.search.explorer import Explorer
-from tilewright.explore.search.incumbents import Point, pareto
-from tilewright.explore.search.mix import Mix
+from tilewright.explore.search import explorer
+from tilewright.explore.search.incumbents import NoIncumbent, Point, pareto
+from tilewright.explore.search.mix import LayerMix, Mix
+from tilewright.explore.search.pruning import BoundedDesign, Pruning, Setup
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
+from tilewright.hardware import Schedule
 from tilewright.precision import Precision
 from tilewright.search import Objective
 from tilewright.workload import Network, parse_einsum
-
-
-def mapped(network, hardware, objective="edp"):
-    total = tilewright.map(network, hardware, objective=objective, threads=1).to_dict()["total"]
-    return total["energy_pj"], total["cycles"]
 
 
 def every_point(space, budget_mm2=1, objective="edp", network=None):
@@ -40,8 +38,14 @@ def every_point(space, budget_mm2=1, objective="edp", network=None):
     return points
 
 
-def undominated(points):
-    return sorted({a for a in points if not any(b != a and all(map(float.__le__, map(float, b), a)) for b in points)})
+def by_layer(network, accelerators, store):
+    """Each in turn, with all that the store has from those before it."""
+    accelerators, mix, zeros = list(accelerators), Mix([network], [1]), np.zeros(len(network.layers))
+    unbounded = [BoundedDesign(x, round(y.area_mm2, 12), 0, 0, zeros, zeros) for x, y in enumerate(accelerators)]
+    with local_workers(1) as workers:
+        setup = Setup(mix, Objective.EDP, 10, store, workers)
+        pruning = Pruning(setup, LayerMix(mix, accelerators[0]), NoIncumbent(), accelerators.__getitem__)
+        return pruning.run(unbounded, len(unbounded)).points
 
 
 @cache
@@ -81,12 +85,15 @@ def test_the_best_alone_is_the_best_of_the_front(objective):
     assert alone.considered == whole.considered and alone.layers_mapped < whole.layers_mapped
 
 
-def test_a_product_of_a_few_dozen_cycles_maps_few_designs():
+def test_a_product_of_a_few_dozen_cycles_maps_fewer_designs_for_the_relaxations(monkeypatch):
     """Its designs all have the same bound from traffic, the DRAM's, and none reaches that."""
     network = Network.of(parse_einsum(PRODUCT, {"m": 8, "k": 8, "c": 8}))
-    result = tilewright.explore(network, "edge", 0.55, workers=1)
-    assert [point[:3] for point in result.pareto] == undominated(every_point("edge", 0.55, network=network))
-    assert result.layers_mapped < result.considered / 2
+    result = tilewright.explore(network, "edge", 0.55, workers=1, layerwise=True)
+    assert [point[:3] for point in result.pareto] == undominated(
+        every_point(replace(load_space("edge"), schedule=Schedule.LAYERWISE), 0.55, network=network)
+    )
+    monkeypatch.setattr(explorer, "relaxations_of", lambda designs, number: [])
+    assert result.mapped < tilewright.explore(network, "edge", 0.55, workers=1, layerwise=True).mapped
 
 
 @pytest.mark.parametrize("einsum", ["O[c,x] max= I[c,2*x+r]", "O[c,x] = I[c,x] + W[c,x]"])
@@ -94,9 +101,8 @@ def test_designs_that_differ_only_for_weights_share_their_pooling_and_additions(
     network = Network.of(parse_einsum(einsum, {"c": 6, "x": 9} | ({"r": 3} if "+r" in einsum else {})))
     space = small_space(arrays="2x2", unrollings=[["K", "C"], ["K", "OX"]])
     designs = generate(load_space(space), 1)
-    with open_store(None) as store, local_workers(1) as workers:
-        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        points = explorer.points([designs.hardware(number) for number in range(len(designs))])
+    with open_store(None) as store:
+        points = by_layer(network, map(designs.hardware, range(len(designs))), store)
         keys = {design_key(without_weights(point.hardware), Objective.EDP, 10) for point in points}
         assert all(map(store.get, keys))
     assert [point[:3] for point in points] == every_point(space, network=network)
@@ -109,9 +115,8 @@ def test_an_addition_that_passes_the_weights_memories_is_not_shared():
     network = Network.of(parse_einsum("O[c,x] = I[c,x] + W[c,x]", {"c": 6, "x": 9}))
     space = small_space(arrays="2x2", pool=small_space()["pool"] | {"in_pe": {"size": "1 B", "width": "8 bit"}})
     designs = generate(load_space(space), 1)
-    with open_store(None) as store, local_workers(1) as workers:
-        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        points = [explorer.points([designs.hardware(number)])[0] for number in range(len(designs))]
+    with open_store(None) as store:
+        points = by_layer(network, map(designs.hardware, range(len(designs))), store)
     assert [point[:3] for point in points] == every_point(space, network=network)
 
 
@@ -125,9 +130,8 @@ def test_pooling_is_not_shared_between_accelerators_that_fold_differently(operan
     orders = dict.fromkeys([operands, operands[::-1]])
     folding = (replace(plain, memories=(replace(register, operands=x, folds=True), dram)) for x in orders)
     accelerators = [plain, *folding]
-    with open_store(None) as store, local_workers(1) as workers:
-        explorer = Explorer(Mix([network], [1]), Objective.EDP, 10, store, workers)
-        prices = [explorer.points([hardware])[0][1:3] for hardware in accelerators]
+    with open_store(None) as store:
+        prices = [point[1:3] for point in by_layer(network, accelerators, store)]
     assert prices == [mapped(network, hardware) for hardware in accelerators]
     assert len(set(prices)) == len(accelerators)
 
@@ -164,7 +168,9 @@ def test_a_design_that_a_layer_does_not_fit_is_passed_over():
 def test_doublings_cover_every_part_and_are_really_mapped():
     chosen, answers = explored().chosen, explored().answers
     hardware = chosen.hardware
-    parts = len(hardware.axes) + sum(len(x.ports) + (x.size_bits is not None) for x in hardware.memories)
+    parts = len(hardware.axes) + sum(
+        len(x.ports) + (len(x.ports) > 1) + (x.size_bits is not None) for x in hardware.memories
+    )
     assert len(answers.doublings) == parts
     wider = replace(hardware, axes=(hardware.axes[0]._replace(size=2 * hardware.axes[0].size), hardware.axes[1]))
     assert dict(answers.doublings)["axis D1"][1:3] == mapped(small_network(), wider)

@@ -91,4 +91,4 @@ def test_a_store_keeps_its_rows_and_takes_new_ones(tmp_path):
     assert first.pareto == tilewright.explore(WORKLOAD, HERE / "space.yaml", 0.012, workers=1).pareto
     assert first.layers_mapped > again.layers_mapped == 0
     with open_store(path) as store:
-        assert all(list(store.get(design)[layer]) == json.loads(result) for design, layer, result in rows)
+        assert all(list(store.get(design)[layer][:3]) == json.loads(result) for design, layer, result in rows)

@@ -22,7 +22,7 @@ from tilewright.hardware.space import Array, Part, Pool, Space
 from tilewright.hardware.technology import MacCosts, MemoryCosts, mac_costs, memory_costs
 from tilewright.hardware.validity import MAX_AXES, MAX_LANES, MAX_MEMORIES, MAX_UNITS
 from tilewright.precision import Precision
-from tilewright.units import format_size
+from tilewright.units import format_size, parse_frequency, parse_node
 
 MAX_LEVELS = 3
 MAX_LEVELS_IN_ALL = (MAX_MEMORIES - 1) // 3  # each private to an operand, under one DRAM
@@ -119,14 +119,24 @@ class SpaceFile(Document):
     schedule: Literal["layerwise", "resident", "fused"] = "fused"
 
 
-def load_space(space: Source | Space | dict[str, object]) -> Space:
-    """A space from a built-in's name, a file, a file's content as a dict, or the value itself."""
+def load_space(space: Source | Space | dict[str, object], node: str | None = None, clock: str | None = None) -> Space:
+    """A space from a built-in's name, a file, a file's content as a dict, or the value itself.
+
+    `node` and `clock` take the place of the file's.
+    """
+    changes: dict[str, float] = {}
+    for key, text, parse in (("node", node, parse_node), ("clock", clock, parse_frequency)):
+        with located(f"--{key}"):
+            if text is not None and not changes.setdefault(key, parse(text)) > 0:
+                raise UserError(f"{text} is too small. Give more than zero.")
     if isinstance(space, Space):
+        if changes:
+            raise UserError("--node and --clock change a space's file, and this one is already read. Give the file.")
         return space
     if isinstance(space, dict):
-        return _space(validate(SpaceFile, space, "the space"), "space")
+        return _space(validate(SpaceFile, space, "the space").model_copy(update=changes), "space")
     path = presets.find(space, "spaces")
-    file = validate(SpaceFile, load_yaml(path), path)
+    file = validate(SpaceFile, load_yaml(path), path).model_copy(update=changes)
     with located(path):
         return _space(file, path.stem)
 

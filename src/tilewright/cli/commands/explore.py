@@ -11,17 +11,36 @@ def command(
     ],
     space: Annotated[str, typer.Option("--space", metavar="SPACE", help="A space file or a built-in.")] = "edge",
     area: Annotated[str | None, typer.Option("--area", metavar="AREA", help='The budget, like "2 mm2".')] = None,
+    power: Annotated[
+        str | None, typer.Option("--power", metavar="POWER", help='The most mean power, like "300 mW".')
+    ] = None,
+    rate: Annotated[
+        str | None, typer.Option(metavar="N", help="The inferences a second that a design must run.")
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option("--node", metavar="NODE", help='In place of the space\'s, like "7 nm".')
+    ] = None,
+    clock: Annotated[
+        str | None, typer.Option("--clock", metavar="CLOCK", help='In place of the space\'s, like "1 GHz".')
+    ] = None,
     weights: Annotated[
         str | None, typer.Option(metavar="N,...", help="How often each workload runs; once each if left out.")
     ] = None,
     objective: Annotated[
         str,
-        typer.Option(metavar="edp|energy|latency", help="What to minimise in each layer, and to choose a design by."),
+        typer.Option(metavar="edp|energy|latency", help="What to plan for, and to choose a design by."),
     ] = "edp",
+    layerwise: options.Layerwise = False,
+    resident: options.Resident = False,
+    fuse: options.Fuse = False,
     best: Annotated[bool, typer.Option("--best", help="Find only the best design, which is much quicker.")] = False,
     pick: Annotated[int | None, typer.Option(metavar="ROW", help="Choose this row of the front, not the best.")] = None,
     arch: Annotated[
         str | None, typer.Option("--arch", metavar="ARCH", help="Choose and explain this accelerator instead.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=V,...", help="Sweep a key of --arch, like sram.size=64KiB,1MiB. May be repeated."),
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show the chosen design's limits, doublings and robustness.")
@@ -33,14 +52,20 @@ def command(
     store: Annotated[str | None, typer.Option(metavar="FILE", help="Keep results here, and resume from them.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes to use; all cores if left out.")] = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For one layer on one design.")] = 10.0,
+    effort: Annotated[
+        str, typer.Option(metavar="SECONDS|all", help="Work on planning designs, in about seconds of one core.")
+    ] = "180",
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For one plan on one design; with --layerwise, one layer.")
+    ] = None,
     size: options.Size = None,
     bits: options.Bits = None,
+    sparsity: options.Sparsity = None,
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,
 ) -> None:
-    """Find the best accelerators for an area budget: the Pareto front of area, energy and cycles."""
+    """Find the best accelerators for an area, a power and a rate: the Pareto front of area, energy and cycles."""
     from tilewright.commands.explore import explore
     from tilewright.explore.results import Unfinished
     from tilewright.report import explore as views
@@ -55,7 +80,16 @@ def command(
                 workloads,
                 space,
                 area,
+                power=power,
+                rate=rate,
+                node=node,
+                clock=clock,
                 weights=weights,
+                layerwise=layerwise,
+                resident=resident,
+                fuse=fuse,
+                vary=vary,
+                effort=effort,
                 objective=objective,
                 best=best,
                 pick=pick,
@@ -69,6 +103,7 @@ def command(
                 time_limit=time_limit,
                 size=size,
                 bits=bits,
+                sparsity=sparsity,
                 progress=progress,
                 on_compile=note_compiling,
             )

@@ -61,7 +61,7 @@ def _candidates(shape: Hardware, space: Space, area_mm2: float) -> Iterator[Hard
         memories = tuple(_rebuilt(memory, parts[memory.name], memory not in buffers) for memory in on_chip)
         for axes in _with_dataflows(shape.axes, space):
             bare = build(space, axes, (), f"{shape.name}-shaped")
-            hardware = replace(bare, memories=(*memories, *bare.memories))
+            hardware = replace(bare, memories=(*memories, *bare.memories), schedule=shape.schedule)
             for units in [[unit] for unit in space.vector_units] or [[]]:
                 whole = replace(hardware, vector_units=attached(units, hardware.memories, [x.name for x in axes]))
                 yield from filter(None, (_filled(whole, area_mm2), _reshaped(whole, space, area_mm2)))

@@ -26,12 +26,13 @@ class Scenario(NamedTuple):
         return self.energy if place is self.place else 1.0
 
 
-class Outcome(NamedTuple):
+class Trial(NamedTuple):
     scenario: str
     point: Point  # the design under the scenario
     fits: bool
     rival: Point | None  # the space's best under the scenario, if that is better or the design no longer fits
     survives: bool | None  # None without a space to compete with
+    open: int = 0  # designs that the effort left unsettled
 
 
 SCENARIOS = (
@@ -40,19 +41,20 @@ SCENARIOS = (
 )
 
 
-def robustness(explorer: Explorer, hardware: Hardware, space: Space | None, budget_mm2: float) -> tuple[Outcome, ...]:
-    """The whole space is searched anew in each scenario."""
+def robustness(explorer: Explorer, hardware: Hardware, space: Space | None, budget_mm2: float) -> tuple[Trial, ...]:
+    """The whole space is searched anew in each scenario, with a share of the effort."""
     points = explorer.points([_scaled_hardware(hardware, scenario) for scenario in SCENARIOS])
-    outcomes = []
+    brief, outcomes = replace(explorer, effort=explorer.effort / len(SCENARIOS)), []
     for scenario, point in zip(SCENARIOS, points, strict=True):
         assert point is not None, "costs do not change what fits"
-        fits = point.area_mm2 <= budget_mm2 * (1 + _TIE)
+        fits = point.area_mm2 <= budget_mm2 * (1 + _TIE) and explorer.requirement.is_met(point)
         to_beat = figure_of(point, explorer.objective) * (1 - _TIE) if fits else math.inf
-        rival = None
+        rivals, left = tuple[Point, ...](), 0
         if space:
             with suppress(NoDesign):
-                rival, _ = explorer.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
-        outcomes.append(Outcome(scenario.name, point, fits, rival, fits and not rival if space else None))
+                rivals, _, (left, _) = brief.best(generate(_scaled_space(space, scenario), budget_mm2), to_beat)
+        rival = next(iter(rivals), None)
+        outcomes.append(Trial(scenario.name, point, fits, rival, fits and not rival if space else None, left))
     return tuple(outcomes)
 
 

@@ -12,17 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.cost.anatomy import Anatomy
+from tilewright.cost.bounds.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
 from tilewright.explore.bounds.demands import (
     TABULATED_CAPACITY,
     Demand,
     Spread,
     demands,
+    is_plain,
+    least_anywhere,
     least_steps,
     most_unrolled,
     spreads,
 )
-from tilewright.explore.bounds.reuse import CHILD, CYCLES, ENERGY, LEG, PARENT, Legs, least_traffic
-from tilewright.explore.designs.generation import Designs, Floats, Indices
+from tilewright.explore.designs.generation import Designs, Floats, Indices, build
 from tilewright.explore.designs.hierarchies import Placement, Stack, levels, path_of
 from tilewright.hardware.validity import OPERANDS
 from tilewright.mapping import Residence, precision_of
@@ -67,12 +69,31 @@ _CROSSING = np.dtype(
 _Crossings = NDArray[np.void]
 
 
-class Bounds:
-    """Bounds for some layers on any of the designs."""
+class Freedom(NamedTuple):
+    """What a plan may spare a layer."""
 
-    def __init__(self, designs: Designs, layers: Sequence[Layer]) -> None:
+    kept: tuple[bool, ...] = (False,) * len(OPERANDS)  # by operand, its only pass off the chip
+    anything: bool = False
+
+
+class Bounds:
+    """Bounds for some layers on any of the designs, of which `batch` are best asked for at a time."""
+
+    def __init__(self, designs: Designs, layers: Sequence[Layer], freedoms: Sequence[Freedom] = ()) -> None:
         space, sample = designs.space, designs.hardware(0)
         self._designs, self._layers = designs, layers
+        self.batch = max(1, _LEGS_AT_ONCE // len(layers))
+        freedoms = freedoms or [Freedom()] * len(layers)
+        self._free, self._bound = np.array([x.kept for x in freedoms]), np.array([not x.anything for x in freedoms])
+        self._plain = np.array([[is_plain(layer, sample, array) for layer in layers] for array in space.arrays])
+        bare = [
+            build(space, sample.axes, (), "", space.vector_units[x : x + 1])
+            for x in range(len(space.vector_units) or 1)
+        ]
+        floors = [
+            [least_anywhere(x, chip, any(y.kept)) for x, y in zip(layers, freedoms, strict=True)] for chip in bare
+        ]
+        self._floors = np.moveaxis(np.array(floors), -1, 0)
         pool = [*levels(space, in_pe=True), *levels(space, in_pe=False)]
         numbers = {level: number for number, level in enumerate(pool, _End.BEST + len(OPERANDS))}
         dram = _traits(Placement(space.dram, OPERANDS, False), space.dram_rate)._replace(size_bits=np.inf)
@@ -90,27 +111,43 @@ class Bounds:
         self._repeats = np.array([layer.repeats for layer in layers], float)
         self._mac_pj = np.array([Anatomy(layer, sample, Residence()).fixed_energy_pj for layer in layers])
         second_inputs = (x.elements("W") * precision_of(x, sample).W if _streams(x) else 0 for x in layers)
-        self._streamed_bits = np.array(list(second_inputs), float)
+        self._streamed_bits = np.array(list(second_inputs), float) * ~self._free[:, 0]
 
     def of(self, numbers: Indices, rough: bool = False) -> Floats:
         """The least energy and the least cycles, by design and layer. Infinite where a layer cannot fit.
 
         Few designs share the crossing at the array's edge. Rough bounds, which are quick, give it the best of buffers.
         """
-        arrays, inner, outer, _ = self._designs.choices[numbers].T
+        return self._bounds(numbers, rough, 2)
+
+    def parts(self, numbers: Indices, rough: bool = False) -> Floats:
+        """As `of`, and then the least cycles without the traffic above the first buffers, and those of the DRAM."""
+        return self._bounds(numbers, rough, 4)
+
+    def _bounds(self, numbers: Indices, rough: bool, rows: int) -> Floats:
+        arrays, inner, outer, vectors = self._designs.choices[numbers].T
         inner, outer = self._inner[inner], self._outer[outer]
         for array in np.unique(arrays[self._steps[arrays, 0] == 0]):
             self._steps[array] = [least_steps(layer, self._designs.space.arrays[array]) for layer in self._layers]
         least_pj = np.zeros((len(numbers), len(self._layers)))
         cycles = self._steps[arrays] if rough else self._least_steps(arrays, inner, outer)
+        on_chip, off_chip = cycles, np.zeros_like(least_pj)
         for late in (False,) if outer[..., 0].all() else (False, True):
             crossings = _crossings(arrays, inner, outer, late, rough)
             least = self._recalled(crossings)
             least_pj = np.maximum(least_pj, least[:, :, 0].sum(axis=1))
-            cycles = np.maximum(cycles, self._busiest(crossings, least[:, :, 1:]))
-        least_pj += self._streamed_bits * self._dram.read_pj_per_bit
-        cycles[np.isinf(least_pj)] = np.inf
-        return np.asarray(np.array([(least_pj + self._mac_pj) * _MARGIN, np.ceil(cycles * _MARGIN)]) * self._repeats)
+            loads, dram = self._loads(crossings, least[:, :, 1:])
+            cycles = np.maximum(cycles, loads.max(axis=1))
+            if rows > 2:
+                off_chip = np.maximum(off_chip, (loads * dram).max(axis=1))
+                loads, _ = self._loads(crossings, least[:, :, 1:] * (crossings["outside"] == 0)[..., None, None])
+                on_chip = np.maximum(on_chip, (loads * ~dram).max(axis=1))
+        least_pj += self._streamed_bits * self._dram.read_pj_per_bit + self._mac_pj
+        found = np.array([least_pj, np.where(np.isinf(least_pj), np.inf, cycles), on_chip, off_chip][:rows]) * _MARGIN
+        if not self._plain.all():
+            found = np.where(self._plain[arrays], found, self._floors[:rows, vectors] * _MARGIN)
+        found[1] = np.ceil(found[1])
+        return np.asarray(np.where(self._bound, found * self._repeats, 0))
 
     def _recalled(self, crossings: _Crossings) -> Floats:
         """As `_least`, but each crossing is bounded only once while there is room to keep it."""
@@ -128,12 +165,12 @@ class Bounds:
         loads = np.concatenate(busy).reshape(len(crossings), len(self._layers), -1).swapaxes(1, 2)
         return np.concatenate([np.concatenate(energies)[:, None], np.nan_to_num(loads, posinf=0)], axis=1)
 
-    def _busiest(self, crossings: _Crossings, busy: Floats) -> Floats:
-        """A memory's port serves the crossing under it and the one above."""
+    def _loads(self, crossings: _Crossings, busy: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """The busy cycles of each end's port, which serves the crossings on both sides, and which are the DRAM's."""
         ports = np.concatenate([crossings["child"], crossings["parent"]], axis=-1).reshape(len(crossings), -1)
         loads = (ports[:, :, None] == ports[:, None, :]).astype(float) @ busy.reshape(*ports.shape, -1)
         loads[ports == _End.DRAM] += self._streamed_bits * self._dram.cycles_per_bit
-        return np.asarray(loads.max(axis=1))
+        return loads, (ports == _End.DRAM)[..., None]
 
     def _least_steps(self, arrays: Indices, inner: Indices, outer: Indices) -> Floats:
         """The cycles that the MACs need, at the pace of the memories that feed them directly."""
@@ -171,6 +208,7 @@ class Bounds:
         for side in (CHILD, PARENT):
             paid = (ends[PARENT] != _End.NONE) & ~(pooled & (side == CHILD))
             self._price_side(legs, side, np.where(paid, ends[side], _End.NONE), capacity, outside, spread)
+        legs["once"][np.broadcast_to(outside & self._free, legs.shape)] = 0
         return legs
 
     def _price_side(self, legs: Legs, side: int, ends: Indices, capacity: Floats, outside: Any, spread: Any) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.cost.anatomy import Anatomy
+from tilewright.cost.bounds.compulsory import compulsory
 from tilewright.cost.windows import tiled
 from tilewright.formats.ports import parse_carried
 from tilewright.hardware import Hardware, Memory, Port
 from tilewright.hardware.space import Array
 from tilewright.hardware.validity import OPERANDS
-from tilewright.mapping import Residence
+from tilewright.mapping import Residence, packings, placed, unit_for
 from tilewright.search import Request, lower_bound
 from tilewright.workload import Layer
 from tilewright.workload.windows import Block, Window, distinct
@@ -70,6 +71,18 @@ def demands(layer: Layer, hardware: Hardware) -> tuple[list[Demand], Floats, Flo
         partial_bits = nest.bits.partial if operand == "O" else bits
         found.append(Demand(layer.elements(operand), bits, partial_bits, reuse, squeeze, halos[number, 1]))
     return found, gains, halos
+
+
+def is_plain(layer: Layer, hardware: Hardware, array: Array) -> bool:
+    """Whether a layer runs on the array with the loops that it has, as the bounds on its reuse assume."""
+    return not (layer.opaque or unit_for(layer, hardware) or len(packings(layer, replace(hardware, axes=array))) > 1)
+
+
+def least_anywhere(layer: Layer, bare: Hardware, kept: bool) -> tuple[float, float, float, float]:
+    """For any layer, from a design with only the DRAM: energy, cycles, and of those the array's and the DRAM's."""
+    nest = Anatomy(*placed(layer, bare, unit_for(layer, bare)), Residence())
+    energies_pj, cycles = ({}, 0.0) if kept else compulsory(nest)
+    return nest.fixed_energy_pj + sum(energies_pj.values()), max(cycles, math.floor(nest.vector_cycles)), 0, cycles
 
 
 def spreads(layer: Layer, array: Array) -> list[Spread]:

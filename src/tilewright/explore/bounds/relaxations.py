@@ -71,8 +71,8 @@ def relaxations_of(designs: Designs, number: int) -> list[Relaxation]:
 class SharedBound:
     """What is known of the designs under one relaxation, by layer."""
 
-    def __init__(self, relaxation: Hardware, seconds: float, store: Store, layer_keys: Sequence[bytes]) -> None:
-        self.relaxation, self.seconds = relaxation, min(seconds, _SECONDS)
+    def __init__(self, relaxation: Hardware, seconds: float | None, store: Store, layer_keys: Sequence[bytes]) -> None:
+        self.relaxation, self.seconds = relaxation, min(seconds or _SECONDS, _SECONDS)
         self.key = design_key(relaxation, Objective.LATENCY, self.seconds)
         self.least_cycles, self._misses = np.zeros((2, len(layer_keys)))
         known = store.get(self.key)

@@ -48,6 +48,13 @@ class Designs:
     def __len__(self) -> int:
         return len(self.choices)
 
+    def leakages_mw(self) -> Floats:
+        space, (array, inner, outer, vector) = self.space, self.choices.T
+        in_pe, outside = (np.array([sum(x.part.leakage_mw for x in y) for y in xs]) for xs in (self.inner, self.outer))
+        units, vectors = np.array([units_of(x) for x in space.arrays]), [x.leakage_mw for x in space.vector_units]
+        rest_mw = space.rest_leakage_mw + np.array(vectors or [0.0])[vector]
+        return np.asarray(units[array] * (space.mac_leakage_mw + in_pe[inner]) + outside[outer] + rest_mw)
+
     def hardware(self, number: int) -> Hardware:
         space, (array, inner, outer, vector) = self.space, self.choices[number]
         levels, units = self.inner[inner] + self.outer[outer], space.vector_units[vector : vector + 1]

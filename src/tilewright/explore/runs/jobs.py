@@ -1,4 +1,4 @@
-"""The unit of work: map a design's layers one by one, until all are done or an incumbent has beaten it."""
+"""The unit of work: price a design's layers or networks in turn, until all are done or an incumbent beats it."""
 
 import hashlib
 import math
@@ -9,25 +9,26 @@ from pathlib import Path
 from time import process_time
 from typing import NamedTuple
 
-from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.search.incumbents import Incumbents
 from tilewright.hardware import Hardware
-from tilewright.search import Objective, Request, exact
-from tilewright.workload import Layer
+from tilewright.search import Objective, Request, plan_network, solve_all
+from tilewright.workload import Layer, Network
 
 _MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "plan", "search")
-_MODEL_SOURCES = ("precision.py", "explore/runs/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
+_MODEL_SOURCES = ("precision.py", "sparsity.py", "explore/runs/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
 _MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
+_LAYER_WORK = 6e6  # of mapping a layer alone, which the planner does not count
 _EXACT_SUMS = 2.0**53
 
 
 class Priced(NamedTuple):
-    """A layer's best mapping on one design."""
+    """A layer's best mapping, or a network's best plan, on one design."""
 
     energy_pj: float
     cycles: int
     gap: float
+    work: float = 0  # of planning, in roughly nanoseconds
 
     @property
     def fits(self) -> bool:
@@ -38,9 +39,9 @@ UNFIT = Priced(math.inf, 0, 0.0)
 
 
 class Pending(NamedTuple):
-    """A layer that is still to be mapped, by its number, with its lower bounds."""
+    """A layer or network that is still to be priced, by its number, with its lower bounds."""
 
-    layer: int
+    item: int
     weight: float = 1
     least_pj: float = 0
     least_cycles: float = 0
@@ -57,39 +58,39 @@ class Cutoff(NamedTuple):
 
 class Job(NamedTuple):
     hardware: Hardware
-    layers: bytes
+    items: bytes
     pending: tuple[Pending, ...]
     objective: Objective
-    seconds: float
+    seconds: float | None
     cutoff: Cutoff
     least_pj: float = 0  # over all layers, mapped or pending
     least_cycles: float = 0
 
 
 class Done(NamedTuple):
-    """The prices of a job's first few pending layers, or of all, and the CPU time that each took."""
+    """The prices of a job's first few pending items, or of all, and the CPU time that each took."""
 
     prices: list[Priced]
     seconds: list[float]
 
 
-def packed(layers: tuple[Layer, ...]) -> bytes:
+def packed(items: tuple[Layer | Network, ...]) -> bytes:
     """Layers travel as bytes, so that a worker builds them, and all that they cache, only once."""
-    return pickle.dumps(layers)
+    return pickle.dumps(items)
 
 
 @lru_cache(maxsize=4)
-def _unpacked(layers: bytes) -> tuple[Layer, ...]:
-    return tuple(pickle.loads(layers))
+def _unpacked(items: bytes) -> tuple[Layer | Network, ...]:
+    return tuple(pickle.loads(items))
 
 
 def run(job: Job, model: str) -> Done:
     if model != model_digest():
         raise UserError("A worker runs another version of tilewright. Install the same one on every machine.")
-    layers, energy_pj, cycles, done = _unpacked(job.layers), job.least_pj, job.least_cycles, Done([], [])
-    for layer, weight, least_pj, least_cycles in job.pending:
+    items, energy_pj, cycles, done = _unpacked(job.items), job.least_pj, job.least_cycles, Done([], [])
+    for item, weight, least_pj, least_cycles in job.pending:
         start = process_time()
-        done.prices.append(priced := price(Request(layers[layer], job.hardware, job.objective), job.seconds))
+        done.prices.append(priced := price(items[item], job.hardware, job.objective, job.seconds))
         done.seconds.append(process_time() - start)
         energy_pj += weight * (priced.energy_pj - least_pj)
         cycles += weight * (priced.cycles - least_cycles)
@@ -98,13 +99,20 @@ def run(job: Job, model: str) -> Done:
     return done
 
 
-def price(request: Request, seconds: float) -> Priced:
-    try:
-        found = exact(request, seconds)
-    except DoesNotFit:
+def price(item: Layer | Network, hardware: Hardware, objective: Objective, seconds: float | None) -> Priced:
+    if isinstance(item, Network):
+        try:
+            plan = plan_network(item, hardware, objective=objective, time_limit=seconds, threads=1)
+        except DoesNotFit:
+            return UNFIT
+        work = plan.search_work + _LAYER_WORK * len({layer.anonymous() for layer in item.layers})
+        return Priced(plan.energy_pj, plan.cycles, float(plan.gap or 0), work)
+    (leaf,) = solve_all([Request(item, hardware, objective)], time_limit=seconds, threads=1)
+    if isinstance(leaf, DoesNotFit):
         return UNFIT
-    cost = evaluate(request.layer, request.hardware, found.mapping)
-    return Priced(cost.energy_pj, cost.cycles, float(found.gap or 0))
+    if isinstance(leaf, UserError):
+        raise leaf
+    return Priced(leaf.cost.energy_pj, leaf.cost.cycles, float(leaf.gap or 0))
 
 
 @cache

@@ -35,12 +35,14 @@ def digest(*parts: object) -> bytes:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=16).digest()
 
 
-def design_key(hardware: Hardware, objective: Objective, seconds: float) -> bytes:
+def design_key(hardware: Hardware, objective: Objective, seconds: float | None) -> bytes:
     """Covers every field but the accelerator's name, areas and leakage, which change no layer's price."""
     units = tuple(unit._replace(area_mm2=0.0, leakage_mw=0.0) for unit in hardware.vector_units)
     static = dict.fromkeys(("mac_area_mm2", "mac_leakage_mw", "rest_leakage_mw"), 0.0)
     rest = replace(hardware, name="", memories=(), vector_units=units, **static)  # type: ignore[arg-type]
-    return digest(model_digest(), objective, float(seconds), repr(rest), *map(_described, hardware.memories))
+    return digest(
+        model_digest(), objective, seconds and float(seconds), repr(rest), *map(_described, hardware.memories)
+    )
 
 
 def needs_weights(layer: Layer, hardware: Hardware) -> bool:

@@ -27,6 +27,7 @@ class Workers(NamedTuple):
 
     executor: Executor
     slots: Callable[[], int]
+    cores: int  # at the start
 
 
 class _Local(Executor):
@@ -67,7 +68,7 @@ def local_workers(count: int | None = None) -> Iterator[Workers]:
     processes = count or cores()
     with _Local(processes, float("inf") if processes == 1 else 0 if count else _ALONE_SECONDS) as executor:
         try:
-            yield Workers(executor, executor.slots)
+            yield Workers(executor, executor.slots, processes)
         except BrokenExecutor as error:
             raise UserError(
                 f"A worker process was killed, perhaps for lack of memory. Try fewer --workers. {_RESUME}"
@@ -116,7 +117,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
 
     with _silenced("distributed.client"), client:
         try:
-            yield Workers(client.get_executor(pure=False), slots)
+            yield Workers(client.get_executor(pure=False), slots, slots() // 2)
         except KilledWorker as error:
             raise UserError(
                 f"A job has ended several workers at {address}. Check their logs and their memory. {_RESUME}"

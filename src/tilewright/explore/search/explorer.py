@@ -2,81 +2,189 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.explore.bounds.crossings import Bounds
+from tilewright.explore.bounds.plans import PlanBounds
 from tilewright.explore.bounds.relaxations import Relaxation, SharedBound, relaxations_of
 from tilewright.explore.designs.generation import AREA_DECIMALS, Designs, Indices
-from tilewright.explore.runs.jobs import Cutoff
-from tilewright.explore.search.incumbents import Incumbents, Leader, NoIncumbent, Point, Staircase, best_of, pareto
-from tilewright.explore.search.pruning import BoundedDesign, Pruning, Setup, Tally
-from tilewright.hardware import Hardware
+from tilewright.explore.runs.jobs import Cutoff, Done, Job, Pending, Priced
+from tilewright.explore.runs.queue import JobQueue
+from tilewright.explore.runs.store import design_key
+from tilewright.explore.search.best_first import BestFirst, Goal, Remainder
+from tilewright.explore.search.incumbents import (
+    Incumbents,
+    Leader,
+    NoIncumbent,
+    Point,
+    Staircase,
+    best_of,
+    figure_of,
+    pareto,
+)
+from tilewright.explore.search.mix import LayerMix
+from tilewright.explore.search.pruning import BoundedDesign, Progress, Pruning, Setup, Tally
+from tilewright.explore.search.requirement import Requirement
+from tilewright.hardware import Hardware, Schedule
 
-_BOUNDS_AT_ONCE = 20_000  # designs times layers
+EFFORT = 180.0  # in about seconds of one core
 _FIRST_BATCH = 16  # designs; the workers wait for it
+_ROUND = 8  # designs, or half as many when only the best is sought
 
 
+class Outcome(NamedTuple):
+    """The designs that were asked for, and what finding them took."""
+
+    points: tuple[Point, ...]
+    tally: Tally
+    remainder: Remainder = Remainder()
+
+
+@dataclass(frozen=True)
 class Explorer(Setup):
-    """Prices designs for one mix of networks."""
+    """Prices designs for one mix of networks. Only designs that meet the requirement are sought."""
 
-    def front(self, designs: Designs) -> tuple[tuple[Point, ...], Tally]:
-        """Only a design that is no larger can beat another, so by rising area each meets nearly all its rivals."""
-        pruning, bounds = self._pruning(designs, Staircase()), Bounds(designs, self.mix.layers)
-        batches = (self._candidates(designs, bounds, x, pruning.cutoff) for x in self._batches(np.arange(len(designs))))
-        tally = pruning.run((candidate for batch in batches for candidate in batch), len(designs))
-        return pareto(tally.points), tally
+    requirement: Requirement = field(default_factory=Requirement)
+    effort: float = EFFORT
 
-    def best(self, designs: Designs, at_most: float = math.inf) -> tuple[Point | None, Tally]:
-        """The best design under the objective, if its figure is `at_most` this. The lowest bounds are tried first."""
-        pruning = self._pruning(designs, Leader(self.objective, (at_most, math.inf)))
-        bounds, rank = Bounds(designs, self.mix.layers), self.objective.rank
-        rough = (self.mix.total(bounds.of(x, rough=True)) for x in self._batches(np.arange(len(designs))))
-        figures = [rank(*least)[0] for batch in rough for least in batch.T.tolist()]
-        batches = (
-            sorted(self._candidates(designs, bounds, x, pruning.cutoff), key=lambda x: rank(x.least_pj, x.least_cycles))
-            for x in self._batches(np.argsort(figures, kind="stable"), first=len(designs))
-        )
-        tally = pruning.run((candidate for batch in batches for candidate in batch), len(designs))
-        wanted = (point for point in tally.points if not tally.incumbents.beat(point.energy_pj, point.cycles))
-        return best_of(wanted, self.objective), tally
+    def front(self, designs: Designs) -> Outcome:
+        if self._by_layer(designs):
+            tally = _ByLayer(self, designs, Staircase()).by_area()
+            return Outcome(pareto(tally.points), tally)
+        found = self._best_first(designs, Goal(self.objective, self.requirement))
+        return found._replace(points=pareto(filter(self.requirement.is_met, found.points)))
 
-    def points(self, accelerators: Sequence[Hardware]) -> list[Point | None]:
-        """Any accelerators in full; None for one that a layer does not fit."""
-        zeros = np.zeros(len(self.mix.layers))
-        areas = (round(hardware.area_mm2, AREA_DECIMALS) for hardware in accelerators)
-        candidates = (BoundedDesign(number, area_mm2, 0, 0, zeros, zeros) for number, area_mm2 in enumerate(areas))
-        tally = Pruning(self, NoIncumbent(), accelerators.__getitem__).run(candidates, len(accelerators))
-        found = {point.number: point for point in tally.points}
-        return [found.get(number) for number in range(len(accelerators))]
+    def best(self, designs: Designs, at_most: float = math.inf) -> Outcome:
+        """The best design under the objective, if its figure is `at_most` this."""
+        if self._by_layer(designs):
+            tally = _ByLayer(self, designs, Leader(self.objective, (at_most, math.inf))).by_bound()
+            found = Outcome(tuple(tally.points), tally)
+        else:
+            found = self._best_first(designs, Goal(self.objective, self.requirement, best=True, at_most=at_most))
+        wanted = (x for x in found.points if self.requirement.is_met(x) and figure_of(x, self.objective) <= at_most)
+        return found._replace(points=tuple(filter(None, [best_of(wanted, self.objective)])))
 
-    def _pruning(self, designs: Designs, incumbents: Incumbents) -> Pruning:
+    def nearest(self, designs: Designs) -> Outcome:
+        """The design that misses the requirement by the least."""
+        found = self._best_first(designs, Goal(self.objective, self.requirement, nearest=True))
+        return found._replace(points=tuple(sorted(found.points, key=self.requirement.missed_by)[:1]))
+
+    def points(
+        self,
+        accelerators: Sequence[Hardware],
+        tally: Tally | None = None,
+        progress: Progress = lambda done, total: None,
+    ) -> list[Point | None]:
+        """Any accelerators, each with the plans that `map` gives it; None for one that a network does not fit."""
+        mix, queue, own = self.mix, JobQueue(self.workers, self.store), tally or Tally()
+        keys = [design_key(hardware, self.objective, self.seconds) for hardware in accelerators]
+        known = {key: self.store.get(key) for key in keys}
+        waiting = [
+            (key, hardware, item)
+            for key, hardware in dict(zip(keys, accelerators, strict=True)).items()
+            for item in range(len(mix.keys))
+        ]
+
+        def count(priced: Priced, item: int, recalled: bool) -> None:
+            layers = mix.layer_counts[item]
+            own.layers_recalled, own.layers_mapped = (
+                own.layers_recalled + layers * recalled,
+                own.layers_mapped + layers * (not recalled),
+            )
+            own.work += priced.work
+
+        def learn(key: bytes, item: int, done: Done) -> None:
+            known[key][mix.keys[item]] = done.prices[0]
+            count(done.prices[0], item, False)
+
+        with queue.draining():
+            for sent, (key, hardware, item) in enumerate(waiting):
+                if mix.keys[item] in known[key]:
+                    count(known[key][mix.keys[item]], item, True)
+                    continue
+                queue.make_room()
+                progress(sent, len(waiting))
+                job = Job(hardware, mix.packed, (Pending(item),), self.objective, self.seconds, Cutoff(NoIncumbent()))
+                queue.send(job, [(key, mix.keys[item])], partial(learn, key, item))
+        pairs = enumerate(zip(accelerators, keys, strict=True))
+        return [mix.point(number, round(x.area_mm2, AREA_DECIMALS), x, known[key]) for number, (x, key) in pairs]
+
+    def _by_layer(self, designs: Designs) -> bool:
+        return designs.space.schedule is Schedule.LAYERWISE and not self.requirement.binds
+
+    def _best_first(self, designs: Designs, goal: Goal) -> Outcome:
+        tally = Tally(considered=len(designs))
+
+        def plan(numbers: Sequence[int]) -> list[Point | None]:
+            tally.mapped += len(numbers)
+            points = self.points([designs.hardware(number) for number in numbers], tally)
+            areas = designs.areas_mm2[numbers].tolist()
+            return [
+                x and x._replace(number=number, area_mm2=area)
+                for x, number, area in zip(points, numbers, areas, strict=True)
+            ]
+
+        search = BestFirst(designs, PlanBounds(designs, self.mix.networks, self.mix.network_weights), goal, plan)
+        size = max(_ROUND, 4 * self.workers.cores) // (2 if goal.best or goal.nearest else 1)
+        while len(search.open) and (tally.work < self.effort * 1e9 or not (search.points or goal.at_most < math.inf)):
+            share = tally.work / (self.effort * 1e9) if self.effort < math.inf else 1 - len(search.open) / len(designs)
+            self.progress(int(min(share, 1) * len(designs)), len(designs))
+            search.step(size)
+        self.progress(len(designs), len(designs))
+        return Outcome(tuple(search.points), tally, search.remainder())
+
+
+class _ByLayer:
+    """Branch and bound over designs whose costs are sums over their layers."""
+
+    def __init__(self, setup: Setup, designs: Designs, incumbents: Incumbents) -> None:
+        self._designs, self._rank = designs, setup.objective.rank
+        self._mix = mix = LayerMix(setup.mix, designs.hardware(0))
+        self._bounds = Bounds(designs, mix.layers)
+
         @cache
-        def group(relaxation: Relaxation) -> SharedBound:
-            return SharedBound(relaxation.hardware(designs.space), self.seconds, self.store, self.mix.keys)
+        def shared(relaxation: Relaxation) -> SharedBound:
+            return SharedBound(relaxation.hardware(designs.space), setup.seconds, setup.store, mix.keys)
 
-        return Pruning(
-            self,
-            incumbents,
-            designs.hardware,
-            lambda x: [group(relaxation) for relaxation in relaxations_of(designs, x)],
+        self._pruning = Pruning(
+            setup, mix, incumbents, designs.hardware, lambda number: list(map(shared, relaxations_of(designs, number)))
         )
+
+    def by_area(self) -> Tally:
+        """Only a design that is no larger can beat another, so by rising area each meets nearly all its rivals."""
+        batches = map(self._bounded, self._batches(np.arange(len(self._designs))))
+        return self._pruning.run((design for batch in batches for design in batch), len(self._designs))
+
+    def by_bound(self) -> Tally:
+        count = len(self._designs)
+        rough = [self._mix.total(self._bounds.of(x, rough=True)) for x in self._batches(np.arange(count), count)]
+        least = np.concatenate(rough, axis=1)
+        order = np.argsort(self._rank(*least)[0], kind="stable")
+
+        def designs() -> Iterator[BoundedDesign]:
+            for batch in self._batches(order, count):
+                if self._pruning.cutoff.incumbents.beat(*least[:, batch[0]] * (1 - 1e-6)):
+                    return
+                yield from sorted(self._bounded(batch), key=lambda x: self._rank(x.least_pj, x.least_cycles))
+
+        return self._pruning.run(designs(), count)
 
     def _batches(self, numbers: Indices, first: int = _FIRST_BATCH) -> Iterator[Indices]:
         start = 0
         while start < len(numbers):
-            length = max(1, min(first + start, _BOUNDS_AT_ONCE // len(self.mix.layers)))
+            length = min(first + start, self._bounds.batch)
             yield numbers[start : start + length]
             start += length
 
-    def _candidates(
-        self, designs: Designs, bounds: Bounds, numbers: Indices, cutoff: Cutoff
-    ) -> Iterator[BoundedDesign]:
+    def _bounded(self, numbers: Indices) -> Iterator[BoundedDesign]:
         """Only the designs that pass their rough bounds get close ones."""
-        least = bounds.of(numbers, rough=True)
-        passed = ~np.fromiter(map(cutoff.dismisses, *self.mix.total(least).tolist()), bool)
+        least, total = self._bounds.of(numbers, rough=True), self._mix.total
+        passed = ~np.fromiter(map(self._pruning.cutoff.dismisses, *total(least).tolist()), bool)
         if passed.any():
-            least[:, passed] = bounds.of(numbers[passed])
-        areas = designs.areas_mm2[numbers].tolist()
-        return map(BoundedDesign, numbers.tolist(), areas, *self.mix.total(least).tolist(), *least)
+            least[:, passed] = self._bounds.of(numbers[passed])
+        areas = self._designs.areas_mm2[numbers].tolist()
+        return map(BoundedDesign, numbers.tolist(), areas, *total(least).tolist(), *least)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.explore.designs.generation import Floats
 from tilewright.explore.runs.jobs import Done
-from tilewright.explore.search.mix import Mix
+from tilewright.explore.search.mix import LayerMix
 
 _FIRST_EXCESS = 0.2  # of a product; other layers have little reuse to miss
 _FIRST_SECONDS = 0.01
@@ -14,7 +14,7 @@ _LEARNING_RATE = 0.1
 class LayerOrder:
     """Costs are a row of energies and a row of cycles, by layer."""
 
-    def __init__(self, mix: Mix) -> None:
+    def __init__(self, mix: LayerMix) -> None:
         self._mix = mix
         self._excess = np.tile(_FIRST_EXCESS * mix.is_product, (2, 1))  # of costs over their bounds, as a share
         self._seconds = np.full(len(mix.layers), _FIRST_SECONDS)

@@ -1,30 +1,25 @@
 """One pass through candidates: skip what a bound rules out, recall what is stored, and map the rest."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
-from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.explore.bounds.relaxations import SharedBound
 from tilewright.explore.designs.generation import Floats
-from tilewright.explore.runs import jobs
 from tilewright.explore.runs.jobs import Cutoff, Done, Job, Pending, Priced
+from tilewright.explore.runs.queue import JobQueue
 from tilewright.explore.runs.store import Store, design_key, needs_weights, without_weights
 from tilewright.explore.runs.workers import Workers
 from tilewright.explore.search.incumbents import Incumbents, NoIncumbent, Point
 from tilewright.explore.search.layer_order import LayerOrder
-from tilewright.explore.search.mix import Mix
+from tilewright.explore.search.mix import LayerMix, Mix
 from tilewright.hardware import Hardware
 from tilewright.search import Objective
 
 Progress = Callable[[int, int], None]
-
-_PATIENCE_SECONDS = 1  # between checks that there are still workers
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class Setup:
 
     mix: Mix
     objective: Objective
-    seconds: float
+    seconds: float | None  # for a network on a design, or layer by layer for a layer
     store: Store
     workers: Workers
     progress: Progress = lambda done, total: None
@@ -52,13 +47,13 @@ class BoundedDesign(NamedTuple):
 class Tally:
     """`mapped` counts the designs that needed at least one layer mapped, now or in the run that stored it."""
 
-    incumbents: Incumbents
     points: list[Point] = field(default_factory=list)
     considered: int = 0
     mapped: int = 0
     layers_mapped: int = 0
     layers_recalled: int = 0
     gap: float = 0.0
+    work: float = 0.0  # of the plans, in roughly nanoseconds
 
 
 class _Design(NamedTuple):
@@ -70,42 +65,33 @@ class _Design(NamedTuple):
     costs: Floats  # energy and cycles by layer: as recalled, or else bounds
 
 
-class _Sent(NamedTuple):
-    keys: list[tuple[bytes, bytes]]  # where the store keeps each of the job's prices
-    then: Callable[[Done], None]
-
-
 class Pruning:
     """`build` and `groups` take a candidate's number."""
 
     def __init__(
         self,
         setup: Setup,
+        mix: LayerMix,
         incumbents: Incumbents,
         build: Callable[[int], Hardware],
         groups: Callable[[int], Sequence[SharedBound]] = lambda number: (),
     ) -> None:
-        self._setup, self._mix, self._build, self._groups = setup, setup.mix, build, groups
-        self._tally, self._unfinished = Tally(incumbents), 0
-        self.cutoff = Cutoff(incumbents, setup.mix.whole_weights)
-        self._running: dict[Future[Done], _Sent] = {}
-        self._finished = SimpleQueue[Future[Done]]()
+        self._setup, self._mix, self._build, self._groups = setup, mix, build, groups
+        self._tally, self._unfinished = Tally(), 0
+        self.cutoff = Cutoff(incumbents, mix.whole_weights)
+        self._queue = JobQueue(setup.workers, setup.store)
         self._need_weights: dict[bytes, list[bool]] = {}  # by the key of the rest of the hardware, which decides it
-        self._order = LayerOrder(setup.mix)
+        self._order = LayerOrder(mix)
 
     def run(self, candidates: Iterable[BoundedDesign], total: int) -> Tally:
-        try:
-            for candidate in candidates:
+        with self._queue.draining():
+            for done, candidate in enumerate(candidates):
                 if not self.cutoff.dismisses(candidate.least_pj, candidate.least_cycles):
                     # Few jobs wait in line, since each knows only the incumbents that finished before it was sent.
-                    self._collect(self._setup.workers.slots())
-                    self._setup.progress(self._tally.considered - self._unfinished, total)
+                    self._queue.make_room()
+                    self._setup.progress(done - self._unfinished, total)
                     self._start(candidate)
-                self._tally.considered += 1
-            self._collect(1)
-        except KeyboardInterrupt:
-            self._keep(x for x in self._running if x.done() and not x.cancelled() and not x.exception())
-            raise
+        self._tally.considered = total
         self._setup.progress(total, total)
         return self._tally
 
@@ -141,39 +127,23 @@ class Pruning:
         return _Design(candidate, hardware, groups, keys, known, costs)
 
     def _send(self, job: Job, designs: list[bytes], then: Callable[[Done], None]) -> None:
-        keys = [(design, self._mix.keys[x.layer]) for design, x in zip(designs, job.pending, strict=True)]
-        future = self._setup.workers.executor.submit(jobs.run, job, jobs.model_digest())
-        self._running[future] = _Sent(keys, then)
-        future.add_done_callback(self._finished.put)
+        keys = [(design, self._mix.keys[x.item]) for design, x in zip(designs, job.pending, strict=True)]
 
-    def _collect(self, slots: int) -> None:
-        """Take in all finished jobs, and wait until fewer than `slots` are left."""
-        while len(self._running) >= slots or not self._finished.empty():
-            try:
-                futures = [self._finished.get(timeout=_PATIENCE_SECONDS)]
-            except Empty:
-                self._setup.workers.slots()
-                continue
-            futures += [self._finished.get() for _ in range(self._finished.qsize())]
-            self._keep(futures)
-            for future in futures:
-                self._tally.layers_mapped += len(future.result().prices)
-                self._running.pop(future).then(future.result())
+        def count(done: Done) -> None:
+            self._tally.layers_mapped += len(done.prices)
+            then(done)
 
-    def _keep(self, futures: Iterable[Future[Done]]) -> None:
-        """In one transaction, so that the slower the disk, the more results share a wait for it."""
-        results = (zip(self._running[x].keys, x.result().prices, strict=False) for x in futures)
-        self._setup.store.put((*keys, priced) for keys, priced in chain.from_iterable(results))
+        self._queue.send(job, keys, count)
 
     def _learn(self, design: _Design, asked: list[int], done: Done) -> None:
-        mapped, prices, incumbents = asked[: len(done.prices)], done.prices, self._tally.incumbents
+        mapped, prices, incumbents = asked[: len(done.prices)], done.prices, self.cutoff.incumbents
         design.known.update((self._mix.keys[x], priced) for x, priced in zip(mapped, prices, strict=True))
         self._tally.gap = max(self._tally.gap, *(priced.gap for priced in prices))
         self._unfinished -= 1
         self._finish(design)
         if prices[-1].fits:
             self._order.learn(mapped, design.costs, done)
-            if self._tally.incumbents == incumbents:
+            if self.cutoff.incumbents == incumbents:
                 products = ((x, priced) for x, priced in zip(mapped, prices, strict=True) if self._mix.is_product[x])
                 slow = [x for x, priced in products if priced.cycles > design.costs[1, x]]
                 for group in design.groups:
@@ -188,9 +158,6 @@ class Pruning:
             self._send(job, [group.key] * len(layers), lambda done: group.learn(layers, done.prices))
 
     def _finish(self, design: _Design) -> None:
-        tally, known = self._tally, design.known
-        if all(key in known and known[key].fits for key in self._mix.keys):
-            point = self._mix.point(design.candidate.number, design.candidate.area_mm2, design.hardware, known)
-            tally.points.append(point)
-            tally.incumbents = tally.incumbents.joined(point)
-            self.cutoff = self.cutoff._replace(incumbents=tally.incumbents)
+        if point := self._mix.point(design.candidate.number, design.candidate.area_mm2, design.hardware, design.known):
+            self._tally.points.append(point)
+            self.cutoff = self.cutoff._replace(incumbents=self.cutoff.incumbents.joined(point))

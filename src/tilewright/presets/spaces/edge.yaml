@@ -1,10 +1,11 @@
-# Edge accelerators of up to a few mm²: 45 nm, 8 bits, 256 to 2,048 MACs
+# Edge accelerators of up to a few mm²: 45 nm, 500 MHz, 8 bits, 256 to 2,048 MACs
 #
 # The costs that are left out come from the node: CACTI 7 for SRAM, Aladdin's cells for register files and for the
 # area of a MAC, and Horowitz for its energy. The DRAM is LPDDR4 at the 8 pJ a bit of hwcomponents-cacti.
-format: 1
+format: 2
 name: edge
 node: 45 nm
+clock: 500 MHz
 bits: {W: 8, I: 8, O: 8, partial: 16}
 
 arrays: [16x16, 32x16, 32x32, 64x32]

@@ -1,6 +1,7 @@
 """The page of `explore`."""
 
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import NamedTuple
 
 from tilewright.explore.results import Exploration
@@ -43,35 +44,79 @@ def page(result: Exploration) -> Page:
     designs = _designs(result)
     blocks: list[Block] = []
     subtitle = ""
-    if result.pareto:
+    if result.sweep:
+        subtitle = views.heading(result)
+        curves = Tabs({name: [_curves(name, result, *figure)] for name, figure in _curve_views(result).items()})
+        blocks += [Section("Sweep", [curves], _CLICK), Section("Values", [views.sweep_table(result)])]
+    elif result.pareto:
         subtitle, front = views.heading(result), views.front_table(result)
         plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
         marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
         blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
-    blocks.append(
-        Section("The chosen design", [*views.about_chosen(result), Columns(_design("chosen", result.chosen))])
-    )
-    headlines = dict(
-        zip(("Chosen area", "Energy", "Cycles", "EDP, J·cycles"), views.figures(result.chosen), strict=True)
-    )
+    chosen = [*views.about_chosen(result), Columns(_design("chosen", result.chosen))]
+    blocks.append(Section("The chosen design", chosen))
+    titles = ("Chosen area", *views.figure_titles(result)[1:])
+    headlines = dict(zip(titles, views.figures(result.chosen, result), strict=True))
     title = f"Accelerators for {', '.join(network.name for network in result.networks)}"
     panels = [_panel(name, point, result) for name, point in designs]
     return Page(title, subtitle, headlines, blocks, panels, list(views.notes(result)))
 
 
 def records(result: Exploration) -> Iterator[Record]:
-    """A row for each design on the front, then for a given design and the baseline."""
-    for name, point in _designs(result):
-        figures: dict[str, object] = {key: getattr(point, key) for key in ("area_mm2", "energy_pj", "cycles", "gap")}
+    """A row for each variant of a sweep; or for each design on the front, then for a given design and the baseline."""
+    for row, (values, _, point) in enumerate(result.sweep, 1):
+        head = {"design": f"Row {row}", **values, "fits": bool(point), "chosen": point is result.chosen}
+        yield head | ({**result.figures(point), "gap": point.gap} if point else {})
+    for name, point in () if result.sweep else _designs(result):
         parts = {key: text.strip("-") for key, text in zip(_PARTS, views.parts(point.hardware), strict=True)}
-        yield {"design": name, "name": point.hardware.name, "chosen": point is result.chosen} | figures | parts
+        figures = result.figures(point)
+        first = {key: figures.pop(key) for key in ("area_mm2", "energy_pj", "cycles")}
+        yield {
+            "design": name,
+            "name": point.hardware.name,
+            "chosen": point is result.chosen,
+            **first,
+            "gap": point.gap,
+            **parts,
+            **figures,
+        }
 
 
 def _designs(result: Exploration) -> list[tuple[str, Point]]:
-    designs = [(f"Row {row}", point) for row, point in enumerate(result.pareto, 1)]
-    if not any(point is result.chosen for point in result.pareto):
-        designs.append(("Given", result.chosen))
+    rows = [variant.point for variant in result.sweep] or result.pareto
+    designs = [(f"Row {row}", point) for row, point in enumerate(rows, 1) if point]
+    if not any(point is result.chosen for _, point in designs):
+        designs.append(("Given" if result.answers else "Nearest", result.chosen))
     return [*designs, ("Baseline", result.baseline)] if result.baseline else designs
+
+
+def _curve_views(result: Exploration) -> dict[str, tuple[Unit, str]]:
+    clocked = {"Inferences a second": (Unit("Inferences a second"), "rate"), "Power": (Unit("Power", "W"), "watts")}
+    always = {
+        "Energy": (charts.ENERGY, "energy_pj"),
+        "Cycles": (charts.CYCLES, "cycles"),
+        "Area": (_AREA.unit, "area_mm2"),
+    }
+    return always | clocked if result.chosen.hardware.clock_hz else always
+
+
+def _curves(name: str, result: Exploration, unit: Unit, figure: str) -> Chart:
+    """Along the key with the most values, with a line for each combination of the others."""
+    values = {key: list(dict.fromkeys(x.values[key] for x in result.sweep)) for key in result.sweep[0].values}
+    along, lines = max(values, key=lambda key: len(values[key])), dict[str, dict[int, tuple[float, float, str]]]()
+    for panel, (own, point) in enumerate((x.values, x.point) for x in result.sweep if x.point):
+        others = ", ".join(f"{key}={text}" for key, text in own.items() if key != along)
+        tip = f"{', '.join(map('='.join, own.items()))}\n{', '.join(views.figures(point)[:3])} cycles"
+        height = unit.scale * (result.figures(point)[figure] or 0)
+        lines.setdefault(others, {})[panel] = values[along].index(own[along]), height, tip
+    traces = [
+        charts.dots(title or name, points, color=colour) | {"mode": "lines+markers", "line": {"color": colour}}
+        for (title, points), colour in zip(lines.items(), cycle((charts.BLUE, *charts.PALETTE)))
+    ]
+    ticks = {"tickvals": list(range(len(values[along]))), "ticktext": list(map(charts.label, values[along]))}
+    x = {"title": {"text": charts.label(along)}, "zeroline": False, **ticks}
+    y = unit.axis() | ({"tickformat": _AREA.digits} if unit is _AREA.unit else {})
+    return charts.chart(name, traces, x, y, height=400, legend=len(lines) > 1)
 
 
 def _plot(

@@ -1,0 +1,1 @@
+"""Lower bounds on traffic that hold for any mapping, for the mapper and for `explore`."""
