@@ -96,7 +96,7 @@ def test_weights_outside_the_models_folder_are_not_read(command):
     Path("inner").mkdir()
     Path("inner/model.onnx").write_bytes(sample.SerializeToString())
     done = command("simulate", "inner/model.onnx", "--arch", "tpu-v1")
-    assert done.code == 2 and "cannot read the model and its weights" in done.err
+    assert done.code == 2 and "leads out of the model's folder" in done.err
 
 
 def test_watching_a_large_array_starts_at_its_first_work(run):  # noqa: F811

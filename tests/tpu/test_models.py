@@ -13,7 +13,6 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 from tilewright import simulate
-from tilewright.errors import UserError
 
 RNG = np.random.default_rng(0)
 
@@ -179,14 +178,14 @@ WITH_THE_HOST = {
         ),
         ["Softmax"],
     ),
-    "transformer": (transformer(), ["LayerNormalization", "Add", "Softmax", "Gelu"]),
+    "transformer": (transformer(), ["LayerNormalization", "Softmax", "Gelu"]),
     "transposed convolution": (
         model(
             [node("ConvTranspose", "x w b", "y", strides=[2, 2], pads=[1, 0, 0, 1], group=2)],
             IMAGE,
             {"w": (4, 3, 3, 3), "b": (6,)},
         ),
-        ["Col2Im"],
+        [],
     ),
 }
 
@@ -199,7 +198,7 @@ def test_float_models_stay_close(name, arch, tolerance):
     result = simulate(sample, arch, input=feed)
     for got, expected in zip(result.outputs.values(), run_as_written(sample, feed), strict=True):
         assert relative(got, expected) < tolerance
-    assert [layer.op for layer in result.layers if layer.on_host] == on_host
+    assert [layer.op for layer in result.layers if layer.on_host] == on_host * (arch == "tpu-v1")
 
 
 def after_elu(op, inputs="e", constants=None, opset=11, **attributes):
@@ -215,9 +214,9 @@ OLD_OPERATORS = {
     "Softmax from axis 2": after_elu("Softmax", axis=2),
     "BatchNormalization 7": after_elu("BatchNormalization", "e s t m v", NORM, 7, spatial=1),
     "BatchNormalization 9": after_elu("BatchNormalization", "e s t m v", NORM, 13, momentum=0.9, epsilon=0.1),
-    "Upsample 7": after_elu("Upsample", opset=7, scales=[1.0, 1.0, 2.0, 3.0]),
+    "Upsample 7": after_elu("Upsample", opset=7, scales=[1.0, 1.0, 2.0, 1.5]),
     "Upsample 9": after_elu("Upsample", "e scales", SCALES, 9, mode="linear"),
-    "Resize 10": after_elu("Resize", "e scales", SCALES, 10),
+    "Resize 10": after_elu("Resize", "e scales", SCALES, 10, mode="linear"),
     "Resize 10, smaller": after_elu("Resize", "e scales", {"scales": np.array([1, 1, 0.6, 0.6], np.float32)}, 10),
 }
 
@@ -230,17 +229,13 @@ def test_the_host_gives_an_operator_the_meaning_of_its_version(name):
 
 
 @pytest.mark.parametrize(
-    "options, cause",
-    [
-        ({"lengths": [4, 2, 1]}, "sequence_lens that may end a sequence early"),
-        ({"clip": 0.5}, "the attribute clip"),
-        ({"input_forget": 1}, "the attribute input_forget"),
-        ({"activations": ["HardSigmoid", "Tanh", "Tanh"]}, "activations of its own"),
-    ],
+    "options",
+    [{"lengths": [4, 2, 1]}, {"clip": 0.5}, {"input_forget": 1}, {"activations": ["HardSigmoid", "Tanh", "Tanh"]}],
 )
-def test_a_recurrence_that_nothing_can_run_is_refused(options, cause):
-    with pytest.raises(UserError, match=rf"node y \(LSTM\) has {cause}, which the simulator lacks"):
-        simulate(recurrent("LSTM", 4, "y", **options), "tpu-v1")
+def test_the_host_runs_an_unusual_recurrence(options):
+    sample = recurrent("LSTM", 4, "y", **options)
+    result = simulate(sample, "tpu-v1", input=(feed := inputs_of(sample)))
+    assert relative(result.output, run(sample, **feed)) < 1e-6 and result.layers[0].on_host
 
 
 def test_a_mask_that_is_reshaped_on_its_way_to_the_softmax_is_not_quantized():
@@ -268,7 +263,10 @@ def test_the_error_shown_is_the_error_against_the_float_model():
     sample = convnet()
     feed = inputs_of(sample)
     result = simulate(sample, "tpu-v1", input=feed)
-    assert result.layers[-1].error == pytest.approx(relative(result.output, run(sample, **feed)), rel=1e-3)
+    expected = run(sample, **feed)
+    error = np.linalg.norm(result.output - expected)
+    assert result.layers[-1].error == pytest.approx(error / np.linalg.norm(expected - expected.mean()), rel=1e-3)
+    assert result.agreements["y"] == (pytest.approx(error / np.linalg.norm(expected.T - expected.mean(1)), rel=1e-4), 2, 2)
 
 
 def test_each_filter_has_its_own_scale():
@@ -351,7 +349,7 @@ def test_models_from_onnx_runtimes_quantizer_keep_their_scales(form, tmp_path, c
     steps = [onnx.numpy_helper.to_array(x) for x in quantized.graph.initializer if x.name == "y_scale"]
     assert np.abs(result.output - expected).max() <= (1.001 * steps[0] if steps else 1e-5)
     assert result.macs == 2 * (64 * 8 * 27 + 16 * 8 * 9 + 160)
-    assert form == "dynamic" or [layer.op for layer in result.layers if layer.on_host] == ["QuantizeLinear"]
+    assert form == "dynamic" or not any(layer.on_host for layer in result.layers)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

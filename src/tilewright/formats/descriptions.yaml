@@ -173,6 +173,7 @@ _Layer:
   tensors: The tensors that W, I and O are, in place of the einsum's names.
   combine: mul makes the product element-wise, with no MACs.
   bits: Widths of W, I, O and partial sums.
+  sparsity: For W, I and O, a pattern such as 2:4, or the share of non-zeros.
   repeats: How often it runs in sequence.
   fused: Operators on its results, such as a bias or an activation.
   body: What it computes at one point, as a formula of I, W and views, in place of the einsum's product or sum.

@@ -9,11 +9,12 @@ from tilewright.formats.constraints import Pins, load_rules
 from tilewright.formats.hardware import Arch, load_hardware
 from tilewright.hardware import Hardware
 from tilewright.mapping import Rules
+from tilewright.plan.adapt import adapted
 from tilewright.workload import Network
 
 
 class Design(NamedTuple):
-    network: Network  # with the notes of the other two files' readers
+    network: Network  # adapted to the hardware, with the notes of the other two files' readers
     hardware: Hardware
     rules: Rules
 
@@ -27,8 +28,10 @@ def load_design(network: Network, arch: Arch, pins: Pins, whole: bool = False) -
 
             pinned_by_us = pins is not None and not their_pins
             hardware, rules = read_design(theirs or load_hardware(arch), their_pins, network, whole, pinned_by_us)
+            network = adapted(network, hardware)
             rules = load_rules(pins, network, hardware) if pinned_by_us else rules
         else:
             hardware = load_hardware(arch)
+            network = adapted(network, hardware)
             rules = load_rules(pins, network, hardware)
     return Design(replace(network, notes=tuple(dict.fromkeys((*network.notes, *notes)))), hardware, rules)

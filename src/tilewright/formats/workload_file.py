@@ -9,11 +9,13 @@ from pydantic import AfterValidator, Field, PlainValidator
 from tilewright.errors import UserError, located
 from tilewright.formats.documents import Source, dump_yaml
 from tilewright.formats.fields import Count, Format2, Whole
+from tilewright.formats.hardware_zeros import WrittenDensity
 from tilewright.formats.layer_text import Writer, check_rows, read_view, statement_of, view_text
 from tilewright.formats.listed import check_within, in_layer, network_of_layers
 from tilewright.formats.sizes import check_sizes
 from tilewright.formats.validation import Document, parsed_by, validate
 from tilewright.precision import Precision
+from tilewright.sparsity import Sparsity
 from tilewright.units import parse_count
 from tilewright.workload import (
     COPY,
@@ -70,6 +72,7 @@ class _Layer(Document):
     tensors: dict[Part, str] = Field(default_factory=dict)
     combine: Literal["mul"] | None = None
     bits: dict[Width, Bits] = Field(default_factory=dict)
+    sparsity: dict[Part, WrittenDensity] = Field(default_factory=dict)
     repeats: SizeOrName = 1
     body: str = ""
     row: str = ""
@@ -182,6 +185,7 @@ def _layer(entry: _Layer, name: str, sizes: Mapping[str, int]) -> Layer:
         op=entry.op,
         body=Expr("mul", ("W", "I")) if entry.combine else layer.body,
         bits=Precision(**entry.bits),
+        sparsity=Sparsity(**entry.sparsity).over(Sparsity()),
         repeats=number(entry.repeats),
     )
     return _with_formulas(layer, entry)
@@ -245,6 +249,7 @@ def _layer_entry(layer: Layer) -> dict[str, object]:
             if operand.tensor and part not in writer.views
         },
         bits=_given(**layer.bits._asdict()),
+        sparsity=layer.sparsity.written(),
         repeats=layer.repeats if layer.repeats > 1 else None,
         body=layer.body not in usual and writer.formula(layer.body, {}),
         row=layer.row.lower(),

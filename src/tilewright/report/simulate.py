@@ -18,6 +18,7 @@ from tilewright.units import (
 )
 
 _WATCHED_SIDE = 8
+_OUTPUTS = 4  # the rest, such as a model's caches, are in the JSON
 
 
 def report(result: Simulation) -> list[str]:
@@ -99,3 +100,7 @@ def _summary(result: Simulation) -> Iterator[str]:
     yield f"Traffic   {format_size(8 * weights)} of weights, {format_size(8 * host)} over the host link"
     yield f"Accesses  {', '.join(f'{format_count(n)} in {plain(name)}' for name, n in result.accesses().items())}"
     yield f"Program   {len(result.program.instructions):,} instructions"
+    for name, (error, rows, same_top) in islice(result.agreements.items() if result.has_values else (), _OUTPUTS):
+        off = "is not finite" if error is None else f"is off by {format_share(error)} of its spread"
+        top = f", and keeps its top class in {same_top:,} of {rows:,} row(s)" if rows else ""
+        yield f"Output    {plain(name)} {off}{top}"

@@ -11,6 +11,7 @@ from tilewright.hardware.accelerator import Power
 from tilewright.plan import Leaf, Plan
 from tilewright.tpu.cells import CellState
 from tilewright.tpu.chip import Tally
+from tilewright.tpu.fidelity import Agreement
 from tilewright.tpu.machine import Machine
 from tilewright.tpu.numbers import Values
 from tilewright.tpu.program import Program
@@ -27,6 +28,7 @@ class Computed(NamedTuple):
     errors: dict[int, float | None] = {}  # noqa: RUF012
     cell_states: tuple[CellState, ...] = ()
     notes: tuple[str, ...] = ()
+    agreements: dict[str, Agreement] = {}  # noqa: RUF012
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class Simulation(Viewable):
         return next(iter(self.outputs.values()))
 
     @property
+    def agreements(self) -> dict[str, Agreement]:
+        """How close each output is to the model's own. A program has none."""
+        return self.computed().agreements
+
+    @property
     def cell_states(self) -> tuple[CellState, ...]:
         """The first cycles in which the array worked, if it ran at register level."""
         return self.computed().cell_states if self.has_values else ()
@@ -156,6 +163,9 @@ class Simulation(Viewable):
         names = [layer.name for layer in self.layers]
         return perfetto(self.timeline, self.program.instructions, names, self.machine.clock_hz)
 
+    def _agreement(self, output: str) -> dict[str, object]:
+        return self.agreements[output]._asdict() if output in self.agreements else {}
+
     def to_dict(self) -> dict[str, object]:
         machine, outputs = self.machine, self.outputs if self.has_values else {}
         total = {"macs": self.macs, "cycles": self.cycles, "seconds": self.seconds, "tops": self.tops}
@@ -171,7 +181,9 @@ class Simulation(Viewable):
             "roofline": roofline | {"roof_tops": self.roof_tops},
             "layers": [_layer_to_dict(layer, self.has_values) for layer in self.layers],
             "on_host": [{"name": layer.name, "op": layer.op} for layer in self.layers if layer.on_host],
-            "outputs": {name: {"shape": x.shape, "type": x.dtype.name} for name, x in outputs.items()},
+            "outputs": {
+                name: {"shape": x.shape, "type": x.dtype.name} | self._agreement(name) for name, x in outputs.items()
+            },
             "notes": self.notes,
         }
 

@@ -1,24 +1,29 @@
 """Running a plan: always for its time, and for its values when they are wanted."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tilewright.errors import UserError
 from tilewright.plan import Plan
-from tilewright.plan.actions import actions
+from tilewright.plan.actions import Run, actions
 from tilewright.tpu.cells import RegisterUnit, check_work
 from tilewright.tpu.chip import Chip
 from tilewright.tpu.compiler import compile_plan
 from tilewright.tpu.datapath import Datapath
-from tilewright.tpu.feeds import Loaded
+from tilewright.tpu.feeds import Feed, Loaded
+from tilewright.tpu.fidelity import agreement
 from tilewright.tpu.isa import Unit
 from tilewright.tpu.machine import Machine
 from tilewright.tpu.program import Program
+from tilewright.tpu.quantize import Quantized
 from tilewright.tpu.results import Computed, LayerRun, Simulation
 from tilewright.tpu.sequencer import Sequencer
 from tilewright.workload import Network
+from tilewright.workload.values import Reader
 
 Progress = Callable[[int, int], None] | None
 
@@ -62,15 +67,42 @@ def run_plan(
 def _compute(
     chip: Chip, program: Program, plan: Plan, network: Network, loaded: Loaded, progress: Progress
 ) -> Computed:
-    stored = network
-    leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(plan.layers, stored.layers, strict=True))
-    tasks = list(actions(Plan(stored, plan.hardware, leaves, plan.groups, plan.overlaps)))
-    datapath = Datapath(chip.machine, stored, tasks, loaded.feed, lambda run, reader: None)
+    tiled = {place for place, leaf in enumerate(plan.layers) if leaf.tile}
+    on_host = [x.layer.name for x in plan.layers if chip.machine.is_host(x.mapping.unit) and not x.tile]
+    errors: dict[int, float | None] = {}
+
+    def seen(run: Run, reader: Reader) -> None:
+        if run.place not in tiled:
+            errors[run.place] = quantized.error(run.place, reader)
+
     # BLAS's threads gain little on products the size of a tile, and on a busy machine they wait for each other.
     with threadpool_limits(1, user_api="blas"):
+        quantized = Quantized(network, chip.machine.number, loaded, on_host)
+        stored = quantized.network
+        leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(plan.layers, stored.layers, strict=True))
+        tasks = list(actions(replace(plan, network=stored, layers=leaves)))
+        datapath = Datapath(chip.machine, stored, tasks, quantized.feed, seen)
         Sequencer(chip, program, network, datapath).run(progress)
-    outputs = {name: datapath.read(view).copy() for name, view in stored.output_views.items()}
-    return Computed(outputs, {}, tuple(chip.matrix.states) if isinstance(chip.matrix, RegisterUnit) else ())
+    with np.errstate(over="ignore"):
+        outputs = {
+            x: quantized.decoded(view, datapath.read).astype(loaded.types[x]) for x, view in stored.output_views.items()
+        }
+    expected, notes = _expected(loaded, quantized)
+    states = tuple(chip.matrix.states) if isinstance(chip.matrix, RegisterUnit) else ()
+    return Computed(outputs, errors, states, notes, {name: agreement(x, expected[name]) for name, x in outputs.items()})
+
+
+def _expected(loaded: Loaded, quantized: Quantized) -> tuple[Feed, tuple[str, ...]]:
+    """What ONNX Runtime makes of the model's own file, or else our run of the graph in float32."""
+    if not loaded.reference:
+        return quantized.in_float, ()
+    try:
+        found = dict(zip(quantized.in_float, loaded.reference(loaded.feed), strict=False))
+    except UserError as error:
+        return quantized.in_float, (
+            f"ONNX Runtime cannot run the whole model ({error}), so errors are against our own run.",
+        )
+    return found, ()
 
 
 def _register_unit(chip: Chip, program: Program) -> RegisterUnit:

@@ -198,7 +198,7 @@ class Layer:
                     return Mask(distance, low, high)
         return None
 
-    def with_parameters(self, change: Callable[[View], View]) -> Layer:
+    def with_parameters(self, change: Callable[[View], Argument]) -> Layer:
         """The layer with another view for each one in its body and epilogue, those of POSITIONS included."""
 
         def changed(value: Expr) -> Expr:

@@ -215,20 +215,24 @@ def _stored(graph: Graph, layer: Layer, operand: Operand) -> tuple[Operand, Argu
         case Expr("dequantize", (View(), *_)) as value:
             codes, scale, zero = framed(value, operand.view).arguments
             if isinstance(codes, View) and is_addressable(operand.through(codes)):
-                return operand.through(codes), _by_result(layer, operand, scale), _by_result(layer, operand, zero)
+                return (
+                    operand.through(codes),
+                    shaped_like(layer.output, operand, scale),
+                    shaped_like(layer.output, operand, zero),
+                )
     return operand, 1.0, 0.0
 
 
-def _by_result(layer: Layer, operand: Operand, value: Argument) -> Argument:
-    """A view that is shaped like an input as one shaped like the output, if no result meets two of its elements."""
+def shaped_like(target: Operand, operand: Operand, value: Argument) -> Argument:
+    """A value that is shaped like one operand as one shaped like another that has its moving indices."""
     if isinstance(value, Expr):
-        return Expr(value.function, tuple(_by_result(layer, operand, x) for x in value.arguments))
+        return Expr(value.function, tuple(shaped_like(target, operand, x) for x in value.arguments))
     if not isinstance(value, View):
         return value
     own = {x: dim for x, dim in zip(operand.indices, value.dims, strict=True) if any(stride for _, stride in dim)}
-    if not own.keys() <= set(layer.output.indices):
+    if not own.keys() <= set(target.indices):
         raise MisfitError
-    return value._replace(dims=tuple(own.get(x) or merged([Digit(x.extent, 0)]) for x in layer.output.indices))
+    return value._replace(dims=tuple(own.get(x) or merged([Digit(x.extent, 0)]) for x in target.indices))
 
 
 def _add_product(graph: Graph, layer: Layer, call: Call, gains: Sequence[float] = (1, 1)) -> None:

@@ -42,6 +42,11 @@ def _value(graph: Graph, call: Call, text: str, shape: tuple[int, ...], names: d
 def pointwise(graph: Graph, call: Call, text: str, optional: bool = False, /, **names: Argument) -> None:
     """A formula of the inputs, which are x, y and z, and of `names`. Views broadcast."""
     value = _value(graph, call, text, call.output.shape, names)
+    match value:
+        case Expr("div", (x, View() as divisor)) if graph.is_constant(divisor):  # few units can divide
+            inverse = graph.temporary(f"{divisor.tensor}/inverse", graph.shape(divisor.tensor))
+            graph.fold(inverse.tensor, formula("1 / x", x=inverse._replace(tensor=divisor.tensor)))
+            value = Expr("mul", (x, divisor._replace(tensor=inverse.tensor)))
     is_whole = math.prod(call.output.shape) == graph.size(call.output.tensor)
     step = Step(call.name, call.op, value, call.output, Form.POINTS if is_whole else Form.PART)
     graph.put(step, optional=optional)

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from onnx import ModelProto, defs
+from onnx import ModelProto, TensorProto, defs, helper
 
 from tilewright.errors import UserError
 from tilewright.formats.onnx import kinds
@@ -15,7 +16,7 @@ from tilewright.formats.onnx.products import PRODUCTS
 from tilewright.formats.onnx.quantization import dequantize_linear
 from tilewright.formats.onnx.reading import Reading
 from tilewright.formats.onnx.runtime import Constants
-from tilewright.formats.onnx.trace import trace
+from tilewright.formats.onnx.trace import Trace, trace
 from tilewright.formats.onnx.vectors import VECTORS
 from tilewright.formats.onnx.views import VIEWS
 from tilewright.workload import Network, Quantization, Role, Tensor
@@ -32,8 +33,30 @@ def read_model(
 ) -> Network:
     """`path` is the model's file. With `exact` the layers give the model's values: recurrences are written out step
     by step, and a product whose layers would only have its work is one opaque layer."""
-    traced, graph = trace(model, sizes, path, exact=exact), Graph()
-    shapes, constants = traced.shapes, Constants(traced.nodes, traced.shapes)
+    return _network(trace(model, sizes, path, exact=exact), name or model.graph.name or "model", exact)
+
+
+def read_exactly(model: ModelProto, sizes: Mapping[str, int], path: Path | None) -> tuple[Network, dict[str, Any]]:
+    """A network that has all of the model's values, and the NumPy types of its inputs and outputs."""
+    traced = trace(model, sizes, path, exact=True)
+    network, types = _network(traced, path.stem if path else model.graph.name or "model", exact=True), {}
+    for skipped in network.not_modelled:
+        node = next(node for node in traced.nodes if node.name == skipped.name)
+        if not defs.has(node.op, node.domain) and node.domain != "com.microsoft":
+            raise UserError(f"the host cannot run {node}, which is no standard operator. Export the model without it.")
+        for tensor in (*node.reads, *skipped.outputs):
+            traced.shapes.known_shape(tensor, node)
+    for name in (*traced.inputs, *traced.outputs):
+        types[name] = helper.tensor_dtype_to_np_dtype(traced.shapes.element_type(name) or TensorProto.FLOAT)
+    if text := [name for name, tensor in network.tensors.items() if tensor.dtype == "object" and not tensor.constant]:
+        raise UserError(f"{text[0]} holds text, and the simulator takes numbers. Cut the model after its tokenizer.")
+    if not network.layers:
+        raise UserError("no operator works on its inputs. Check that it is the right model.")
+    return network, types
+
+
+def _network(traced: Trace, name: str, exact: bool) -> Network:
+    graph, shapes, constants = Graph(), traced.shapes, Constants(traced.nodes, traced.shapes)
     graph.notes += traced.notes
     graph.read.update(traced.outputs, *(node.reads for node in traced.nodes))
     for tensor in shapes.types:
@@ -48,7 +71,7 @@ def read_model(
             _add(Reading(graph, shapes, node, exact), stored.issuperset(node.reads))
         if stored.issuperset(node.reads):
             stored.update(x for x in node.outputs if x and graph.is_constant(x))
-    return graph.network(name or model.graph.name or "model", traced.inputs, traced.outputs)
+    return graph.network(name, traced.inputs, traced.outputs)
 
 
 def _add(r: Reading, on_stored: bool) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from onnx import TensorShapeProto, TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
 from tilewright.errors import UserError
 from tilewright.formats.sizes import check_sizes
@@ -80,3 +80,9 @@ def _batches(symbols: list[str], shapes: list[list[int | str]]) -> list[str]:
     inner = {name for shape in shapes for dim in shape[1:] for name in _symbols(dim)}
     leading = {shape[0] for shape in shapes if len(shape) > 1}
     return [name for name in symbols if name in leading - inner and _LEADING_BATCH.fullmatch(name)]
+
+
+def input_dimensions(model: ModelProto) -> dict[str, list[int | str]]:
+    """Each input's sizes, with names for those that are open."""
+    constants = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
+    return {value.name: _dimensions(value) for value in model.graph.input if value.name not in constants}

@@ -78,7 +78,8 @@ def _declare(graph: Graph, node: Node, weights: dict[str, Any] | None) -> None:
             name = node.name if position is None else f"{node.name}.{position}"
             is_real = part.dtype.is_floating_point and part.dtype.itemsize > 1
             dtype = "" if is_real else str(part.dtype).removeprefix("torch.")
-            values = None if weights is None else partial(constant, node, position, weights)
+            is_bare = weights is None or (node.op == "placeholder" and part.is_meta)
+            values = None if is_bare else partial(constant, node, position, weights or {})
             graph.declare(name, _shape(node, part), weights is not None, _quantization(part.dtype), dtype, values)
 
 
