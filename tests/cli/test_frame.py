@@ -13,7 +13,7 @@ from tilewright.commands.arguments import checked, parse_bits, parse_sizes
 from tilewright.commands.map import STRATEGIES
 from tilewright.commands.schema import _MODELS
 from tilewright.formats.workloads import load_network
-from tilewright.precision import Precision
+from tilewright.precision import Widths
 from tilewright.search import Objective
 
 
@@ -61,8 +61,8 @@ def test_a_mistake_exits_with_2_and_one_line(run):
 def test_sizes_and_bits_are_text_or_values():
     assert parse_sizes(["m=1e3, k = 4,", "a.b=2"]) == parse_sizes({"m": 1000, "k": 4.0, "a.b": 2})
     assert parse_sizes("m=1e3") == {"m": 1000}
-    assert parse_bits("16") == parse_bits(16) == Precision(16, 16, 16)
-    assert parse_bits("w=4,partial=32") == parse_bits({"W": 4, "partial": 32}) == Precision(W=4, partial=32)
+    assert parse_bits("16") == parse_bits(16) == Widths(16, 16, 16)
+    assert parse_bits("w=4,partial=32") == parse_bits({"W": 4, "partial": 32}) == Widths(W=4, partial=32)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_bad_sizes_and_bits_are_refused(parse, text, message):
         ("map", {"objective": None}, "objective cannot be None"),
         ("map", {"arch": ["eyeriss", 3]}, "Give text, a path, a Hardware, a dict or a list"),
         ("map", {"size": 64}, "size cannot be 64"),
-        ("map", {"bits": Precision(W=-4)}, "--bits W: -4 is too small"),
+        ("map", {"bits": Widths(W=-4)}, "--bits W: -4 is too small"),
         ("evaluate", {"mapping": None}, "mapping cannot be None"),
         ("simulate", {"input": [1.0, 2.0]}, "input cannot be .* an array"),
         ("simulate", {"seed": "1"}, "seed cannot be '1'"),

@@ -50,7 +50,11 @@ Size = Annotated[
 ]
 Bits = Annotated[
     str | None,
-    typer.Option("--bits", metavar="BITS", help="Bit widths: 8 for all operands, or some of W=4,I=8,O=8,partial=32."),
+    typer.Option(
+        "--bits",
+        metavar="BITS",
+        help="Bit widths: 8 for all operands, or some of W=4,I=8,O=8,KV=8,group=64,partial=32.",
+    ),
 ]
 Sparsity = Annotated[
     list[str] | None,

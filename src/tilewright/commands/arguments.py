@@ -1,6 +1,7 @@
 """Arguments that the commands take either as values or as the command line's text."""
 
 import inspect
+import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,11 +12,13 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 from pydantic import InstanceOf, TypeAdapter, ValidationError
 
 from tilewright.errors import UserError, located, suggestion
-from tilewright.precision import MAX_BITS, Precision
+from tilewright.hardware import Hardware
+from tilewright.plan.mesh import SPLITS, Wanted
+from tilewright.precision import MAX_BITS, Precision, Widths
 from tilewright.units import parse_count
 
 Sizes = Mapping[str, int] | str | Iterable[str] | None
-Bits = Precision | Mapping[str, int] | int | str | None
+Bits = Widths | Precision | Mapping[str, int] | int | str | None
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -113,19 +116,37 @@ def parse_sizes(size: Sizes, option: str = "--size") -> dict[str, int]:
     return sizes
 
 
-def parse_bits(bits: Bits) -> Precision:
-    """`8` for W, I and O, or some of `W=4,I=8,O=8,partial=32`. Widths that are not given stay open."""
-    if bits is None or isinstance(bits, Precision):
+def parse_bits(bits: Bits) -> Widths:
+    """`8` for W, I and O, or some of `W=4,I=8,O=8,partial=32,KV=8,group=64`. Those that are not given stay open."""
+    if bits is None or isinstance(bits, Precision | Widths):
         bits = {operand: width for operand, width in (bits or Precision())._asdict().items() if width}
     if not isinstance(bits, Mapping) and "=" not in str(bits):
         bits = dict.fromkeys("WIO", bits)  # type: ignore[arg-type]
-    fields = {field.lower(): field for field in Precision._fields}
+    fields = {field.lower(): field for field in Widths._fields}
     widths: dict[str, int] = {}
     for name, width in parse_sizes(bits if isinstance(bits, Mapping) else str(bits), "--bits").items():
         if name.lower() not in fields:
-            raise UserError(f"--bits: {name} is no operand. {suggestion(name, Precision._fields)}")
-        if width > MAX_BITS:
+            raise UserError(f"--bits: {name} is no operand. {suggestion(name, Widths._fields)}")
+        if width > MAX_BITS and name.lower() != "group":
             raise UserError(f"--bits {name}: {width} is too wide. Give 1 to {MAX_BITS}.")
         if (first := widths.setdefault(field := fields[name.lower()], width)) != width:
             raise UserError(f"--bits: {field} is given as {first} and as {width}. Keep one.")
-    return Precision(**widths)
+    return Widths(**widths)
+
+
+def parse_chips(chips: int | str | None, split: Sizes) -> Callable[[Hardware], Wanted]:
+    """What `--chips` and `--split` ask of an accelerator, whose file may have a number of its own."""
+    pinned = {kind.lower(): size for kind, size in parse_sizes(split, "--split").items()}
+    for kind in pinned:
+        parse_choice(kind, SPLITS, "--split")
+    if str(chips).lower() == "auto" and not pinned:
+        return lambda hardware: Wanted(None)
+    with located("--chips"):
+        count = None if chips is None else parse_count(chips)
+    if count is not None and count < 1:
+        raise UserError(f"--chips is {count}. Give 1 or more, or auto.")
+    if pinned and count not in (None, product := math.prod(pinned.values())):
+        raise UserError(f"--split takes {product:,} chips and --chips is {count:,}. Make them agree, or give one.")
+    return lambda hardware: Wanted(
+        math.prod(pinned.values()) if pinned else count or hardware.chips, (*pinned.items(),)
+    )

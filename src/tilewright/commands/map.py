@@ -3,21 +3,39 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
-from tilewright.commands.arguments import Bits, Sizes, check_threads, checked, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.arguments import (
+    Bits,
+    Sizes,
+    check_threads,
+    checked,
+    parse_bits,
+    parse_chips,
+    parse_choice,
+    parse_sizes,
+)
 from tilewright.commands.planning import schedule_of
 from tilewright.commands.sparsity import Densities, checked_for, parse_sparsity, sparsified
 from tilewright.errors import UserError, located
 from tilewright.formats.constraints import Pins
 from tilewright.formats.design import load_design
 from tilewright.formats.hardware import Arch
+from tilewright.formats.language.finding import language_model
 from tilewright.formats.workloads import Workload, load_network
+from tilewright.hardware import Hardware, Schedule
+from tilewright.plan import Plan
+from tilewright.plan.mesh import Spread, Wanted
 from tilewright.plan.result import Comparison, Result, Settings, find_layer
+from tilewright.plan.tokens import PHASES, Tokens
 from tilewright.search import Objective, default_schedule, plan_network, prepare
+from tilewright.workload import Network
+from tilewright.workload.widths import with_widths
 
 STRATEGIES = ("exact", "exhaustive", "stationary", "reuse", "iterative")
 Progress = Callable[[int, int], None]
+Planner = Callable[[Network, Hardware], Plan]
 
 
 @overload
@@ -41,6 +59,9 @@ def map(
     size: Sizes = None,
     bits: Bits = None,
     sparsity: Densities = None,
+    phase: str | None = None,
+    chips: int | str | None = None,
+    split: Sizes = None,
     input: Any = None,
     layer: str | int | None = None,
     example_inputs: object = None,
@@ -49,6 +70,7 @@ def map(
 ) -> Result | Comparison:
     """Map a workload onto an accelerator, or onto each of a list of them.
 
+    A language model without a `phase` gives a comparison of its prefill and its decode.
     `layer` chooses the layer that the result describes in full. A PyTorch module needs `example_inputs`.
     `input` is an array, or a file of NumPy's, on which `sparsity="measured"` finds the activations' zeros.
     `progress(done, total)` follows the search, and `on_compile()` is called if it must first be compiled.
@@ -69,30 +91,54 @@ def map(
     asked, accelerators = schedule_of(layerwise, resident, fuse), arch if isinstance(arch, list | tuple) else [arch]
     if not accelerators:
         raise UserError("The list of accelerators is empty. Give at least one.")
-    given = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
-    given = sparsified(given, densities, input)
-    designs = [load_design(given, each, constraints) for each in accelerators]
-    designs = [design._replace(network=checked_for(design.network, design.hardware)) for design in designs]
-    chosen = [None if layer is None else find_layer(design.network, layer) for design in designs]
+    model, wanted_of = language_model(workload), parse_chips(chips, split)
+    phases = [parse_choice(phase, PHASES, "--phase")] if phase else [*model.phases] if model else [None]
+    designs = []
+    for each_phase in phases:
+        given = with_widths(load_network(workload, settings.size, example_inputs, phase=each_phase), settings.bits)
+        given = sparsified(given, densities, input)
+        tokens = Tokens(each_phase, **model.sized(settings.size)) if model and each_phase else None
+        for each in accelerators:
+            network, hardware, rules = load_design(given, each, constraints)
+            designs.append((checked_for(network, hardware), hardware, rules, tokens))
+    if layer is not None:
+        for network, hardware, _, _ in designs:
+            if wanted_of(hardware).chips == 1:
+                find_layer(network, layer)  # so that a wrong name costs no search
     strategy, results = str(settings.search), []
     prepare(on_compile, strategy)
-    for number, (network, hardware, rules) in enumerate(designs):
-        schedule = asked or default_schedule(network, hardware, rules, strategy, even)
-        with located(hardware.name) if len(designs) > 1 else nullcontext():
-            plan = plan_network(
-                network,
-                hardware,
-                schedule=schedule,
-                objective=Objective(str(settings.objective)),
-                rules=rules,
-                strategy=strategy,
-                even=even,
-                time_limit=time_limit,
-                threads=threads,
-                progress=progress and _part_of(progress, number, len(designs)),
-            )
-        results.append(Result.of(plan, settings=replace(settings, schedule=str(schedule)), chosen=chosen[number]))
-    return Comparison(tuple(results)) if isinstance(arch, list | tuple) else results[0]
+    for number, (network, hardware, rules, tokens) in enumerate(designs):
+        schedule, wanted = asked or default_schedule(network, hardware, rules, strategy, even), wanted_of(hardware)
+        planner = partial(
+            plan_network,
+            schedule=schedule,
+            objective=Objective(str(settings.objective)),
+            rules=rules,
+            strategy=strategy,
+            even=even,
+            time_limit=time_limit and time_limit / len(phases),
+            threads=threads,
+            progress=progress and _part_of(progress, number, len(designs)),
+        )
+        place = [hardware.name] * (len(accelerators) > 1) + [f"The {tokens.phase}" for _ in phases[1:] if tokens]
+        with located(", ".join(place)) if place else nullcontext():
+            plan, spread = _planned(network, hardware, schedule, wanted, planner, bool(tokens))
+        own = replace(settings, schedule=str(schedule), phase=tokens and tokens.phase)
+        own = replace(own, chips=plan.hardware.chips, split=dict(wanted.split))
+        chosen = None if layer is None else find_layer(plan.network, layer)
+        results.append(Result.of(plan, settings=own, chosen=chosen, spread=spread, tokens=tokens))
+    return Comparison(tuple(results)) if isinstance(arch, list | tuple) or len(results) > 1 else results[0]
+
+
+def _planned(
+    network: Network, hardware: Hardware, schedule: Schedule, wanted: Wanted, planner: Planner, with_memory: bool
+) -> tuple[Plan, Spread | None]:
+    if wanted.chips == hardware.chips == 1 and not (hardware.links or with_memory):
+        return planner(network, hardware), None
+    from tilewright.chips import on_one_chip, plan_chips
+
+    plan, spread = plan_chips(network, hardware, schedule, wanted, planner)
+    return plan, spread or (on_one_chip(network, hardware, schedule) if with_memory else None)
 
 
 def _part_of(progress: Progress, part: int, parts: int) -> Progress:

@@ -7,19 +7,22 @@ from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
 from tilewright.commands.sparsity import Densities, checked_for, parse_sparsity, restored
 from tilewright.errors import UserError, listing, located
 from tilewright.formats import saved, timeloop
-from tilewright.formats.constraints import load_pins
+from tilewright.formats.constraints import load_pins, load_rules
 from tilewright.formats.design import load_design
 from tilewright.formats.documents import Source
 from tilewright.formats.hardware import Arch, load_hardware
+from tilewright.formats.language.finding import language_model
 from tilewright.formats.workloads import Workload, load_network
-from tilewright.hardware import Schedule
+from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import Constraints, Mapping
 from tilewright.plan import Plan
+from tilewright.plan.mesh import Wanted
 from tilewright.plan.replay import Replay
 from tilewright.plan.result import Result, Settings
-from tilewright.precision import Precision
+from tilewright.precision import Widths
 from tilewright.search import replayed
 from tilewright.workload import Layer, Network
+from tilewright.workload.widths import with_widths
 
 Given = Source | Result | Mapping | dict[str, object]
 
@@ -49,15 +52,29 @@ def given_plan(
     source, (remembered, widths) = _source(mapping), made_with(workload, arch, mapping)
     settings = Settings(remembered | parse_sizes(size), parse_bits(bits).over(widths))
     sizes = ",".join(f"{name}={value}" for name, value in remembered.items())
-    with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
-        network = load_network(workload, settings.size, example_inputs).with_bits(settings.bits)
     content = _content(mapping)
     result = saved.read_result(content, source, load_hardware(arch)) if saved.is_result(content) else None
+    phase = result.settings.phase if result and language_model(workload) else None
+    with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
+        network = with_widths(load_network(workload, settings.size, example_inputs, phase=phase), settings.bits)
     network, asked = restored(network, result, parse_sparsity(sparsity))
-    settings = replace(settings, sparsity=str(asked))
+    settings = replace(settings, sparsity=str(asked), phase=phase)
     pins = Constraints(mapping=mapping) if isinstance(mapping, Mapping) else mapping
+    if result and (before := result.settings).chips > 1:  # the split is a function of what was asked
+        from tilewright.chips import plan_chips
+
+        def of_one_chip(own: Network, chip: Hardware) -> Plan:
+            return replayed(own, chip, load_rules(pins, own, chip))
+
+        network, hardware, _ = load_design(network, arch, None)
+        wanted, schedule = (
+            Wanted(before.chips, (*before.split.items(),)),
+            Schedule(before.schedule or hardware.schedule),
+        )
+        plan, _ = plan_chips(checked_for(network, hardware), hardware, schedule, wanted, of_one_chip)
+        return plan, replace(settings, chips=before.chips, split=before.split, schedule=before.schedule)
     network, hardware, rules = load_design(network, arch, pins, whole=True)
-    network = checked_for(network, hardware)
+    network, hardware = checked_for(network, hardware), replace(hardware, chips=1)
     lacking = [layer.name for layer in network.layers if not rules.for_layer(layer).mapping]
     # A stored result may be older than the price of an operator, but it has always had every product.
     if needed := [x for x in lacking if not isinstance(rules, Replay) or network.layers[network.places[x]].is_product]:
@@ -69,10 +86,10 @@ def given_plan(
     return replayed(replace(network, notes=(*network.notes, *notes)), hardware, rules), settings
 
 
-def made_with(workload: Workload, arch: Arch, mapping: Given) -> tuple[dict[str, int], Precision]:
+def made_with(workload: Workload, arch: Arch, mapping: Given) -> tuple[dict[str, int], Widths]:
     """The sizes and the bit widths of a result. Other mappings have none."""
     if not saved.is_result(data := _content(mapping)):
-        return {}, Precision()
+        return {}, Widths()
     before = saved.read_result(data, _source(mapping), load_hardware(arch)).settings
     return {} if isinstance(workload, Network | Layer) else before.size, parse_bits(before.bits)
 

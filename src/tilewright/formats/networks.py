@@ -6,21 +6,27 @@ from typing import NamedTuple
 
 from tilewright.formats.builtin import convolutional, transformers
 from tilewright.formats.builtin.sketch import Sketch
-from tilewright.formats.sizes import check_sizes
+from tilewright.formats.sizes import check_sizes, usual_names
 from tilewright.workload import Network
 
 
 class BuiltIn(NamedTuple):
-    """`sizes` are what `--size` may set, with their defaults."""
+    """`sizes` are what `--size` may set, with their defaults. A language model has a `config` in place of code."""
 
     description: str
     sizes: dict[str, int]
-    build: Callable[..., str]
+    build: Callable[..., str] | None = None
+    config: dict[str, object] | None = None
 
 
 _IMAGES = {"batch": 1}
 _PROMPT = {"batch": 1, "sequence": 1024}
-_SIZE_ALIASES = {"batch_size": "batch", "sequence_length": "sequence", "seq_len": "sequence", "seq": "sequence"}
+
+
+def _llama(description: str, phase: str) -> BuiltIn:
+    config = {"name": f"llama-8b-{phase}", "phase": phase, "sizes": _PROMPT, **transformers.LLAMA_8B}
+    return BuiltIn(description, _PROMPT, config=config)
+
 
 NETWORKS = {
     "alexnet": BuiltIn("AlexNet in two groups, 227 × 227", _IMAGES, convolutional.alexnet),
@@ -31,8 +37,8 @@ NETWORKS = {
     "darknet19": BuiltIn("DarkNet-19, 224 × 224", _IMAGES, convolutional.darknet19),
     "bert-base": BuiltIn("BERT-base's encoder", {"batch": 1, "sequence": 128}, transformers.bert_base),
     "vit-b16": BuiltIn("ViT-B/16, 224 × 224", _IMAGES, transformers.vit_b16),
-    "llama-8b-prefill": BuiltIn("A Llama-style 8B model reading a prompt", _PROMPT, transformers.llama_prefill),
-    "llama-8b-decode": BuiltIn("A Llama-style 8B model making one token", _PROMPT, transformers.llama_decode),
+    "llama-8b-prefill": _llama("A Llama-style 8B model reading a prompt", "prefill"),
+    "llama-8b-decode": _llama("A Llama-style 8B model making one token", "decode"),
 }
 
 
@@ -44,7 +50,11 @@ def builtin_name(text: str) -> str | None:
 def builtin_network(name: str, sizes: Mapping[str, int] | None = None) -> Network:
     """Build the network with a name from `NETWORKS`."""
     entry = NETWORKS[name]
-    given = {_SIZE_ALIASES.get(size, size): value for size, value in (sizes or {}).items()}
+    if entry.build is None:
+        from tilewright.formats.language.reader import read_language_model
+
+        return read_language_model(entry.config or {}, name).network(sizes or {})
+    given = usual_names(sizes or {})
     check_sizes(given, entry.sizes, name)
     sketch = Sketch()
     output = entry.build(sketch, **(entry.sizes | given))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from tilewright.errors import UserError, suggestion
-from tilewright.formats.documents import Source
+from tilewright.formats.documents import Source, dump_yaml
 from tilewright.formats.networks import NETWORKS, builtin_network
 
 Kind = Literal["networks", "accelerators", "spaces", "gpus"]
@@ -25,6 +25,8 @@ class Preset(NamedTuple):
         """YAML that, saved as a file, means the same as the name."""
         if self.kind != "networks":
             return self.path.read_text(encoding="utf-8")
+        if config := NETWORKS[self.name].config:
+            return f"# {self.summary}\n{dump_yaml(config)}"
         from tilewright.formats.workload_file import network_yaml
 
         return f"# {self.summary}\n{network_yaml(builtin_network(self.name))}"

@@ -9,6 +9,7 @@ from tilewright.formats.mappings import mapping_to_dict
 from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import precision_of
 from tilewright.plan import Leaf
+from tilewright.plan.mesh import Spread
 from tilewright.plan.result import Comparison, Result
 
 FORMAT = 2
@@ -25,7 +26,7 @@ def result_to_dict(result: Result) -> dict[str, object]:
             "energy_pj": result.energy_pj,
             "cycles": result.cycles,
             "seconds": result.seconds,
-            "area_mm2": result.hardware.area_mm2,
+            "area_mm2": result.hardware.area_mm2 * result.hardware.chips,
             "utilisation": result.utilisation,
             "accesses": result.accesses(),
             "offchip_bytes": math.ceil(result.offchip_bits / 8),
@@ -34,6 +35,10 @@ def result_to_dict(result: Result) -> dict[str, object]:
             "rate": power and power.rate,
             **({"peak_tops_per_watt": 2 / result.hardware.mac_pj} if result.hardware.macro else {}),
         },
+        **(
+            {"language": result.tokens._asdict() | result.service._asdict()} if result.tokens and result.service else {}
+        ),
+        **({"chips": _spread_to_dict(result.spread)} if result.spread else {}),
         "gap": result.gap,
         "groups": groups_to_dicts(result),
         "fetches_ahead": result.overlaps,
@@ -48,6 +53,16 @@ def result_to_dict(result: Result) -> dict[str, object]:
 
 def comparison_to_dict(comparison: Comparison) -> dict[str, object]:
     return {"format": FORMAT, "results": [result.to_dict() for result in comparison.results]}
+
+
+def _spread_to_dict(spread: Spread) -> dict[str, object]:
+    parts = ("weights", "caches", "activations")
+    return {
+        "count": spread.mesh.chips,
+        "stages": spread.mesh.stages,
+        "axes": [{"chips": x, "kinds": list(kinds)} for x, kinds in zip(spread.mesh.axes, spread.kinds, strict=True)],
+        "bytes_on_each": {x.memory: {part: math.ceil(getattr(x, part) / 8) for part in parts} for x in spread.demands},
+    }
 
 
 def _layer_to_dict(plan: Leaf, hardware: Hardware) -> dict[str, object]:

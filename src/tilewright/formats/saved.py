@@ -38,6 +38,10 @@ class _Settings(_Part):
     size: dict[str, Count] = Field(default_factory=dict)
     bits: dict[str, Count] = Field(default_factory=dict)
     objective: Literal["edp", "energy", "latency"] | None = None
+    schedule: Literal["layerwise", "resident", "fused"] | None = None
+    phase: Literal["prefill", "decode"] | None = None
+    chips: Count = 1
+    split: dict[str, Count] = Field(default_factory=dict)
     sparsity: str = ""
 
 

@@ -13,6 +13,7 @@ from tilewright.errors import UserError, collected_notes, located, suggestion
 from tilewright.formats import timeloop
 from tilewright.formats.documents import joined_parts, parse_yaml, read_text
 from tilewright.formats.foreign import refuse_foreign
+from tilewright.formats.language.finding import language_model
 from tilewright.formats.networks import NETWORKS, builtin_name, builtin_network
 from tilewright.formats.sizes import check_sizes
 from tilewright.workload import Layer, Network, parse_einsum
@@ -28,16 +29,26 @@ _YAML_LINE = re.compile(r"^ *(- |[{\[]|[\w\"'-]+ *:(\s|$))", re.MULTILINE)
 
 
 def load_network(
-    workload: Workload, sizes: Mapping[str, int] | None = None, example_inputs: object = None, *, exact: bool = False
+    workload: Workload,
+    sizes: Mapping[str, int] | None = None,
+    example_inputs: object = None,
+    *,
+    exact: bool = False,
+    phase: str | None = None,
 ) -> Network:
     """Read a workload. `sizes` binds an einsum's loops, or the sizes that a model or a built-in leaves open.
 
     A PyTorch module needs `example_inputs`: a tensor, a tuple of arguments or a dict of keyword arguments.
     The pair `(module, example_inputs)` is a workload too. `exact` is for callers that compute a model's values.
+    `phase` is a language model's: prefill or decode.
     """
     sizes = dict(sizes or {})
     if isinstance(workload, tuple) and len(workload) == 2 and example_inputs is None:
         workload, example_inputs = workload
+    if model := language_model(workload):
+        return model.network(sizes, phase)
+    if phase:
+        raise UserError("--phase is for a language model's config.json, and this workload is none. Leave it out.")
     if isinstance(workload, str | PathLike):
         with collected_notes() as notes:
             network = _named(workload, sizes, exact)

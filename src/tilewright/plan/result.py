@@ -10,8 +10,10 @@ from tilewright.errors import UserError, suggestion
 from tilewright.hardware.accelerator import Power
 from tilewright.hardware.estimates import sized_for
 from tilewright.mapping import precision_of
+from tilewright.plan.mesh import Spread
+from tilewright.plan.tokens import Service, Tokens
 from tilewright.plan.tree import Leaf, Plan
-from tilewright.precision import Precision
+from tilewright.precision import Widths
 from tilewright.viewable import Viewable
 from tilewright.workload import Network
 
@@ -21,12 +23,15 @@ class Settings:
     """What was asked, beside the workload and the accelerator. `evaluate` searches nothing and has no objective."""
 
     size: dict[str, int] = field(default_factory=dict)
-    bits: Precision = Precision()
+    bits: Widths = Widths()
     objective: str | None = None
     search: str | None = None
     even: bool = False
     schedule: str | None = None
     constrained: bool = False
+    phase: str | None = None
+    chips: int = 1
+    split: dict[str, int] = field(default_factory=dict)
     sparsity: str = ""  # as --sparsity takes it
 
 
@@ -36,6 +41,8 @@ class Result(Plan, Viewable):
 
     settings: Settings = field(default_factory=Settings)
     chosen: str | None = None  # the layer to show in full
+    spread: Spread | None = None  # on several chips, and for a language model on one too
+    tokens: Tokens | None = None  # of a language model
 
     @property
     def seconds(self) -> float | None:
@@ -46,6 +53,14 @@ class Result(Plan, Viewable):
     def power(self) -> Power | None:
         """Of one run after another, if the chip has a clock."""
         return self.hardware.power(self.energy_pj, self.cycles)
+
+    @property
+    def service(self) -> Service | None:
+        """For a language model."""
+        if not self.tokens:
+            return None
+        joules = (self.energy_pj + (self.power.leakage_pj if self.power else 0)) / 1e12
+        return Service(self.seconds, self.seconds and self.tokens.count / self.seconds, joules / self.tokens.count)
 
     @property
     def utilisation(self) -> float:
@@ -82,7 +97,7 @@ class Result(Plan, Viewable):
 
 @dataclass(frozen=True)
 class Comparison(Viewable):
-    """One network on several accelerators."""
+    """One network on several accelerators, or the phases of a language model."""
 
     results: tuple[Result, ...]
 

@@ -9,7 +9,7 @@ from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import arithmetic, groups, layers, limits, loop_info
+from tilewright.report import arithmetic, groups, language, layers, limits, loop_info
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (
     format_area,
@@ -24,10 +24,20 @@ from tilewright.units import (
 
 def report(result: Result | Comparison) -> Iterator[str]:
     """Blocks of text. A chosen layer, or the only one, is shown in full."""
+    yield from language.answer(result.results if isinstance(result, Comparison) else [result])
+    yield from _report(result)
+
+
+def _report(result: Result | Comparison) -> Iterator[str]:
+    if isinstance(result, Comparison) and len({each.settings.phase for each in result.results}) > 1:
+        for each in result.results:
+            yield from _report(each) if each.chosen else ["\n".join(map(plain, (_heading(each), *_summary(each))))]
+        yield "--phase shows the layers of one phase."
+        return
     if isinstance(result, Comparison):
         for each in result.results:
             if each.chosen:
-                yield from report(each)
+                yield from _report(each)
         yield from comparison(result.results)
         return
     yield _heading(result)
@@ -71,7 +81,8 @@ def notes(result: Result | Comparison) -> list[str]:
 
 
 def _heading(result: Result) -> str:
-    return plain(f"{result.network.name} on {result.hardware.name}: {facts(result)}")
+    phase = f", {result.tokens.phase}," if result.tokens else ""
+    return plain(f"{result.network.name}{phase} on {language.chips(result)}: {facts(result)}")
 
 
 def facts(result: Result) -> str:
@@ -133,6 +144,7 @@ def _summary(result: Result) -> Iterator[str]:
         yield f"{power.rate:,.4g} inferences a second at {format_power(1e3 * power.watts)}."
     if len(result.layers) > 1:
         yield groups.traffic(result)
+    yield from language.spread_lines(result)
     yield from explanation(result)
     yield from proof(result)
 
@@ -170,7 +182,8 @@ def _verdict(result: Result) -> str:
 
 def labels_of(results: tuple[Result, ...]) -> list[str]:
     """The accelerators' names, numbered where they repeat."""
-    names = [result.hardware.name for result in results]
+    phased = len({result.settings.phase for result in results}) > 1
+    names = [language.label(result) if phased else result.hardware.name for result in results]
     return [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
 
 

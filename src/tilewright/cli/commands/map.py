@@ -50,6 +50,22 @@ def command(
         str | None,
         typer.Option(metavar="X.npy", help="An input on which --sparsity measured finds activations' zeros."),
     ] = None,
+    phase: Annotated[
+        str | None,
+        typer.Option(
+            metavar="prefill|decode",
+            help="A language model reads `sequence` tokens, or makes one more. Both if left out.",
+            autocompletion=options.offering("prefill", "decode"),
+        ),
+    ] = None,
+    chips: Annotated[
+        str | None,
+        typer.Option(metavar="N|auto", help="Chips that share the work; auto takes the fewest that hold it."),
+    ] = None,
+    split: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=N,...", help="Pin the tensor, expert, data and pipeline parallelism."),
+    ] = None,
     layer: options.Layer = None,
     json: options.Json = False,
     html: options.Html = None,
@@ -79,11 +95,14 @@ def command(
             bits=bits,
             sparsity=sparsity,
             input=input,
+            phase=phase,
+            chips=chips,
+            split=split,
             layer=layer,
             progress=progress,
             on_compile=note_compiling,
         )
-    result = comparison if len(arch) > 1 else comparison.results[0]
+    result = comparison if len(comparison.results) > 1 else comparison.results[0]
     exports.write(result)
     if json:
         print_json(plans.to_json(result))

@@ -1,0 +1,1 @@
+"""Language models from a Hugging Face `config.json`, without their weights."""
