@@ -23,9 +23,10 @@ from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.space import load_space
 from tilewright.hardware import Schedule
-from tilewright.precision import Precision
+from tilewright.precision import Widths
 from tilewright.search import Objective
 from tilewright.workload import Network, parse_einsum
+from tilewright.workload.widths import with_widths
 
 
 def every_point(space, budget_mm2=1, objective="edp", network=None):
@@ -157,7 +158,7 @@ def test_a_weight_counts_a_network_that_many_times():
 
 
 def test_a_design_that_a_layer_does_not_fit_is_passed_over():
-    network = small_network().with_bits(Precision(partial=64))
+    network = with_widths(small_network(), Widths(partial=64))
     result = tilewright.explore(network, small_space(), 1)
     assert not any(x.operands.count("O") and not x.serves for point in result.pareto for x in point.hardware.memories)
     with pytest.raises(DoesNotFit, match=r"No design of small can run every layer.*pe_O_4B"):

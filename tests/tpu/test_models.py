@@ -266,7 +266,11 @@ def test_the_error_shown_is_the_error_against_the_float_model():
     expected = run(sample, **feed)
     error = np.linalg.norm(result.output - expected)
     assert result.layers[-1].error == pytest.approx(error / np.linalg.norm(expected - expected.mean()), rel=1e-3)
-    assert result.agreements["y"] == (pytest.approx(error / np.linalg.norm(expected.T - expected.mean(1)), rel=1e-4), 2, 2)
+    assert result.agreements["y"] == (
+        pytest.approx(error / np.linalg.norm(expected.T - expected.mean(1)), rel=1e-4),
+        2,
+        2,
+    )
 
 
 def test_each_filter_has_its_own_scale():

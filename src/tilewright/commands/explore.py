@@ -37,8 +37,9 @@ from tilewright.hardware import Hardware
 from tilewright.hardware.estimates import sized_for
 from tilewright.hardware.space import Space
 from tilewright.mapping import precision_of
-from tilewright.precision import Precision
+from tilewright.precision import Widths
 from tilewright.search import Objective
+from tilewright.workload import widths as network_widths
 
 DEFAULT_SPACE = "edge"
 
@@ -100,7 +101,9 @@ def explore(
         options.parse_weights(weights, len(listed)),
     )
     with collected_notes() as notes:
-        mix = Mix([sparsified(load_network(x, sizes).with_bits(widths), densities) for x in listed], factors)
+        mix = Mix(
+            [sparsified(network_widths.with_widths(load_network(x, sizes), widths), densities) for x in listed], factors
+        )
         layers = [layer for network in mix.networks for layer in network.layers]
 
         def adapted(hardware: Hardware) -> Hardware:
@@ -118,7 +121,9 @@ def explore(
             else []
         )
         given, shape = given and adapted(given), shape and adapted(shape)
-    loaded = with_widths(load_space(DEFAULT_SPACE if space is None else space, node=node, clock=clock), widths, layers)
+    loaded = with_widths(
+        load_space(DEFAULT_SPACE if space is None else space, node=node, clock=clock), widths.precision, layers
+    )
     loaded, designs = replace(loaded, schedule=schedule or loaded.schedule), None
     if not sweep and (budget_mm2 or not given):
         check_unrollings(loaded, layers)
@@ -215,7 +220,7 @@ def _commands(
     path: Source | None,
     goal: Objective,
     sizes: dict[str, int],
-    bits: Precision,
+    bits: Widths,
     densities: Asked,
     seconds: float | None,
 ) -> str:

@@ -21,6 +21,8 @@ from tilewright.mapping.sparse import spared_operands
 from tilewright.workload import Layer
 from tilewright.workload.pruning import share_of
 
+_SATURATED = 0.85
+
 
 class Tile(NamedTuple):
     elements: int
@@ -270,6 +272,8 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     causes = {"start-up": phases.startup, "idle units": idle - imbalance, "imbalance": imbalance}
     if vector_cycles > max(steps, busiest.busy_cycles) and 2 * vector_cycles > cycles:
         causes["vector unit"] = vector_cycles
+    elif busiest.busy_cycles > _SATURATED * (cycles - phases.startup) > 2 * compute and _is_home(nest, busiest.memory):
+        causes[f"{busiest.memory} bandwidth"] = cycles - phases.startup  # more units at work would only wait for it
     elif busiest.busy_cycles > steps and 2 * busiest.busy_cycles > cycles:
         causes[f"{busiest.memory} bandwidth"] = stalls
     else:
@@ -316,3 +320,7 @@ def _cycles(steps: int, each: float) -> int:
 def _spared_macs(layer: Layer, hardware: Hardware) -> int:
     done = passing_share(layer, spared_operands(layer, hardware)) if any(layer.sparsity) else 1
     return 0 if done == 1 else layer.macs - round(layer.iterations * done) * layer.repeats
+
+
+def _is_home(nest: Anatomy, memory: str) -> bool:
+    return any(nest.hardware.levels(operand)[-1].name == memory for operand in "WIO")

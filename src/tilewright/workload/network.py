@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tilewright.precision import Precision
 from tilewright.workload.layer import Layer
 from tilewright.workload.view import View
 
@@ -89,9 +88,3 @@ class Network:
     @property
     def output_views(self) -> dict[str, View]:
         return self.results or {name: self.whole(name) for name in self.outputs}
-
-    def with_bits(self, bits: Precision) -> Network:
-        """The network with the given widths in place of its own."""
-        if not any(bits):
-            return self
-        return replace(self, layers=tuple(replace(layer, bits=bits.over(layer.bits)) for layer in self.layers))
