@@ -1,4 +1,4 @@
-"""A sparse search's time over the dense one's, and its cycles against the executor's: `python benchmarks/sparsity.py`."""
+"""Sparse searches beside dense ones, and their cycles beside the executor's: `python benchmarks/sparsity.py`."""
 
 import statistics
 import time

@@ -1,5 +1,7 @@
 """`--sparsity`, as `map` and `evaluate` take it."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -101,6 +103,29 @@ def pruned(tmp_path):
     onnx.save(helper.make_model(helper.make_graph(nodes, "pruned", *ends, weights)), path := tmp_path / "pruned.onnx")
     x = np.float32(rng.normal(size=(8, 64)))
     return path, x, float(f"{np.mean(x @ first > 0):.3g}")
+
+
+def densities(result):
+    return [leaf.layer.sparsity.written() for leaf in result.layers]
+
+
+def test_weights_are_measured_and_what_is_given_wins(pruned):
+    assert densities(tilewright.map(pruned[0], tensor_core(), sparsity="measured")) == [{"W": "2:4"}, {"W": "0.25"}]
+    assert densities(tilewright.map(pruned[0], "eyeriss", sparsity="measured,W=1,I=0.5")) == [
+        {"I": "0.5", "O": "0.5"},
+        {"I": "0.5"},
+    ]
+
+
+def test_activations_are_measured_on_an_input_and_a_result_remembers_them(pruned, tmp_path):
+    model, x, share = pruned
+    result = tilewright.map(model, "eyeriss", sparsity="measured", input=x)
+    assert densities(result)[0] == {"W": "2:4", "O": str(share)} and densities(result)[1]["I"] == str(share)
+    (saved := tmp_path / "result.json").write_text(json.dumps(result.to_dict()))
+    assert figures(tilewright.evaluate(model, "eyeriss", saved)) == figures(result)
+    assert tilewright.evaluate(model, "eyeriss", saved, sparsity="I=1").energy_pj > result.energy_pj
+    with pytest.raises(UserError, match=r"shape \[8, 64\], and the array is float32 in \[64, 8\]"):
+        tilewright.map(model, "eyeriss", sparsity="measured", input=x.T)
 
 
 @pytest.mark.parametrize("schedule", ["layerwise", "resident", "fuse"])

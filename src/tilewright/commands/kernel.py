@@ -105,6 +105,8 @@ def _notes(network: Network, problem: product.Product, gpu: Gpu, unnamed: bool, 
         yield "Convolutions are much faster with the channels innermost. Try --channels-last."
     if layer.epilogue and not problem.epilogue:
         yield f"The kernel leaves out the {', '.join(x.op for x in layer.epilogue)} after the layer. See --epilogue."
+    if any(layer.sparsity):
+        yield f"The kernel is dense: it gains nothing from the densities {layer.sparsity}."
     if layer.repeats > 1:
         yield f"The kernel is one of the layer's {layer.repeats} steps in sequence."
     inputs = (network.tensors.get(operand.tensor) for operand in layer.inputs)

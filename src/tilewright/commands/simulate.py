@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.commands.arguments import Sizes, check_threads, checked, parse_sizes
 from tilewright.commands.map import map
 from tilewright.commands.planning import Given, given_plan, made_with
+from tilewright.commands.sparsity import checked_for, refuse_in_simulation
 from tilewright.errors import UserError, collected_notes, located
 from tilewright.formats.constraints import Pins
 from tilewright.formats.design import load_design
@@ -91,10 +92,12 @@ def simulate(
         if mapping is not None:
             plan = given_plan(loaded.network, arch, mapping)[0]
         elif machine.folds and not options.keys() - {"layerwise", "time_limit"}:
-            plan = scalesim_plan(network := load_design(loaded.network, arch, None).network, machine, threads)
+            network = checked_for(load_design(loaded.network, arch, None).network, machine.hardware)
+            plan = scalesim_plan(network, machine, threads)
         else:
             free = machine.with_dataflow()
             plan = map(loaded.network, arch if free == machine.hardware else free, threads=threads, **options)
+        refuse_in_simulation(network or plan.network, machine.hardware)
         values = needs_values or (loaded.has_weights if values is None else values)
         result = run_plan(plan, machine, network or plan.network, loaded, values, registers, progress)
     for path, write in _writers(output, program, trace):

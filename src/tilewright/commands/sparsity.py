@@ -114,6 +114,15 @@ def checked_for(network: Network, hardware: Hardware) -> Network:
     return replace(network, notes=(*network.notes, *notes)) if notes else network
 
 
+def refuse_in_simulation(network: Network, hardware: Hardware) -> None:
+    for layer in (layer for layer in network.layers if any(layer.sparsity)):
+        if any(layer.sparsity.of(x).sparse and _is_used(layer, hardware, x) for x in layer.operands):
+            raise UserError(
+                f"Layer {layer.name} is sparse and {hardware.name} gains from that, but the simulated array is dense. "
+                "Price it with `map`, and run its zeros with `evaluate --execute`."
+            )
+
+
 def _misfits(layer: Layer, hardware: Hardware, operand: str) -> Iterator[str]:
     density = layer.sparsity.of(operand)
     encodings = ((x.memory.name, x.memory.encoding(x.travels_as)) for x in route(layer, hardware, operand))

@@ -12,7 +12,7 @@ from tilewright.hardware.macro import Draw, drawn_pj
 
 
 class Skipped(NamedTuple):
-    """An operand whose zeros lie at random and take no cycle: its share of non-zeros, and the loops that index it."""
+    """An operand whose zeros take no cycle: its share of non-zeros, and the loops along which they are skipped."""
 
     share: float = 1.0
     loops: int = 0
@@ -20,9 +20,8 @@ class Skipped(NamedTuple):
 
 class Skipping(NamedTuple):
     even_share: float = 1.0  # of the steps that are left where every unit has as many zeros
-    loop: int = -1  # this and the next: the loop that a pattern shortens, and to what share
-    loop_share: float = 1.0
-    weights: Skipped = Skipped()
+    pattern: Skipped = Skipped()  # its loops are those of the reduction, which it shortens
+    weights: Skipped = Skipped()  # this and the next are for zeros that lie at random
     inputs: Skipped = Skipped()
     lookahead: int = 1
     compacts: int = 0
@@ -63,9 +62,11 @@ def step_cycles(nest: Nest, arithmetic: Arithmetic) -> float:
     """The cycles that a step takes on average, with the wait for the unit that has the fewest zeros."""
     skipping = arithmetic.skipping
     cycles, weights, inputs = arithmetic.step_cycles * skipping.even_share, skipping.weights, skipping.inputs
-    if skipping.loop >= 0:
-        steps = nest.dims[skipping.loop].steps
-        cycles *= round_up(steps * skipping.loop_share) / steps
+    if skipping.pattern.loops:
+        steps = 1.0
+        for d in range(nest.dim_count):
+            steps *= nest.dims[d].steps if skipping.pattern.loops >> d & 1 else 1
+        cycles *= round_up(steps * skipping.pattern.share) / steps
     if skipping.compacts:
         cycles *= kept_steps(nest, skipping, weights.share, weights.loops)
         return cycles * kept_steps(nest, skipping, inputs.share, inputs.loops)

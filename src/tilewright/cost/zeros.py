@@ -33,24 +33,25 @@ def arithmetic_of(layer: Layer, hardware: Hardware, mac_pj: float, input_bits: i
     if not any(layer.sparsity):
         return Arithmetic(False, macs * mac_pj, cycles, cycles)
     skipping = _skipping(layer, hardware)
-    left = skipping.even_share * skipping.loop_share * skipping.weights.share * skipping.inputs.share
+    left = skipping.even_share * skipping.pattern.share * skipping.weights.share * skipping.inputs.share
     energy_pj = macs * mac_pj * passing_share(layer, spared_operands(layer, hardware))
     return Arithmetic(left < 1, energy_pj, cycles * left, cycles, skipping)
 
 
 def _skipping(layer: Layer, hardware: Hardware) -> Skipping:
     zeros, loops = hardware.zeros, [name for name, size in layer.loops if size > 1]
+    summed = sum(1 << d for d, name in enumerate(loops) if name not in layer.output.loops)
     skipping = Skipping(lookahead=zeros.lookahead, compacts=zeros.compacts)
     for operand in skipped_operands(layer, hardware):
         density = zeros.pattern or layer.sparsity.of(operand)
         loop, share = grouped_loop(layer, operand), max(share_of(layer, operand, density), _LEAST_SHARE)
-        if density.group and loop and skipping.loop < 0:
-            skipping = skipping._replace(loop=loops.index(loop), loop_share=share)
+        indexing = sum(1 << d for d, name in enumerate(loops) if name in layer.operands[operand].loops)
+        if density.group and loop and not skipping.pattern.loops:
+            skipping = skipping._replace(pattern=Skipped(share, indexing & summed))
         elif density.even:
             skipping = skipping._replace(even_share=skipping.even_share * share)
         else:
             share *= unpadded_share(layer) if operand == layer.windowed else 1
-            indexing = sum(1 << d for d, name in enumerate(loops) if name in layer.operands[operand].loops)
             random = Skipped(max(share, _LEAST_SHARE), indexing)
             skipping = skipping._replace(weights=random) if operand == "W" else skipping._replace(inputs=random)
     return skipping

@@ -52,7 +52,9 @@ class Zeros:
 
     def paced(self, assembly: Assembly) -> Assembly:
         """A second machine, whose steps and skipped accesses take what the first one's did on average."""
-        self.prepared(assembly).machine.array[0]["step_cycles"] *= max(self._kept_steps(), 1e-4)
+        array, kept = self.prepared(assembly).machine.array[0], max(self._kept_steps(), 1e-4)
+        array["step_cycles"] *= kept
+        array["skew"] = round(array["skew"] * (kept if array["fold"] < array["end"] else 1))
         for boundary, link in _links(self.assembly):
             if (sparing := self._sparing(boundary)) and sparing.skips:
                 for way in ("down", "up") if boundary.operand == "O" else ("down",):
@@ -185,7 +187,8 @@ class Zeros:
         layer, zeros, marks = self.nest.layer, self.nest.hardware.zeros, np.ravel(self.inputs[operand] != 0)
         density, loop = zeros.pattern or layer.sparsity.of(operand), grouped_loop(layer, operand)
         if density.group and loop:
-            steps = -(-layer.sizes[loop] // self.nest.mapping.unrolled(loop))
+            summed = set(layer.operands[operand].loops) - set(layer.output.loops)
+            steps = math.prod(-(-layer.sizes[name] // self.nest.mapping.unrolled(name)) for name in summed)
             return -(-steps * density.along(layer.sizes[loop]) // layer.sizes[loop]) / steps
         if not density.random:
             return density.share if zeros.pattern else float(marks.mean())

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import compress
 
 from tilewright.errors import UserError, listing, located, note
-from tilewright.hardware import Axis, Hardware, Memory, Port, Schedule, Unroll
+from tilewright.hardware import Axis, Flow, Hardware, Memory, Port, Schedule, Unroll
 from tilewright.hardware.technology import MOST_SRAM_BITS, mac_costs, memory_costs
 from tilewright.hardware.validity import flows_of
-from tilewright.hardware.zeros import Encoding, Sparing, Zeros
+from tilewright.hardware.zeros import Encoding, Zeros
 from tilewright.precision import Precision
 from tilewright.units import format_size, parse_count
 from tilewright.workload import LoopKind
@@ -63,18 +63,22 @@ def read(text: str, name: str) -> Hardware:
 
 def _skipping_weights(hardware: Hardware, settings: "_Settings") -> Hardware:
     """The filters' zeros are left out of every memory, and take neither a cell nor a cycle."""
-    note("With SparsitySupport, filters are stored with a bitmask, which for 2:4 is as large as blocked ELLPACK.")
+    note(
+        "With SparsitySupport, filters are stored with a bitmask, which for 2:4 is as large as blocked ELLPACK. "
+        "Inputs and sums are counted as for dense filters."
+    )
     if settings.has("OptimizedMapping"):
         note("OptimizedMapping draws a random ratio for each row in SCALE-Sim. Here the topology's ratios hold.")
-    memories = (
-        replace(
-            memory,
-            formats=(("W", Encoding("bitmask")),) * ("W" in memory.operands),
-            sparing=tuple(Sparing(operand, ("W",), True) for operand in memory.operands if operand != "W"),
-        )
-        for memory in hardware.memories
-    )
-    return replace(hardware, memories=tuple(memories), zeros=Zeros(skips=("W",)))
+
+    def sparse(memory: Memory) -> Memory:
+        if "W" in memory.operands:
+            return replace(memory, formats=(("W", Encoding("bitmask")),))
+        # What streams through the array keeps up with it, however many steps are skipped.
+        streams = memory is hardware.levels(memory.operands[0])[0]
+        fed = {port for port in memory.ports if streams and all(flow < Flow.READ_UP for _, flow in port.carries)}
+        return replace(memory, ports=tuple(x._replace(rate=UNLIMITED_RATE) if x in fed else x for x in memory.ports))
+
+    return replace(hardware, memories=tuple(map(sparse, hardware.memories)), zeros=Zeros(skips=("W",)))
 
 
 class _Settings:

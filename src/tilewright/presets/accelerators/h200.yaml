@@ -33,6 +33,7 @@ memories:  # from the innermost
     serves: []
     width: 32 bit
     energy: 0
+    skips: {O: W}
     ports:
       - {name: read, carries: [read_down]}
       - {name: write, carries: [write]}
