@@ -1,6 +1,9 @@
 """Zeros and in-memory macros in our hardware file and in the other tools'."""
 
+import re
+import shlex
 from copy import deepcopy
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -193,3 +196,14 @@ def test_scale_sims_ratios_save_cycles_only_with_its_switch(tmp_path):
     assert sparse.cycles == pytest.approx(dense.cycles / 2, rel=0.08)
     with pytest.raises(UserError, match=r"fc is sparse .* the simulated array is dense"):
         tilewright.simulate(topology, path)
+
+
+@pytest.mark.parametrize("page", ["sparsity", "in-memory"])
+def test_the_manuals_examples_print_what_they_show(page, run, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("imc.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
+    assert tilewright.map(PRODUCT, "imc.yaml", size="m=8,k=32,c=64", sparsity="W=0.25").gap == 0
+    command, shown = re.search(r"    \$ tilewright (.*)\n((?:    .*\n)+)", text).groups()
+    printed = run(*shlex.split(command)).out
+    assert [line for line in map(str.strip, shown.splitlines()) if line != "..." and line not in printed] == []

@@ -44,6 +44,8 @@ def placed(layer: Layer, hardware: Hardware, unit: str = ARRAY, packed: int = 1)
         hardware = array if _row_fits(layer, array) else _as_array(hardware, vector, step, True)
     elif narrow := narrow_for(layer, hardware):
         hardware = _narrowed(hardware, narrow)
+    if hardware.macro and not layer.is_product:
+        hardware = replace(hardware, macro=None)  # its rows and columns are then axes like any others
     return _with_rows(layer, hardware) if layer.row and PASS not in layer.sizes else (layer, hardware)
 
 
@@ -57,6 +59,8 @@ def resolved(layer: Layer, hardware: Hardware, mapping: Mapping) -> tuple[Layer,
 
 def is_plain(layer: Layer, hardware: Hardware) -> bool:
     """Whether `placed` leaves a layer on the array as it is."""
+    if hardware.macro and not layer.is_product:
+        return False
     return not layer.row and not narrow_for(layer, hardware)
 
 
@@ -142,7 +146,6 @@ def _as_array(hardware: Hardware, unit: VectorUnit, step_cycles: float, sums: bo
         memories=tuple(memories),
         mac_cycles=step_cycles,
         vector_units=(unit,),
-        macro=None,
         narrow=(),
         stands_for=unit.name,
     )
