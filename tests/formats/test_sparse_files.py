@@ -14,6 +14,8 @@ from sparse_cases import in_memory, with_zeros
 import tilewright
 from tilewright.errors import UserError
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
+from tilewright.formats.workload_file import network_yaml
+from tilewright.formats.workloads import load_network
 from tilewright.hardware.macro import Draw, drawn_pj
 
 PRODUCT = "O[m,k] += I[m,c] * W[c,k]"
@@ -192,18 +194,24 @@ def test_scale_sims_ratios_save_cycles_only_with_its_switch(tmp_path):
         results.append(tilewright.map(topology, path, objective="latency"))
     dense, sparse = results
     assert any("W runs dense" in note for note in dense.network.notes)
-    # SCALE-Sim drops half of the reduction, and so half of the folds.
-    assert sparse.cycles == pytest.approx(dense.cycles / 2, rel=0.08)
+    assert sparse.layers[0].cost.compute_cycles == dense.layers[0].cost.compute_cycles / 2
     with pytest.raises(UserError, match=r"fc is sparse .* the simulated array is dense"):
         tilewright.simulate(topology, path)
 
 
 @pytest.mark.parametrize("page", ["sparsity", "in-memory"])
-def test_the_manuals_examples_print_what_they_show(page, run, tmp_path, monkeypatch):
+def test_the_manuals_examples_print_what_they_show(page, run):
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
     Path("imc.yaml").write_text(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
     assert tilewright.map(PRODUCT, "imc.yaml", size="m=8,k=32,c=64", sparsity="W=0.25").gap == 0
     command, shown = re.search(r"    \$ tilewright (.*)\n((?:    .*\n)+)", text).groups()
     printed = run(*shlex.split(command)).out
     assert [line for line in map(str.strip, shown.splitlines()) if line != "..." and line not in printed] == []
+
+
+def test_a_workload_file_keeps_its_densities(tmp_path):
+    layer = f'{{einsum: "{PRODUCT}", loops: {{m: 4, c: 8, k: 4}}, sparsity: {{W: 2:4, I: 25%, O: 1}}}}'
+    (path := tmp_path / "net.yaml").write_text(f"layers: [{layer}]")
+    path.write_text(network_yaml(network := load_network(path)))
+    assert str(network.layers[0].sparsity) == "W=2:4,I=0.25" and load_network(path).layers == network.layers
+    assert str(tilewright.map(path, "eyeriss", sparsity="W=1").layers[0].layer.sparsity) == "I=0.25"

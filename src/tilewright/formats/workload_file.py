@@ -15,6 +15,10 @@ from tilewright.formats.listed import check_within, in_layer, network_of_layers
 from tilewright.formats.sizes import check_sizes
 from tilewright.formats.validation import Document, parsed_by, validate
 from tilewright.precision import Precision
+<<<<<<< ours
+=======
+from tilewright.formats.hardware_zeros import WrittenDensity
+>>>>>>> theirs
 from tilewright.sparsity import Sparsity
 from tilewright.units import parse_count
 from tilewright.workload import (
@@ -170,6 +174,8 @@ def _layer(entry: _Layer, name: str, sizes: Mapping[str, int]) -> Layer:
     layer = parse_einsum(entry.einsum, loops, name, entry.extents, sizes_key="loops")
     if unknown := [part for part in entry.tensors if part not in layer.operands]:
         raise UserError(f"its einsum has no operand {unknown[0]}. Remove it from `tensors`.")
+    if unknown := [part for part in entry.sparsity if part not in layer.operands]:
+        raise UserError(f"its einsum has no operand {unknown[0]}. Remove it from `sparsity`.")
     if entry.combine and not layer.is_product:
         raise UserError("`combine: mul` takes an einsum that multiplies. Remove it.")
 
