@@ -15,10 +15,6 @@ from tilewright.formats.listed import check_within, in_layer, network_of_layers
 from tilewright.formats.sizes import check_sizes
 from tilewright.formats.validation import Document, parsed_by, validate
 from tilewright.precision import Precision
-<<<<<<< ours
-=======
-from tilewright.formats.hardware_zeros import WrittenDensity
->>>>>>> theirs
 from tilewright.sparsity import Sparsity
 from tilewright.units import parse_count
 from tilewright.workload import (
