@@ -87,6 +87,7 @@ class Price(NamedTuple):
     periods: float
     tiles: float  # the distinct ones among them
     step_cycles: float  # that the array takes for all of them
+    uneven_cycles: float  # the same if none can end before a tile has come; 0 if they are equally long
 
 
 def round_up(value: float) -> float:
@@ -185,7 +186,34 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
         tiles *= nest.dims[d].positions if child_side.relevant >> d & 1 else 1
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
     fill = periods * boundary.fold_cycles
-    return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, tiles, steps * nest.step_cycles)
+    steps, transfers = steps * nest.step_cycles, max(child.cycles, parent.cycles)
+    uneven = 0.0 if boundary.at_macs else uneven_cycles(nest, ~child_side.relevant, steps, transfers)
+    return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, tiles, steps, uneven)
+
+
+def uneven_cycles(nest: Nest, irrelevant: int, steps: float, transfers: float) -> float:
+    """The sum over all periods of the longer of its steps and a transfer, given the cycles of all steps and transfers.
+
+    A short last tile along an irrelevant loop makes a period shorter, but not its transfer.
+    """
+    ragged = 0
+    for d in range(nest.dim_count):
+        if irrelevant >> d & 1 and nest.dims[d].positions > 1 and nest.dims[d].steps % nest.dims[d].tile:
+            ragged |= 1 << d
+    total, short = 0.0, ragged
+    while ragged:
+        own_steps, own_transfers = steps, transfers
+        for d in range(nest.dim_count):
+            if ragged >> d & 1:
+                dim = nest.dims[d]
+                last = dim.steps % dim.tile
+                own_steps *= (last if short >> d & 1 else dim.steps - last) / dim.steps
+                own_transfers *= (1 if short >> d & 1 else dim.positions - 1) / dim.positions
+        total += max(own_steps, own_transfers)
+        if short == 0:
+            break
+        short = short - 1 & ragged
+    return total
 
 
 def fetched(nest: Nest, boundary: Boundary, side: Side, along: int, run: int, shared: bool) -> Moved:

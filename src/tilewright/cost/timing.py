@@ -44,33 +44,51 @@ def timed(boundary: Boundary, cut: Price, buffers: int) -> Timing:
     """Split a cut's transfers into those that the array waits for and those that run beside it."""
     if boundary.at_macs:
         return Timing(0.0, 0.0, 0.0, 0.0, round_up(boundary.finishing_cycles), loads_of(cut))
-    periods, (child, child_back, parent, parent_back) = cut.periods, loads_of(cut)
-    each, returns = max(child, parent) / periods, periods * cut.parent.returned / max(cut.parent.elements, 1)
-    # A transfer that follows on another, or on the last step, overlaps it by a cycle.
-    finishing = boundary.finishing_cycles / cut.tiles
-    first = beyond(max(each, finishing), 0.0 if boundary.under_home and not boundary.is_output else 1.0)
-    again = beyond(each * (periods - 1), (periods - 1) * boundary.overlaps_step)
-    again = max(again, beyond(finishing * (cut.tiles - 1), (cut.tiles - 1) * boundary.overlaps_step))
-    back = beyond(max(child_back, parent_back), returns * boundary.overlaps_step)
-    latency = 0.0 if boundary.is_output else 1.0 * boundary.latency_cycles
-    latencies, pace = round_up(returns * boundary.latency_cycles) + (periods - 1) * latency, 0.0
+    first, again, back, latencies = single_waits(boundary, cut)
+    pace = 0.0
     if buffers > 1:
-        # Each buffer is in turn asked for, filled and used. Without a latency, a port or the array is slower.
-        pace = round_up((latencies + max(again, back) + cut.step_cycles) / buffers) if latencies else 0.0
+        pace = buffered_pace(cut, buffers, max(again, back), latencies)
         again = back = latencies = 0.0
     pace = max(pace, round_up(boundary.finishing_cycles) - first - again)
+    child, child_back, parent, parent_back = loads_of(cut)
     # After its last fetch, or before its first write-back, a home's port waits while one tile is used.
-    idle = min(min(first, parent) // 1, round_up(cut.step_cycles / periods))
+    idle = min(min(first, parent) // 1, round_up(cut.step_cycles / cut.periods))
     loads = (
         max(0.0, child - first - again),
         max(0.0, child_back - back),
-        max(0.0, parent - first - again) + (idle if boundary.under_home and periods > 1 else 0.0),
+        max(0.0, parent - first - again) + (idle if boundary.under_home and cut.periods > 1 else 0.0),
         max(0.0, parent_back - back),
     )
-    first, refills = first + latency, again + back + latencies
+    first, refills = first + (0 if boundary.is_output else boundary.latency_cycles), again + back + latencies
     via_weights = refills + cut.fill_cycles + first * boundary.delays_weights
     via_inputs = refills + cut.fill_cycles + first * boundary.delays_inputs
     return Timing(first, refills, via_weights, via_inputs, pace, loads)
+
+
+def single_waits(boundary: Boundary, cut: Price) -> tuple[float, float, float, float]:
+    """With one buffer: for the first transfer, for the others, for the sums that come back, and for the latencies.
+
+    A transfer that follows on another, or on the last step, overlaps it by a cycle.
+    """
+    each, finishing = max(cut.child.cycles, cut.parent.cycles) / cut.periods, boundary.finishing_cycles / cut.tiles
+    others, returns = cut.periods - 1, cut.periods * cut.parent.returned / max(cut.parent.elements, 1)
+    first = beyond(max(each, finishing), 0.0 if boundary.under_home and not boundary.is_output else 1.0)
+    again = max(
+        beyond(each * others, others * boundary.overlaps_step),
+        beyond(finishing * (cut.tiles - 1), (cut.tiles - 1) * boundary.overlaps_step),
+    )
+    back = beyond(max(cut.child.back_cycles, cut.parent.back_cycles), returns * boundary.overlaps_step)
+    return first, again, back, round_up((returns if boundary.is_output else others) * boundary.latency_cycles)
+
+
+def buffered_pace(cut: Price, buffers: int, refills: float, latencies: float) -> float:
+    """The least steady time with several buffers. It is never above that with one."""
+    # Each buffer is in turn asked for, filled and used. Without a latency, a port or the array is slower than that.
+    pace = (latencies + refills + cut.step_cycles) / buffers if latencies else 0.0
+    if buffers == 2:  # a third would let the long periods make up for the short ones
+        uneven = cut.uneven_cycles - max(cut.child.cycles, cut.parent.cycles) / cut.periods
+        pace = max(pace, min(uneven, cut.step_cycles + refills))
+    return round_up(pace)
 
 
 def add_cut(tally: Tally, busy: list[float], ports: Sequence[int], timing: Timing) -> None:
