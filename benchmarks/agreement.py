@@ -4,29 +4,37 @@ import argparse
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from peers import zigzag_inputs
 from validation import markdown
 
 from tilewright.commands.check import check
+from tilewright.errors import UserError
 from tilewright.formats.hardware import load_hardware
+from tilewright.formats.presets import presets
 from tilewright.formats.workloads import load_network
 from tilewright.hardware import Hardware
-from tilewright.search import Objective, map_network
+from tilewright.search import Objective, Request, solve_all
+from tilewright.workload import Layer, parse_einsum
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from generators import features, random_case
 
-AIM = 0.05
-SEARCH_SECONDS = 600  # ample, so that the mappings do not depend on how busy the machine is
+AIM, WORST = 0.05, 0.15
+MOST_MACS, MOST_STEPS = 2 * 10**8, 4 * 10**6  # the last with every unit busy
+ZIGZAG = "aimc ascend_like dimc edge_tpu_like eyeriss_like gemm_l1 gemm_l1_l3 meta_prototype tesla_npu_like tpu_like"
 
 
 class Run(NamedTuple):
-    network: str
-    layer: str
+    hardware: str
+    kind: str
+    objective: Objective
     proven: bool
     agrees: bool
     error: float
@@ -47,17 +55,47 @@ def random_mappings(first: int, cases: int) -> bool:
     return not differing
 
 
-def optimal_mappings(network: str, hardware: Hardware, objective: Objective) -> list[Run]:
-    print(f"Mapping and running {network} on {hardware.name} for {objective}", file=sys.stderr)
-    plans = map_network(load_network(network), hardware, objective=objective, time_limit=SEARCH_SECONDS).layers
-    runs = []
-    for plan in {plan.layer.anonymous(): plan for plan in reversed(plans)}.values():
+def sample(hardware: Hardware, count: int, seed: int) -> list[tuple[str, Layer]]:
+    """Seeded layers of each kind, other ones for each accelerator. None is of those that execute for long."""
+    rng = Random(f"{hardware.name} {seed}")
+
+    def product(*sizes: list[int]) -> Layer:
+        chosen = dict(zip("mkc", map(rng.choice, sizes), strict=True))
+        return replace(parse_einsum("O[m,k] += I[m,c] * W[c,k]", chosen), name=" × ".join(map(str, chosen.values())))
+
+    kinds = {
+        "Convolutions": lambda: rng.choice(convolutions()),
+        "Small products": lambda: product(*[[16, 24, 32, 48, 64, 100, 128, 256]] * 3),
+        "Large products": lambda: product([1, 8, 32, 128, 197, 512], *[[512, 768, 1000, 2048, 3072]] * 2),
+    }
+    layers = []
+    for kind, draw in kinds.items():
+        drawn = dict.fromkeys(draw() for _ in range(50 * count))
+        layers += [(kind, x) for x in drawn if x.macs <= min(MOST_MACS, MOST_STEPS * hardware.units)][:count]
+    return layers
+
+
+@cache
+def convolutions() -> list[Layer]:
+    layers = (x for name in ("resnet18", "resnet50", "mobilenetv2") for x in load_network(name).layers)
+    return list({x.anonymous(): x for x in layers if x.op == "Conv"}.values())
+
+
+def optimal_mappings(hardware: Hardware, objective: Objective, count: int, seed: int) -> list[Run]:
+    print(f"Mapping and running layers on {hardware.name} for {objective}", file=sys.stderr)
+    layers, runs = sample(hardware, count, seed), []
+    for (kind, layer), leaf in zip(
+        layers, solve_all([Request(x, hardware, objective) for _, x in layers]), strict=True
+    ):
+        if isinstance(leaf, UserError):
+            print(f"  {leaf}", file=sys.stderr)
+            continue
         start = time.process_time()
-        result = check(plan.layer, hardware, plan.mapping)
+        result = check(layer, hardware, leaf.mapping)
         seconds = time.process_time() - start
-        runs.append(Run(network, plan.layer.name, plan.gap == 0, result.agrees, result.cycle_error, seconds))
+        runs.append(Run(hardware.name, kind, objective, leaf.gap == 0, result.agrees, result.cycle_error, seconds))
         if abs(result.cycle_error) > AIM:
-            print(f"  {plan.layer.name}: {result.cycle_error:+.1%}, {result.cost.bottleneck}", file=sys.stderr)
+            print(f"  {layer.name}: {result.cycle_error:+.1%}, {result.cost.bottleneck}", file=sys.stderr)
     return runs
 
 
@@ -69,40 +107,42 @@ def spread(label: str, runs: list[Run]) -> tuple[object, ...]:
         f"{sum(error <= AIM for error in errors)} of {len(errors)}",
         f"{statistics.median(errors):.1%}",
         f"{errors[-(-9 * len(errors) // 10) - 1]:.1%}",
-        *(f"{run.error:+.1%} ({run.network} {run.layer})" for run in extremes),
+        *(f"{run.error:+.1%}" for run in extremes),
+        sum(error > WORST for error in errors),
         sum(not run.agrees for run in runs),
         sum(not run.proven for run in runs),
         f"{max(run.seconds for run in runs):.1f} s",
     )
 
 
-def real_layers(networks: list[str], accelerators: list[Hardware], objectives: list[Objective]) -> bool:
-    groups = {
-        f"{hardware.name}, {objective}": [run for x in networks for run in optimal_mappings(x, hardware, objective)]
-        for hardware in accelerators
-        for objective in objectives
-    }
-    groups["All"] = [run for runs in groups.values() for run in runs]
+def real_layers(runs: list[Run]) -> bool:
+    """A row for each objective, and for the first of them one for each kind of layer and each accelerator."""
+    groups: dict[str, list[Run]] = defaultdict(list)
+    first = [run for run in runs if run.objective == runs[0].objective]
+    for field, chosen in (("objective", runs), ("kind", first), ("hardware", first)):
+        for run in chosen:
+            groups[getattr(run, field)].append(run)
     header = ("Optimal mappings", f"Cycles within {AIM:.0%}", "Median", "90th percentile", "Lowest", "Highest")
     rows = (spread(*group) for group in groups.items())
-    print(markdown((*header, "Counts differ", "Not proven optimal", "Longest run"), rows))
-    return all(run.agrees for run in groups["All"])
+    print(markdown((*header, f"Beyond {WORST:.0%}", "Counts differ", "Not proven optimal", "Longest run"), rows))
+    return all(run.agrees for run in runs)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=3000)
-    parser.add_argument("--seed", type=int, default=0, help="the first case's")
-    parser.add_argument("--networks", nargs="*", default=["resnet18", "mobilenetv2"])
-    parser.add_argument("--arch", nargs="*", default=["eyeriss", "tpu-v1"])
-    parser.add_argument("--zigzag", nargs="*", default=["tpu_like", "eyeriss_like"], help="ZigZag's accelerators")
-    parser.add_argument("--objectives", nargs="*", type=Objective, default=[Objective.EDP])
+    parser.add_argument("--cases", type=int, default=3000, help="random mappings")
+    parser.add_argument("--layers", type=int, default=8, help="of each kind, for each accelerator")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--arch", nargs="*", default=list(presets("accelerators")))
+    parser.add_argument("--zigzag", nargs="*", default=ZIGZAG.split(), help="ZigZag's accelerators")
+    parser.add_argument("--objectives", nargs="*", type=Objective, default=list(Objective))
     options = parser.parse_args()
-    files = [zigzag_inputs() / "hardware" / f"{name}.yaml" for name in options.zigzag]
-    accelerators = [load_hardware(arch) for arch in (*options.arch, *files)]
     agrees = random_mappings(options.seed, options.cases) if options.cases else True
-    if options.networks:
-        agrees &= real_layers(options.networks, accelerators, options.objectives)
+    if options.layers:
+        files = [zigzag_inputs() / "hardware" / f"{name}.yaml" for name in options.zigzag]
+        chips = [*map(load_hardware, options.arch), *(replace(load_hardware(x), name=x.stem) for x in files)]
+        runs = (optimal_mappings(x, goal, options.layers, options.seed) for goal in options.objectives for x in chips)
+        agrees &= real_layers([run for own in runs for run in own])
     return 0 if agrees else 1
 
 

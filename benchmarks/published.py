@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from tilewright.cost.loop_info import loop_info
@@ -11,6 +12,7 @@ from tilewright.formats.hardware import load_hardware
 from tilewright.hardware import COUNTINGS, Axis, Flow, Hardware, Memory, Port
 from tilewright.mapping import Cut, Loop, Mapping
 from tilewright.precision import Precision
+from tilewright.search import Objective, Request, solve_all
 from tilewright.workload import Layer, parse_einsum
 from tilewright.workload.builders import Window, convolution
 
@@ -264,3 +266,31 @@ def _eyeriss_chip(stream_buffers: int) -> Hardware:
         return replace(memory, serves=serves, ports=ports, size_bits=memory.size_bits and memory.size_bits * room)
 
     return replace(chip, axes=(Axis("pes", chip.units),), memories=tuple(map(adapted, chip.memories)))
+
+
+# M, K and C of a product, and the cycles of Gemmini's RTL with its library's own tiling. They are the column
+# gemmini_auto_cycle of data/firesim_test_data/gemmini_test_data.csv in ucb-bar/dosa, at commit d3f101c.
+GEMMINI = {
+    (128, 128, 64): 9_509,
+    (128, 64, 128): 7_556,
+    (1, 1000, 2048): 237_763,
+    (128, 768, 768): 342_117,
+    (128, 3072, 768): 1_352_620,
+    (128, 768, 3072): 1_223_115,
+}
+GEMMINI_FITTED = 3  # the first so many gave the two constants below
+GEMMINI_STARTUP, GEMMINI_EFFICIENCY = 3900, 0.55
+
+
+def gemmini(fixed_costs: bool) -> Hardware:
+    hardware = load_hardware(Path(__file__).with_name("gemmini.yaml"))
+    *inner, dram = hardware.memories
+    dram = replace(dram, ports=tuple(port._replace(efficiency=GEMMINI_EFFICIENCY) for port in dram.ports))
+    return replace(hardware, memories=(*inner, dram), startup_cycles=GEMMINI_STARTUP) if fixed_costs else hardware
+
+
+def gemmini_cycles(fixed_costs: bool) -> list[int]:
+    """Of the fastest mapping of each product."""
+    layers = (parse_einsum("O[m,k] += I[m,c] * W[c,k]", dict(zip("mkc", sizes, strict=True))) for sizes in GEMMINI)
+    hardware = gemmini(fixed_costs)
+    return [leaf.cost.cycles for leaf in solve_all([Request(x, hardware, Objective.LATENCY) for x in layers])]

@@ -157,6 +157,32 @@ sums in the buffer. The other columns leave out the transfers with DRAM, or add 
   full gives 16.4 MB on the array side, which still misses by 11%."""
 
 
+def gemmini() -> str:
+    columns = zip(published.GEMMINI.items(), *map(published.gemmini_cycles, (False, True)), strict=True)
+    rows = [
+        (
+            " × ".join(map(str, sizes)),
+            f"{measured:,}",
+            *(f"{cycles:,} ({cycles / measured - 1:+.0%})" for cycles in ours),
+            "fitted" if number < published.GEMMINI_FITTED else "held out",
+        )
+        for number, ((sizes, measured), *ours) in enumerate(columns)
+    ]
+    return f"""## Gemmini's RTL
+
+Products on a 16 × 16 systolic array, simulated in FireSim with the tiling of Gemmini's own library (Hong et al., MICRO
+2023; the data of ucb-bar/dosa). Ours is the fastest mapping on `benchmarks/gemmini.yaml`. The
+[fixed costs](cost-model.md#fixed-costs) are **fitted**: `efficiency: {published.GEMMINI_EFFICIENCY:.0%}` for the DRAM
+to the product of one row, and `startup: {published.GEMMINI_STARTUP} cycles` to the two small ones.
+
+{markdown(("M × K × C", "RTL cycles", "Without fixed costs", "With them", ""), rows)}
+
+The fixed costs mend the short and the memory-bound products. They do not explain the large ones, where the RTL takes
+longer by a share that depends on the shape: two products with the same MACs differ by 11%. The library's tiling is
+not in the data, so that cause was not isolated. Its convolutions, which mostly take several times their steps, are
+left out."""
+
+
 def sparseloop() -> str:
     rows = []
     for name, (case, expected) in published_sparse.tutorial().items():
@@ -235,7 +261,9 @@ def page() -> str:
 `python benchmarks/validation.py` writes this page from the cases in `benchmarks/published*.py`. A row is *equal* when
 the published figure, the model's and the [executor's](executor.md) are the same."""
     return (
-        "\n\n".join((heading, zigzag(), timeloop(), systolic(), eyeriss(), sparseloop(), sparse_chips(), macros()))
+        "\n\n".join(
+            (heading, zigzag(), timeloop(), systolic(), eyeriss(), gemmini(), sparseloop(), sparse_chips(), macros())
+        )
         + "\n"
     )
 

@@ -48,6 +48,14 @@ def test_eyeriss_misses_its_time_by_over_a_tenth_only_where_the_page_says_why():
     assert times[4] == pytest.approx(times[3] * 2 / 3, rel=1e-3)
 
 
+def test_fixed_costs_bring_gemminis_worst_error_from_over_a_half_to_under_a_sixth():
+    bare, fitted = (
+        [abs(ours / rtl - 1) for ours, rtl in zip(published.gemmini_cycles(x), published.GEMMINI.values(), strict=True)]
+        for x in (False, True)
+    )
+    assert max(bare) > 1 / 2 and max(fitted) < 1 / 6
+
+
 def test_the_page_is_what_its_command_writes():
     page = validation.page()
     assert "differs" not in page

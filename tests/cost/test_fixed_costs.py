@@ -105,3 +105,10 @@ def test_the_fixed_costs_are_saved_and_read_back():
 def test_a_fixed_cost_that_makes_no_sense_is_refused(change, message):
     with pytest.raises(UserError, match=message):
         chip(**change)
+
+
+def test_two_buffers_hide_a_latency_only_if_it_is_shorter_than_a_period():
+    """A buffer is asked for, filled and used in 1000 + 64 + 256 cycles, and the two serve eight tiles."""
+    result = run(chip(dram={"latency": "1000 cycles"}), 2)
+    assert result.execution.cycles > 4 * (1000 + 64 + 256)
+    assert result.cost.phases.steady == (7 * (1000 + 64) + 2048) / 2

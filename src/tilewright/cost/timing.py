@@ -51,8 +51,9 @@ def timed(boundary: Boundary, cut: Price, buffers: int) -> Timing:
         again = back = latencies = 0.0
     pace = max(pace, round_up(boundary.finishing_cycles) - first - again)
     child, child_back, parent, parent_back = loads_of(cut)
-    # After its last fetch, or before its first write-back, a home's port waits while one tile is used.
-    idle = min(min(first, parent) // 1, round_up(cut.step_cycles / cut.periods))
+    # After its last fetch, or before its first write-back, a home's port is left idle while one tile is used. For
+    # about half of that time it has other tiles to move.
+    idle = min(min(first, parent) // 1, round_up(cut.step_cycles / cut.periods / 2))
     loads = (
         max(0.0, child - first - again),
         max(0.0, child_back - back),

@@ -65,7 +65,7 @@ PORT = _record("width_bits", "accesses rate spare")
 # every `window` positions. Up to `window_end`, that has taken them so many `rounds`.
 ARRAY = _record(
     "weights inputs outputs combine takes_max position end steps fold skew pending period period_end stirred busy "
-    "sparse skips window window_end rounds",
+    "sparse skips window window_end rounds version",
     "identity padding step_cycles left now alarm",
 )
 

@@ -72,11 +72,13 @@ def _room(level: LevelCost, hardware: Hardware) -> str:
 
 def cycle_tables(cost: Cost) -> Iterator[str]:
     parts: list[tuple[str, float]] = [
+        *[("Start-up", cost.startup_cycles)] * bool(cost.startup_cycles),
         ("Compute", cost.compute_cycles),
         ("Spatial stalls: idle units", cost.spatial_stall_cycles - cost.fill_cycles - cost.imbalance_cycles),
         *[("Spatial stalls: units with fewer zeros", cost.imbalance_cycles)] * bool(cost.imbalance_cycles),
         *[("Spatial stalls: systolic fill and drain", cost.fill_cycles)] * bool(cost.fill_cycles),
         ("Temporal stalls: waiting for data", cost.temporal_stall_cycles),
+        *[("Less what passes beside other layers", -cost.overlapped_cycles)] * bool(cost.overlapped_cycles),
     ]
     ports = [(f"{port.memory} {port.port}", port.busy_cycles) for port in cost.ports if port.busy_cycles]
 

@@ -58,7 +58,16 @@ for shared in (
     *(boundary.leaves_narrow, boundary.unspared, boundary.is_private, boundary.steps_held, boundary.thinned),
     *(storage.room, storage.room_for, arithmetic.mac_energy_pj, arithmetic.macro_energy_pj, drawn_pj),
     *(arithmetic.step_cycles, arithmetic.kept_steps, arithmetic.rounds),
-    *(boundary.uneven_cycles, timing.loads_of, timing.timed, timing.single_waits, timing.buffered_pace, timing.add_cut, timing.total_cycles, timing.beyond),
+    *(
+        boundary.uneven_cycles,
+        timing.loads_of,
+        timing.timed,
+        timing.single_waits,
+        timing.buffered_pace,
+        timing.add_cut,
+        timing.total_cycles,
+        timing.beyond,
+    ),
     *(space.least_factor, space.useful, space.admissible, space.temporal_size),
 ):
     kernel(shared)
