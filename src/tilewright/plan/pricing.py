@@ -97,11 +97,7 @@ class Pricer:
         """
         pairs = [list(zip(*own, strict=True)) for own in zip(jobs, tiles, strict=True)]
         costs = [self._member(member, own) for member, own in zip(members, pairs, strict=True)]
-        vector = [sum([job.times * (x.cycles - x.startup_cycles) for job, (x, *_) in own if x.unit]) for own in pairs]
-        early = sum(
-            x.cycles - x.cycles // y.work.tiles[-1].total for x, y in zip(costs, members, strict=True) if y.runs_early
-        )
-        hidden = _shared_out(min(early, sum(vector)), vector)
+        hidden = _beside_the_array(members, pairs)
         hidden = [own + ahead for own, ahead in zip(hidden, self._fetched_ahead(pairs), strict=True)]
         loads = [{port[:2]: port.busy_cycles for port in cost.ports} for cost in costs]
         totals = Counter[tuple[str, str]]()
@@ -124,7 +120,8 @@ class Pricer:
                 return 0
             memory, bits = room_needed(cost, self.hardware)
             spare = (x.spare[memory] - dict(y.residence.reserved_bits).get(memory, 0) for own in pairs for y, x in own)
-            return cost.prefetch.gain * (not bits or bits <= min(spare))
+            inputs = sum(level.exposed_cycles for level in cost.levels if level.operand == "I")
+            return max(cost.prefetch.gain, int(cost.phases.first_fetches - inputs)) * (not bits or bits <= min(spare))
 
         gains = [[(job.times, gain(job, tile.cost)) for job, tile in own if job.part == OWN] for own in pairs]
         return [sum(times * each for times, each in own) - max(each for _, each in own) for own in gains]
@@ -149,6 +146,32 @@ class Pricer:
             self._costs[key] = cost
             self.work += 1
         return self._costs[key]
+
+
+def _beside_the_array(members: list[Member], pairs: list[list[tuple[Job, _Tile]]]) -> list[int]:
+    """For each member, its drains and its vector work that pass while the array is on a tile that needs neither.
+
+    That tile is an early product's. Without one, the first member's next tile covers only the last one's drain.
+    """
+    tiles = [[(job.times, x) for job, (x, *_) in own if not x.unit] for own in pairs]
+    steady = [sum([times * (x.phases.steady + x.phases.refills) for times, x in own]) for own in tiles]
+    drains = [sum([n * (x.phases.fill + x.phases.last_writebacks) for n, x in own if x.phases.fill]) for own in tiles]
+    early = [number for number, member in enumerate(members) if member.runs_early and tiles[number]]
+    if not early:
+        steps = sum([times for times, _ in tiles[-1]]) or 1
+        fill = sum([times * x.phases.fill for times, x in tiles[-1]])
+        return [0] * (len(members) - 1) + [min(steady[0], fill) * (steps - 1) // steps]
+    last = max(number for number, own in enumerate(tiles) if own)
+    vector = [sum([job.times * (x.cycles - x.startup_cycles) for job, (x, *_) in own if x.unit]) for own in pairs]
+    # A running softmax sums its rows after it has handed them on, beside the last product.
+    trailing = [job.times * x.cycles for own in pairs for job, (x, *_) in own if x.unit and job.part == "mass"]
+    beside = sum(vector) - sum(trailing) + drains[last]
+    room, own_drains = sum(steady[x] for x in early), sum(drains[x] for x in early if x != last)
+    turns, steps = members[early[0]].work.tiles[-1].total, sum([times for times, _ in tiles[early[0]]])
+    hidden = (own_drains + min(room, beside)) * (1 - 1 / turns) + min(sum(trailing), steady[last])
+    # The first tile of each inner loop has beside it only the last drain of the loop before.
+    hidden += min(room + own_drains, drains[last]) * max(0.0, 1 / turns - 1 / steps)
+    return _shared_out(int(hidden), [x + drains[n] * (n in (*early, last)) for n, x in enumerate(vector)])
 
 
 def _stalled(cost: Cost, cycles: int, memory: str) -> Cost:
