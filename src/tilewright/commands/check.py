@@ -74,8 +74,8 @@ def check(
 
 def compare(layer: Layer, cost: Cost, execution: Execution) -> Check:
     """Pair every figure that is not zero on both sides."""
-    levels = (*cost.levels, *execution.levels)
-    sparse = {(level.operand, level.memory, flow) for level in levels for flow in Flow if level.spared[flow]}
+    sides = (cost, execution)
+    sparse = {(x.operand, x.memory, flow) for side in sides for x in side.levels for flow in Flow if x.spared[flow]}
     model, executed = dict(_figures(cost, sparse)), dict(_figures(execution, sparse))
     keys = [key for key in model | executed if not cost.unit or key[1] != REGISTERS]
     counts = [Count(*key, model.get(key, 0), executed.get(key, 0)) for key in keys]

@@ -174,7 +174,6 @@ _Layer:
   combine: mul makes the product element-wise, with no MACs.
   bits: Widths of W, I, O and partial sums.
   sparsity: For W, I and O, a pattern such as 2:4, or the share of non-zeros.
-  sparsity: "By operand, the share of non-zeros, or a pattern such as 2:4."
   repeats: How often it runs in sequence.
   fused: Operators on its results, such as a bias or an activation.
   body: What it computes at one point, as a formula of I, W and views, in place of the einsum's product or sum.

@@ -158,7 +158,7 @@ def _macro(array: _Array, bits: Precision) -> tuple[Macro, Precision]:
             "an in-memory array needs an imc_type, a bit_serial_precision, two dimensions or more, "
             "and an input_precision of [activations, weights]. Add what is missing."
         )
-    (inputs, weights), (columns, rows, *_) = array.input_precision or (), sorted(array.dimensions)
+    (inputs, weights), (columns, rows, *_) = array.input_precision or [], sorted(array.dimensions)
     macro = Macro(array.imc_type, rows, columns, array.bit_serial_precision, array.adc_resolution or 0)
     bits = bits._replace(W=weights, I=inputs)
     checked_peak(macro, dict(zip(array.dimensions, array.sizes, strict=True)), bits)

@@ -24,7 +24,7 @@ class Encoding(NamedTuple):
 
     def overhead_bits(self, share: float, bits: int) -> float:
         """For each element, zero or not, what the format takes beside its non-zeros and their indices."""
-        block = 2**self.index_bits
+        block = 1 << self.index_bits
         if self.kind == "bitmask":
             return 1.0
         if self.kind == "coordinates":

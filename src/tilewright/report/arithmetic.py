@@ -43,7 +43,7 @@ def macro_energies(result: Result) -> dict[str, float]:
     """By circuit, and then the cells: the weights' innermost memory, in which they are written and chosen."""
     parts = Counter[str]()
     for leaf in result.layers:
-        parts.update(leaf.cost.macro_energy_pj)  # type: ignore[arg-type]
+        parts.update(leaf.cost.macro_energy_pj)
     cells = result.hardware.levels("W")[0].name
     levels = (level for leaf in result.layers for level in leaf.cost.levels if level.memory == cells)
     return {**parts, f"weights into {cells}": sum(level.energy_pj for level in levels)} if parts else {}
