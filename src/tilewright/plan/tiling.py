@@ -87,7 +87,7 @@ class Sharing:
             return share
         later = range(place + 1, self.last + 1)
         readers = list(uses.operands(tensor, later))
-        if tensor in uses.bound or not readers or uses.writers[tensor][-1] >= self.last:
+        if tensor in uses.bound or tensor in uses.untiled or not readers or uses.writers[tensor][-1] >= self.last:
             return f"{tensor} has to be whole in the outermost memory" if readers else f"no later member reads {tensor}"
         usable = {uses.staging(*user) for user in [(place, "O"), *readers]}
         if len((usable | {self.memory}) - {""}) > 1 or "" in usable:

@@ -16,6 +16,7 @@ class Uses:
     """`bound` has the tensors that must be whole in the outermost memory before anything reads them.
 
     Those are caches, parameters, and whatever is touched by an opaque operator, an unknown one or a recurrence.
+    The `untiled` are read before their last part is written, as a skip connection is: they may stay, but only whole.
     Layers that cost the same have the same number in `kinds`.
     """
 
@@ -38,7 +39,8 @@ class Uses:
         self._routes = {kind: self._routes_of(kind) for kind in firsts.values()}
         for place, layer in enumerate(network.layers):
             self._note(place, layer)
-        self.bound.update(tensor for tensor in list(self.writers) if not self._is_made_before_use(tensor))
+        self.bound.update(tensor for tensor in list(self.writers) if not self._is_made_here(tensor))
+        self.untiled = {x for x, places in self.writers.items() if min(self.readers[x], default=math.inf) <= places[-1]}
 
     def unit(self, place: int) -> str:
         return self._units[self.kinds[place]]
@@ -140,8 +142,8 @@ class Uses:
         whole = (*reads, *writes) if layer.opaque or layer.repeats > 1 else layer.parameters
         self.bound.update(view.tensor for view in whole)
 
-    def _is_made_before_use(self, tensor: str) -> bool:
+    def _is_made_here(self, tensor: str) -> bool:
         writers = self.writers[tensor]
         written = sum(view.elements for x in writers for view in self.layers[x].writes if view.tensor == tensor)
-        in_order = min(self.readers[tensor], default=math.inf) > writers[-1]
+        in_order = min(self.readers[tensor], default=math.inf) > writers[0]
         return in_order and written >= self.elements[tensor] and tensor not in self.network.inputs

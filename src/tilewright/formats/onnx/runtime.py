@@ -1,6 +1,7 @@
 """Running operators and whole models in ONNX Runtime, which is imported only when values are asked for."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -19,12 +20,16 @@ from tilewright.formats.onnx.shapes import MAX_SHAPE_ELEMENTS, Shapes
 Values = NDArray[Any]
 
 _IR_VERSION = 10
+_INTEGER = re.compile("QLinear(Conv|MatMul)|QGemm|QAttention|MatMulInteger|DynamicQuantize(MatMul|LSTM)")
 _FIRST_OPSET = 7  # ONNX Runtime has no earlier operators
 _FOREIGN_ATTRIBUTES = {"consumed_inputs", "is_test", "weight_size", "act_size", "output_size"}  # retired, or ZigZag's
 
 
 def run_model(model: ModelProto, path: Path | None, feed: Mapping[str, Values]) -> list[Values]:
-    """The outputs of the model as it is written. Fused integer kernels would saturate on processors without VNNI."""
+    """The outputs of the model as it is written.
+
+    Integer kernels saturate on processors without VNNI. An optimization avoids that, so only they get optimized.
+    """
     import onnxruntime  # type: ignore[import-untyped, unused-ignore]
 
     whole = ModelProto()
@@ -37,7 +42,8 @@ def run_model(model: ModelProto, path: Path | None, feed: Mapping[str, Values]) 
         for attribute in [x for x in node.attribute if x.name in _FOREIGN_ATTRIBUTES]:
             node.attribute.remove(attribute)
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    levels, has_integers = onnxruntime.GraphOptimizationLevel, any(_INTEGER.search(x.op_type) for x in whole.graph.node)
+    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if has_integers else levels.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.add_session_config_entry("session.x64quantprecision", "1")
     try:

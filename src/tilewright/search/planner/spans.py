@@ -146,7 +146,7 @@ class Spans:
                     x.dims,
                     x.offset,
                     uses.bits(x.tensor),
-                    x.tensor in uses.bound,
+                    (x.tensor in uses.bound, x.tensor in uses.untiled),
                     x.tensor in uses.network.outputs,
                     known and (known.shape, known.role),
                 )
