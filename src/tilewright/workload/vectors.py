@@ -43,6 +43,8 @@ def pointwise(graph: Graph, call: Call, text: str, optional: bool = False, /, **
     """A formula of the inputs, which are x, y and z, and of `names`. Views broadcast."""
     value = _value(graph, call, text, call.output.shape, names)
     match value:
+        case Expr("copy", (View() as view,)) if call.op in ("Add", "Sub", "Mul", "Div", "Pow"):  # by 0 or by 1
+            return graph.alias(call.output.tensor, view)
         case Expr("div", (x, View() as divisor)) if graph.is_constant(divisor):  # few units can divide
             inverse = graph.temporary(f"{divisor.tensor}/inverse", graph.shape(divisor.tensor))
             graph.fold(inverse.tensor, formula("1 / x", x=inverse._replace(tensor=divisor.tensor)))
