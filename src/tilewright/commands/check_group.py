@@ -1,20 +1,24 @@
 """The model against the executor for a fused group: every tile runs on real values, from and into its buffers."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from tilewright.commands.check import Check, compare
 from tilewright.errors import UserError
-from tilewright.execute import Execution, execute
+from tilewright.execute import Execution, Executor
 from tilewright.execute.records import LevelTraffic
-from tilewright.hardware import Flow
+from tilewright.hardware import REGISTERS
 from tilewright.plan import Plan
 from tilewright.plan.actions import Hold, Release, Run, Slide, Transfer, stage_actions
 from tilewright.plan.fusion import Fuser, Fusion
 from tilewright.plan.pricing import Pricer
 from tilewright.plan.stages import stages
+from tilewright.plan.transfers import Channel
 from tilewright.plan.uses import Uses
 from tilewright.workload import View, values
 from tilewright.workload.values import Values
@@ -34,24 +38,36 @@ class _Account:
     """What one member's tiles and transfers have done."""
 
     def __init__(self) -> None:
-        self.accesses: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-        self.held: Counter[tuple[str, str]] = Counter()
+        self.levels: list[LevelTraffic] = []
         self.hops: Counter[str] = Counter()
-        self.steps = self.cycles = 0
+        self.transferred: Counter[str] = Counter()
+        self.steps = self.cycles = self.spared_macs = 0
+        self.mac_variance = 0.0
 
-    def add(self, execution: Execution) -> None:
-        for operand, memory, accesses, held_bits, *_ in execution.levels:
-            self.accesses[operand, memory].update(dict(enumerate(accesses)))
-            self.held[operand, memory] = max(self.held[operand, memory], held_bits)
+    def add(self, execution: Execution, unit: str) -> None:
+        self.levels = _merged([*self.levels, *(x for x in execution.levels if not unit or x.memory != REGISTERS)])
         self.hops.update(execution.hops)
-        self.steps, self.cycles = self.steps + execution.steps, self.cycles + execution.cycles
+        self.steps += execution.steps
+        self.cycles += execution.cycles
+        self.spared_macs += execution.spared_macs
+        self.mac_variance += execution.mac_variance
 
-    def execution(self, correct: bool) -> Execution:
-        levels = (
-            LevelTraffic(*key, tuple(counts[flow] for flow in Flow), self.held[key])
-            for key, counts in self.accesses.items()
-        )
-        return Execution(tuple(levels), dict(self.hops), (), self.steps, self.cycles, correct, np.empty(0))
+    def execution(self, correct: bool, channel: Callable[[str], Channel]) -> Execution:
+        moved = (x for operand, elements in self.transferred.items() for x in channel(operand).levels(elements))
+        levels = _merged([*self.levels, *(LevelTraffic(*x[:3], 0, x.spared) for x in moved)])
+        counts = (self.steps, self.cycles, correct, np.empty(0), self.spared_macs, self.mac_variance)
+        return Execution(tuple(levels), dict(self.hops), (), *counts)
+
+
+def _merged(levels: list[LevelTraffic]) -> list[LevelTraffic]:
+    merged: dict[tuple[str, str], LevelTraffic] = {}
+    for level in levels:
+        if before := merged.get(level[:2]):
+            flows = ("accesses", "spared", "variances")
+            sums: dict[str, Any] = {x: tuple(map(add, getattr(before, x), getattr(level, x))) for x in flows}
+            level = level._replace(held_bits=max(before.held_bits, level.held_bits), **sums)
+        merged[level[:2]] = level
+    return list(merged.values())
 
 
 class _Machine:
@@ -76,6 +92,7 @@ class _Machine:
         }
         buffers = {x.name for part in fusion.nested() for x in part.buffers}
         self.chip = {x: self.outside.pop(x) for x in next(fusion.flat()).homes if x in tensors and x not in buffers}
+        self.executor = Executor()
         self.accounts = {place: _Account() for place in fusion.places}
 
     def checks(self, progress: Callable[[float], None]) -> Iterator[Check]:
@@ -99,7 +116,8 @@ class _Machine:
         wanted = [x.output.view for x in self.layers if x is self.layers[-1] or fuser.outlives(x.output.tensor, places)]
         correct = all(_close(*(values.read(x, side[x.tensor]) for side in (results, self.expected))) for x in wanted)
         for place, account in self.accounts.items():
-            yield compare(self.uses.layers[place], self.plan.layers[place].cost, account.execution(correct))
+            execution = account.execution(correct, partial(self.pricer.channel, place))
+            yield compare(self.uses.layers[place], self.plan.layers[place].cost, execution)
 
     def _signs(self, tensor: str, rng: np.random.Generator) -> Values | float:
         """Parameters stay positive, since they may be variances or scales. Weights shrink, so that sums stay near 1."""
@@ -113,8 +131,7 @@ class _Machine:
         origin, destination = (self.chip, self.outside) if operand == "O" else (self.outside, self.chip)
         moved = values.read(source, origin[source.tensor])
         values.store(target, destination[target.tensor], moved.reshape(target.shape))
-        for end in self.pricer.channel(place, operand).ends:
-            self.accounts[place].accesses[operand, end.memory][end.flow] += moved.size
+        self.accounts[place].transferred[operand] += moved.size
 
     def _run(self, run: Run) -> None:
         on_chip = {run.layer.operands[operand].tensor for operand, _ in run.mapping.residence.homes}
@@ -122,10 +139,12 @@ class _Machine:
         def flat(view: View) -> Values:
             return (self.chip if view.tensor in on_chip else self.outside)[view.tensor]
 
-        execution = execute(run.layer, self.plan.hardware, run.mapping)
-        (outputs,) = values.compute(run.layer, lambda view: values.read(view, flat(view)))
-        values.store(run.layer.output.view, flat(run.layer.output.view), outputs)
-        self.accounts[run.place].add(execution)
+        run_with = partial(self.executor.run, run.layer, self.plan.hardware, run.mapping)
+        execution = run_with(read=lambda view: values.read(view, flat(view)))
+        values.store(run.layer.output.view, flat(run.layer.output.view), execution.outputs)
+        if any(run.layer.sparsity):  # the counts follow the zeros, which must be as many as the layer states
+            execution = run_with(seed=self.accounts[run.place].steps)
+        self.accounts[run.place].add(execution, run.mapping.unit)
 
 
 def _close(got: Values, expected: Values) -> bool:

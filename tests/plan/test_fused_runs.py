@@ -1,0 +1,87 @@
+"""Fused groups run tile by tile on real values: the results are NumPy's, and every count is the model's."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+from fusion_cases import cases, chip, random_group, two_convolutions
+
+from tilewright.commands.check_group import check_group
+from tilewright.plan import Group, Kept
+from tilewright.plan.actions import Slide, Transfer, stage_actions
+from tilewright.plan.fusion import Fuser
+from tilewright.plan.pieces import Carry
+from tilewright.plan.tree import SharedLoop, Split
+from tilewright.plan.uses import Uses
+from tilewright.search import Objective, complete
+
+SEEDS = range(48)
+
+
+def features(fusion):
+    for part in fusion.nested():
+        loop = part.group.loop
+        yield from ["nested"] * (len(part.tilings) > 1) + ["double buffers"] * loop.overlapped
+        for buffer in part.buffers:
+            overlaps = (
+                buffer.stripes[-1] and buffer.stripes[-1].length > buffer.stripes[-1].pitch and not loop.overlapped
+            )
+            yield from ["line buffer"] * bool(overlaps and buffer.source == "made" and not loop.recomputed)
+            yield from ["fetched"] * (buffer.source == "fetched")
+        yield from ["exported"] * bool(part.exported)
+    for member in fusion.flat():
+        work = member.work
+        yield from ["recomputed"] * any(tile.before or tile.after for tile in work.tiles)
+        yield from ["sums"] * (work.carry is Carry.SUMS) + ["running softmax"] * (work.carry is Carry.STATISTICS)
+        yield from ["skipped tiles"] * bool(work.band and work.live_share < 1) + ["early product"] * member.runs_early
+
+
+def fused(seed):
+    """A plan with one random group, the rarest of several draws."""
+    rng, network = cases(seed)
+    hardware = chip(vector=rng.random() < 0.5, bypass=rng.random() < 0.3)
+    fuser = Fuser(Uses(network, hardware))
+    groups = filter(None, (random_group(fuser, rng) for _ in range(10_000)))
+    fusions = [fuser.fusion(group, {}, Counter()) for group in islice(groups, 1 + seed % 3 * 12)]
+    fusion = max(fusions, key=lambda x: len(set(features(x))))
+    return complete(network, hardware, [fusion.group], {}, objective=Objective.ENERGY), fusion
+
+
+def test_random_groups_give_numpys_results_and_the_models_counts():
+    covered = Counter()
+    for seed in SEEDS:
+        plan, fusion = fused(seed)
+        checks = check_group(plan, fusion.places)
+        assert [text for check in checks for text in check.differences] == [], f"seed {seed}"
+        assert plan.macs == sum(layer.macs for layer in plan.network.layers)
+        covered.update(set(features(fusion)))
+    assert len(covered) == 10 and min(covered.values()) >= 2, covered
+
+
+@pytest.mark.parametrize("dropped", [Slide, Transfer])
+def test_a_plan_that_loses_a_step_is_caught(monkeypatch, dropped):
+    network = two_convolutions()
+    group = Group((0, 1), (Kept("A", "buffer"),), SharedLoop(Split("P", 8), 2))
+    plan = complete(network, chip(), [group], {})
+    assert all(check.agrees for check in check_group(plan, range(2)))
+
+    def lossy(*arguments):
+        every = list(stage_actions(*arguments))
+        every.remove([action for action in every if isinstance(action, dropped)][2])
+        return every
+
+    monkeypatch.setattr("tilewright.commands.check_group.stage_actions", lossy)
+    assert not check_group(plan, range(2))[-1].execution.correct
+
+
+def test_a_count_that_the_run_does_not_make_is_caught():
+    group = Group((0, 1), loop=SharedLoop(Split("P", 8), 2))
+    plans = [
+        complete(two_convolutions(), chip(), [x], {}) for x in (group, group._replace(kept=(Kept("U", "buffer"),)))
+    ]
+    checks = check_group(
+        replace(plans[0], layers=(plans[1].layers[0]._replace(mapping=plans[0].layers[0].mapping), plans[0].layers[1])),
+        range(2),
+    )
+    assert any(text.startswith("W in dram, read down") for text in checks[0].differences)
