@@ -15,6 +15,7 @@ from tilewright.plan.pricing import Pricer
 from tilewright.plan.stages import stage_of
 from tilewright.plan.uses import Uses
 from tilewright.search import Objective, Request, complete, plan_network, solve_leaves
+from tilewright.search.planner.edges import Fused
 from tilewright.search.planner.weighting import lowest_corner
 
 
@@ -111,6 +112,33 @@ def test_each_schedule_is_no_worse_than_the_last_and_its_tree_gives_its_cost_aga
             again = complete(network, hardware, plan.groups, mappings, overlaps=plan.overlaps)
             assert [x.cost for x in again.layers] == [x.cost for x in plan.layers] and again.groups == plan.groups
     assert gains["resident"] >= 3 and gains["fused"] >= 3
+
+
+def excesses(monkeypatch):
+    """How far each bound that the search used lay above what its candidate was then found to cost."""
+    seen, mapped = [], Fused._map
+
+    def watched(edge, attempt, weighting):
+        asks = mapped(edge, attempt, weighting)
+        if value := attempt.mapped.get(weighting.share):
+            bound = max(edge.relaxation.bound(weighting), attempt.relaxation.bound(weighting))
+            seen.append(
+                (bound / value - 1, attempt.candidate, weighting.share, edge.relaxation.bound(weighting) / value)
+            )
+        return asks
+
+    monkeypatch.setattr(Fused, "_map", watched)
+    return seen
+
+
+def test_no_group_costs_less_than_its_bounds(monkeypatch):
+    seen = excesses(monkeypatch)
+    for seed in range(8, 16):
+        rng, network = cases(seed)
+        hardware = chip(rng.choice([100, 200]), vector=seed % 8 > 3)
+        plan_network(network, hardware, objective=list(Objective)[seed % 3], threads=1)
+    assert len(seen) > 100 and any(candidate.running for _, candidate, *_ in seen)
+    assert max(excess for excess, *_ in seen) < 1e-6
 
 
 def test_two_convolutions_in_500_bytes_move_only_their_weights_input_and_result():

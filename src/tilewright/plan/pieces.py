@@ -12,15 +12,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum
+from functools import lru_cache
 from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tilewright.plan.sharing import views_of
+from tilewright.plan.sharing import parted, views_of
 from tilewright.plan.tiles import Tile, restricted
 from tilewright.precision import Precision
-from tilewright.workload import COPY, Expr, Layer, Operand, View
+from tilewright.workload import COPY, Expr, Layer, Operand
 from tilewright.workload.body import MASKED, Argument
 from tilewright.workload.values import places
 
@@ -60,11 +61,7 @@ class Work(NamedTuple):
     @property
     def live_share(self) -> float:
         """The share of the steps that run."""
-        shifts = self.band.shifts if self.band else ()
-        outer = list(
-            product(*(range(tile.total if shift else 1) for tile, shift in zip(self.tiles, shifts, strict=False)))
-        )
-        return sum(len(self.live(steps)) for steps in outer) / (len(outer) * self.tiles[-1].total)
+        return _live_share(self) if self.band else 1.0
 
     def live(self, outer: tuple[int, ...]) -> range:
         """The steps of the innermost loop that are not masked out whole. One always runs, to give the result."""
@@ -148,24 +145,29 @@ def band_of(softmax: Layer, tiles: tuple[Tile, ...]) -> Band | None:
     """For a softmax whose innermost shared loop runs along its rows."""
     if softmax.mask is None or any(tile.before or tile.after for tile in tiles):
         return None
-
-    def distances(*steps: int, key: int = 0) -> View:
-        chosen = [(tile.split, tile.values(step)) for tile, step in zip(tiles, steps, strict=False)]
-        mask = restricted(softmax, [*chosen, (tiles[-1].split, range(key, key + 1))]).mask
-        assert mask is not None
-        return mask.distance
-
-    start = [0] * (len(tiles) - 1)
-    first, (_, low, high) = distances(*start), softmax.mask
-    if first.shape == softmax.mask.distance.shape or distances(*start, key=1).offset != first.offset - 1:
+    distance, low, high = softmax.mask
+    dims = {index.loops: dim for index, dim in zip(softmax.output.indices, distance.dims, strict=True)}
+    parts = [parted(dims[x.split.loop,], softmax.sizes[x.split.loop], x.split) for x in tiles]
+    *strides, along_keys = (part[1][0].stride if part else 0 for part in parts)
+    if along_keys != -1:
         return None
-    spans = [(size - 1) * stride for dim in first.dims for size, stride in dim]
-    least, most = (first.offset + sum(pick(span, 0) for span in spans) for pick in (min, max))
-    shifts = [
-        distances(*start[:n], 1, *start[n + 1 :]).offset - first.offset if tile.total > 1 else 0
-        for n, tile in enumerate(tiles[:-1])
-    ]
-    return Band(range(int(max(least - high, -_FAR)), int(min(most - low, _FAR)) + 1), tuple(shifts))
+    # The first tile of queries, at the first key, spans all that the whole does but for its loops' other steps.
+    sizes = [*(min(tile.size, tile.split.extent) for tile in tiles[:-1]), 1]
+    whole = [(size - 1) * stride for dim in distance.dims for size, stride in dim]
+    others = [(x.split.extent - n) * stride for x, n, stride in zip(tiles, sizes, (*strides, -1), strict=True)]
+    least, most = (
+        distance.offset + sum([pick(x, 0) for x in whole]) - sum([pick(x, 0) for x in others]) for pick in (min, max)
+    )
+    shifts = tuple([tile.size * stride for tile, stride in zip(tiles, strides, strict=False)])
+    return Band(range(int(max(least - high, -_FAR)), int(min(most - low, _FAR)) + 1), shifts)
+
+
+@lru_cache(maxsize=4096)
+def _live_share(work: Work) -> float:
+    assert work.band is not None
+    moving = zip(work.tiles, work.band.shifts, strict=False)
+    outer = list(product(*(range(tile.total if shift else 1) for tile, shift in moving)))
+    return sum([len(work.live(steps)) for steps in outer]) / (len(outer) * work.tiles[-1].total)
 
 
 def _kinds(layer: Layer, tile: Tile) -> list[int]:

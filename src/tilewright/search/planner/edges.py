@@ -10,19 +10,13 @@ from tilewright.mapping import Constraints, PinnedGroup
 from tilewright.plan import Group, Leaf
 from tilewright.plan.fusion import Fusion, Member
 from tilewright.plan.jobs import Job
-from tilewright.plan.pieces import OWN, least_live_share
+from tilewright.plan.pieces import OWN, least_live_share, scores_of
 from tilewright.plan.pricing import Pricer
-from tilewright.search.planner.candidates import (
-    MAX_NESTED_MEMBERS,
-    BareFusions,
-    Candidate,
-    Candidates,
-    bits_of,
-    compulsory,
-)
+from tilewright.search.planner.candidates import MAX_NESTED_MEMBERS, Candidates
 from tilewright.search.planner.leaves import Ask, Family, Leaves
 from tilewright.search.planner.relaxation import Relaxation, Relaxer
-from tilewright.search.planner.spans import Span, Spans
+from tilewright.search.planner.spans import FEW_LAYERS, Span, Spans
+from tilewright.search.planner.staging import BareFusions, Candidate, bits_of, compulsory
 from tilewright.search.planner.weighting import Weighting
 
 
@@ -68,7 +62,7 @@ class Workshop(NamedTuple):
     @property
     def work(self) -> int:
         """Spent in Python so far, in roughly nanoseconds."""
-        return 50_000 * self.bare.count + 700_000 * self.pricer.work
+        return 70_000 * self.bare.count + 700_000 * self.pricer.work
 
 
 class Alone:
@@ -103,7 +97,8 @@ class Fused:
             shares |= dict.fromkeys({max(place - 1, places.start), place, place + 1}, least_live_share(layers[place]))
         traffic = compulsory(shop.bare.fuser, places, resident)
         reread = shop.finder.reread_bits(span, held, nests=len(places) <= MAX_NESTED_MEMBERS or pin is not None)
-        self.limit = math.inf if pin or any(layers[x].mask for x in places) else sum(shop.apart_bits[x] for x in places)
+        unlimited = pin or len(layers) <= FEW_LAYERS or any(layers[x].mask for x in places)
+        self.limit = math.inf if unlimited else sum(shop.apart_bits[x] for x in places)
         self.attempts: list[_Attempt] | None = None
         if not pin and reread + bits_of(shop.pricer.uses, traffic) >= self.limit:
             self.attempts = []
@@ -113,7 +108,7 @@ class Fused:
                 key=traffic.__getitem__,
             )
             traffic[key] += int(reread) // shop.pricer.uses.precision(key[0]).of(key[1])
-        self.relaxation = shop.relaxer.of(shares, traffic, resident)
+        self.relaxation = shop.relaxer.of(shares, traffic, resident, [x for x in places[:-1] if scores_of(layers[x])])
         self.outcomes: list[Outcome] = []
         self.error: UserError | None = None
 
@@ -130,7 +125,10 @@ class Fused:
             candidates = Candidates(self.shop.bare, self.span.places, self.resident, self.held, self.limit).all(
                 self.pin
             )
-            self.attempts = [_Attempt(x, self.shop.relaxer.of(x.shares, x.traffic, self.resident)) for x in candidates]
+            self.attempts = [
+                _Attempt(x, self.shop.relaxer.of(x.shares, x.traffic, self.resident, x.running, x.overlaps))
+                for x in candidates
+            ]
             return []
         attempt = min(self._open(weighting), key=lambda x: x.bound(weighting), default=None)
         return self._map(attempt, weighting) if attempt else []

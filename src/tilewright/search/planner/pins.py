@@ -37,11 +37,8 @@ def allowed_spans(finder: Spans, rules: Rules, pins: Pins) -> list[Span]:
     def is_allowed(places: range) -> bool:
         forbidden = any(sum(place in places for place in named) >= min(2, len(named)) for named in apart)
         attention = len(places) == 3 and uses.layers[places[1]].logits is not None
-        return (
-            not forbidden
-            and taken.isdisjoint(places)
-            and (attention or getattr(uses.hardware, "fusion", "any") == "any")
-        )
+        only_attention = uses.hardware.fusion == "attention" or any(uses.layers[place].mask for place in places)
+        return not forbidden and taken.isdisjoint(places) and (attention or not only_attention)
 
     return [*(span for span in finder.worth_fusing() if is_allowed(span.places)), *map(finder.span, pins)]
 

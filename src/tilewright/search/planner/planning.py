@@ -16,7 +16,6 @@ from tilewright.plan.pricing import Pricer
 from tilewright.plan.uses import Uses
 from tilewright.search.network import Progress, Solved, solve_all, solve_leaves
 from tilewright.search.planner.assembly import assembled
-from tilewright.search.planner.candidates import BareFusions
 from tilewright.search.planner.edges import Workshop
 from tilewright.search.planner.graph import Graph, choices_of
 from tilewright.search.planner.leaves import Ask, Leaves
@@ -24,6 +23,7 @@ from tilewright.search.planner.pins import Pins, allowed_spans, pinned_spans, re
 from tilewright.search.planner.relaxation import Relaxer
 from tilewright.search.planner.search import EXACT, Budget, Search
 from tilewright.search.planner.spans import Span, Spans
+from tilewright.search.planner.staging import BareFusions
 from tilewright.search.planner.weighting import ENERGY, TIME, Weighting
 from tilewright.search.request import Objective, Request
 

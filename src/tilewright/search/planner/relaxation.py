@@ -1,23 +1,27 @@
 """A lower bound for any way to run some layers: each as if its activations were on a chip with unlimited room, and
 the traffic off the chip in closed form."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 from tilewright.mapping import Constraints
+from tilewright.plan.pieces import scores_of
 from tilewright.plan.pricing import Pricer
-from tilewright.search.planner.candidates import Traffic
 from tilewright.search.planner.leaves import Ask, Homes, Leaves
+from tilewright.search.planner.staging import Traffic
 from tilewright.search.planner.weighting import ENERGY, Weighting
+from tilewright.workload import Expr
+
+Shares = list[tuple[Ask, float]]
 
 
 class Relaxation:
-    """`array` and `vector` have each member's search with its share of the layer. The two may run side by side."""
+    """Each member's search, with its share of the layer. `vector` work may run beside the `early` products."""
 
     def __init__(self) -> None:
-        self.array: list[tuple[Ask, float]] = []
-        self.vector: list[tuple[Ask, float]] = []
+        self.early, self.vector, self.others = Shares(), Shares(), Shares()
         self.energy_pj = self.port_cycles = self.saved_cycles = 0.0
         self._known: tuple[float, float] | None = None
 
@@ -27,10 +31,11 @@ class Relaxation:
         return self._known[1]
 
     def _bound(self, weighting: Weighting) -> float:
-        array, vector = (_least(members, weighting.share) for members in (self.array, self.vector))
-        array_pj, vector_pj = (_least(members, ENERGY) * weighting.of_energy for members in (self.array, self.vector))
-        working = max(array + vector_pj, array_pj + vector) - weighting.of_cycles * self.saved_cycles
-        waiting = array_pj + vector_pj + weighting.of_cycles * self.port_cycles
+        kinds = (self.early, self.vector, self.others)
+        early, vector, others = (_least(members, weighting.share) for members in kinds)
+        early_pj, vector_pj, others_pj = (_least(members, ENERGY) * weighting.of_energy for members in kinds)
+        working = others + max(early + vector_pj, early_pj + vector) - weighting.of_cycles * self.saved_cycles
+        waiting = early_pj + vector_pj + others_pj + weighting.of_cycles * self.port_cycles
         return max(working, waiting) + weighting.of_energy * self.energy_pj
 
 
@@ -47,40 +52,52 @@ class Relaxer:
     ) -> None:
         self.leaves, self.pricer, self.uses = leaves, pricer, pricer.uses
         self.constraints, self.movable = constraints, movable
-        self._roomy: dict[tuple[int, Homes], _Roomy] = {}
+        self._roomy: dict[tuple[int, Homes, bool], _Roomy] = {}
 
     def asks(self) -> list[Ask]:
-        return [self._member(place, {}).ask for place in range(len(self.uses.layers))]
+        every = ((place, False) for place in range(len(self.uses.layers)))
+        running = ((place, True) for place, layer in enumerate(self.uses.layers) if layer.row and scores_of(layer))
+        return [self._member(place, {}, is_running).ask for place, is_running in (*every, *running)]
 
-    def of(self, shares: dict[int, float], traffic: Traffic, resident: dict[str, str]) -> Relaxation:
-        relaxation, uses, ports = Relaxation(), self.uses, Counter[tuple[str, str]]()
-        members = {place: self._member(place, resident) for place in shares}
-        beside = any(uses.unit(x) for x in shares) and any(not uses.unit(x) for x in list(shares)[:-1])
+    def of(
+        self,
+        shares: dict[int, float],
+        traffic: Traffic,
+        resident: dict[str, str],
+        running: Collection[int] = (),
+        may_overlap: bool = True,
+    ) -> Relaxation:
+        """`running` are the softmaxes that may be computed a part of each row at a time."""
+        relaxation, uses, ports = Relaxation(), self.uses, defaultdict[tuple[str, str], float](float)
+        members = {place: self._member(place, resident, place in running) for place in shares}
         for place, share in shares.items():
-            (relaxation.vector if beside and uses.unit(place) else relaxation.array).append(
-                (members[place].ask, min(share, 1.0))
-            )
+            readers = (x for x in uses.readers[uses.layers[place].output.tensor] if x in shares)
+            is_early = may_overlap and any(map(uses.unit, readers))
+            kind = relaxation.vector if uses.unit(place) else relaxation.early if is_early else relaxation.others
+            kind.append((members[place].ask, min(share, 1.0)))
         relaxation.saved_cycles = uses.hardware.startup_cycles * (len(shares) - 1)
         for (place, operand), elements in traffic.items():
             channel, layer = self.pricer.channel(place, operand), uses.layers[place]
             elements = int(elements * min(shares[place], 1.0)) if operand != "O" and shares[place] < 1 else elements
-            ports[channel.far[:2]] += channel.far.cycles(elements)  # type: ignore[assignment]
+            ports[channel.far[:2]] += channel.far.cycles(elements)
             if operand not in members[place].homes:
                 elements = max(0, elements - layer.elements(operand) * layer.repeats)
             relaxation.energy_pj += channel.least_added_pj(elements)
         relaxation.port_cycles = max(ports.values(), default=0.0)
         return relaxation
 
-    def _member(self, place: int, resident: dict[str, str]) -> _Roomy:
+    def _member(self, place: int, resident: dict[str, str], is_running: bool) -> _Roomy:
         uses, layer = self.uses, self.uses.layers[place]
         movable = (name for name in layer.operands if (place, name) in self.movable)
         homes = {name: resident.get(layer.operands[name].tensor) or uses.memories(place, name)[-1] for name in movable}
-        key = (place, tuple(sorted(homes.items())))
+        key = (place, tuple(sorted(homes.items())), is_running)
         if key not in self._roomy:
+            if is_running:  # the division is left to the next layer, which has fewer results
+                layer = replace(layer, body=cast(Expr, layer.body.arguments[1]))
             family = self.leaves.family(layer, self.constraints[place], key[1])
             self._roomy[key] = _Roomy(Ask(family, None if homes else ()), homes)
         return self._roomy[key]
 
 
-def _least(members: list[tuple[Ask, float]], share: float) -> float:
+def _least(members: Shares, share: float) -> float:
     return sum([part * family.bound(reserved, share) for (family, reserved), part in members])

@@ -15,6 +15,7 @@ from tilewright.workload.body import POSITIONS
 
 PRESSED = 1 / 2  # of the memory, when whole tensors leave the layers too little
 EASY = 1 / 8  # and when they hardly take any
+FEW_LAYERS = 8  # in so small a network, every span is tried
 BUFFERED = 15 / 16  # of the room, at most; the members' own tiles need the rest
 
 
@@ -95,8 +96,10 @@ class Spans:
         for last, layer in enumerate(self.uses.layers):
             sizes = (self.uses.hardware.memory(x).size_bits for name in "IO" if (x := self._staging(last, name)))
             size = max((bits or math.inf for bits in sizes), default=math.inf)
+            if len(self.uses.layers) <= FEW_LAYERS:
+                size = -1
             first = last if across[last] <= EASY * size else max(first, last + 1 - MAX_MEMBERS)
-            pressed = last if during[last] > PRESSED * size else pressed
+            pressed = last if during[last] + self._wide_sums(last) > PRESSED * size else pressed
             attention = [last - 2] * (last >= 2 and layer.is_product and self.uses.layers[last - 1].logits is not None)
             starts = {*range(first, min(last, pressed + 1)), *attention}
             if starts:
@@ -112,6 +115,12 @@ class Spans:
         ]
         key = (wiring, *outside, *map(self._form, places))
         return Span(places, self._patterns.setdefault(key, len(self._patterns)), tuple(numbers))
+
+    def _wide_sums(self, place: int) -> int:
+        """The further room that a whole result takes while it is summed, if no memory below it can do that."""
+        uses, bits = self.uses, self.uses.precision(place)
+        accumulates = uses.layers[place].is_product and len(uses.hardware.levels("O")) <= 2
+        return uses.layers[place].elements("O") * (bits.partial - bits.O) * accumulates
 
     def _staging(self, place: int, operand: str) -> str:
         return self.uses.staging(place, operand) if operand in self.uses.layers[place].operands else ""
