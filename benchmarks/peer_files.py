@@ -21,7 +21,7 @@ from tilewright.errors import UserError
 from tilewright.formats.workloads import load_network
 
 CONVOLUTION = "O[m,p,q] += W[m,c,r,s] * I[c,p+r,q+s]"
-SIZES = "m=16,c=8,p=8,q=8,r=3,s=3"
+SIZES = "m=8,c=4,p=4,q=4,r=3,s=3"
 # What the exercises' own scripts pass to their templates.
 TEMPLATES = ("architecture=eyeriss_like", "psum_datawidth=16", "input_weight_datawidth=8", "mac_class=intmac")
 SECONDS = 2  # of search for each file: any result will do

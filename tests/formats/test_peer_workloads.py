@@ -167,6 +167,7 @@ def test_timeloop_shapes_by_name(load, text):
         (ZIGZAG, "id: 2", "id: 0", "two layers have the id 0"),
         (CONVOLUTIONS, " 1, 1,\n", " 1", "line 3: stride is missing"),
         (CONVOLUTIONS, "12,", "-12,", "line 2: IFMAP height: -12 is too small"),
+        (CONVOLUTIONS, "12,", "#VALUE!,", 'line 2: IFMAP height: "#VALUE!" is not a whole number'),
         (CONVOLUTIONS, "12,", "2,", "line 2: a filter of 3 does not fit an IFMAP of 2"),
         (PRODUCTS, "1000", "1,000", "line 2: 7 stands in a column without a heading"),
         (PRODUCTS, "1000", "1.000", "line 2: M: the point in 1.000 may mark thousands"),

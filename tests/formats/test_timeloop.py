@@ -209,6 +209,16 @@ def test_energy_is_paid_in_whole_blocks_once_a_layer(files):
     assert result.agrees
 
 
+@pytest.mark.parametrize(("depth", "fills"), [(64, 18), (10, 48)])
+def test_two_memories_slide_along_one_loop_if_the_outer_holds_its_run(files, depth, fills):
+    inner = "- !Component {name: inner, class: SRAM, attributes: {depth: 8, datawidth: 8}}\n    - !Component {name: mac"
+    arch = SMALL.replace("- !Component {name: mac", inner).replace("64", str(depth))
+    mapping = "mapping: [{target: main, type: temporal, factors: P=16}, {target: inner, type: temporal, factors: R=3}]"
+    result = tilewright.evaluate("O[p] += W[r] * I[p+r]", files(arch), files(mapping), size="p=16,r=3", execute=True)
+    assert (figures(result)["I", "inner"][1], figures(result)["I", "buffer"][1], result.agrees) == (fills, 18, True)
+    assert any("overlap of windows in inner" in note for note in result.network.notes) == (fills > 18)
+
+
 def test_macs_on_one_mesh_pass_on_an_input_that_they_share(files):
     mapping = "mapping: [{target: buffer, type: temporal, factors: K=2 M=3, permutation: KM}, {target: mac, type: spatial, factors: K=4}]"  # noqa: E501
     result = tilewright.evaluate(PRODUCT, files(SMALL), files(mapping), size="m=3,k=8,c=1", execute=True)
@@ -335,7 +345,7 @@ def test_formulas_have_pythons_values(formula):
         ("depth: 64", "depth: 9 ** 9 ** 9 ** 9 ** 9", "formula has no value"),
         ("depth: 64", "depth: entries, entries: depth", "entries is no size"),
         ("depth: 64", "depth: DEPTH", "buffer: depth: DEPTH has no value"),
-        ("depth: 64", "depth: 0", "depth is 0. Give a whole number"),
+        ("depth: 64", "depth: 0.5", "depth is 0.5. Give a whole number"),
         ("depth: 64", "depth: {{depth}}", "needs a value for depth.*,depth=VALUE"),
         ("depth: 64", "depth: {{include_text('notes.txt')}}", "no such YAML file"),
         ("depth: 64", "depth: {{include_text('file0.yaml')}}", "include each other"),
@@ -343,6 +353,7 @@ def test_formulas_have_pythons_values(formula):
         ("depth: 64", "depth: {% macro m() %}{% endmacro %}", "Jinja's Macro"),
         ("depth: 64", "depth: !!python/name:os.getcwd ''", "it has the tag"),
         ("width: 256", "width: 100", "100 bit is no whole number"),
+        ("spatial: {meshX: 4, meshY: 3}", "spatial: {meshx: 4}", "spatial has the key meshx"),
         ("class: intmac", "class: adder", "no compute unit"),
         ("attributes: {depth", "atributes: {depth", "the key atributes is unknown"),
         ("!Component {name: buffer", "!Memory {name: buffer", "!Memory is no node"),

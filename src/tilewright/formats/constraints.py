@@ -96,7 +96,7 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
             own = rules.for_layer(layer)
             if own.mapping:
                 check_structure(layer, hardware, own.mapping)
-            named = {x[0] for _, loops in (*own.spatial, *own.tiles, ("", own.order)) for x in loops}
+            named = {str(x[0]) for _, loops in (*own.spatial, *own.tiles, ("", own.order)) for x in loops}
             for loop in named - layer.sizes.keys() - set(LoopKind):
                 lacking.setdefault(loop, []).append(layer.name)
     note_lacking(source, lacking)

@@ -78,7 +78,7 @@ class _Array(Document):
     systolic_dimensions: list[str] = Field(default_factory=list)
     unit_energy: _Cost | None = Field(None, validation_alias=AliasChoices("unit_energy", "multiplier_energy"))
     unit_area: _Cost = Field(0.0, validation_alias=AliasChoices("unit_area", "multiplier_area"))
-    input_precision: list[Count] | None = None  # this and the rest only matter to in-memory computing
+    input_precision: list[Whole] | None = None  # this and the rest only matter to in-memory computing
     is_imc: bool = False
     imc_type: Literal["analog", "digital"] | None = None
     adc_resolution: Whole | None = None
@@ -151,14 +151,13 @@ def read(data: object, source: Source, offchip: Sequence[tuple[object, Source]] 
 
 def _macro(array: _Array, bits: Precision) -> tuple[Macro, Precision]:
     """By their names' order, the first dimension runs along a wordline and the second along a bitline."""
-    if not (
-        array.imc_type and array.bit_serial_precision and len(array.input_precision or ()) == 2 <= len(array.sizes)
-    ):
+    widths = array.input_precision or []
+    if not (array.imc_type and array.bit_serial_precision and len(widths) == 2 <= len(array.sizes) and all(widths)):
         raise UserError(
             "an in-memory array needs an imc_type, a bit_serial_precision, two dimensions or more, "
             "and an input_precision of [activations, weights]. Add what is missing."
         )
-    (inputs, weights), (columns, rows, *_) = array.input_precision or [], sorted(array.dimensions)
+    (inputs, weights), (columns, rows, *_) = widths, sorted(array.dimensions)
     macro = Macro(array.imc_type, rows, columns, array.bit_serial_precision, array.adc_resolution or 0)
     bits = bits._replace(W=weights, I=inputs)
     checked_peak(macro, dict(zip(array.dimensions, array.sizes, strict=True)), bits)

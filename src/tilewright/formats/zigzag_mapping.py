@@ -37,8 +37,10 @@ def read(data: object, source: Source, network: Network, hardware: Hardware) -> 
     for layer in network.layers:
         keys = (layer.name, layer.op, "Pooling" if "Pool" in layer.op else layer.op, "default")
         if entry := next((entries[key] for key in keys if key in entries), None):
-            used.add(entry.name)
             loops = _loops(layer, network)
+            if entry.name == "default" and not layer.is_product and _named(entry).isdisjoint(loops):
+                continue  # ZigZag skips such layers, so its default was not meant to leave them on one unit
+            used.add(entry.name)
             for name in (x.loop for listed in (entry.spatial_mapping or {}).values() for x in listed):
                 unrolled.setdefault(name, []).append(name in loops)
             for name in _named(entry) - loops.keys():
@@ -48,7 +50,7 @@ def read(data: object, source: Source, network: Network, hardware: Hardware) -> 
                 constraints[layer.name] = Constraints(
                     _spatial(entry, loops, hardware), _order(entry, loops), lenient=True
                 )
-    if not constraints:
+    if not constraints and "default" not in entries:
         raise UserError(f"{source} has no entry for any layer of {network.name}. Add one with `name: default`.")
     if unrolled and not any(map(any, unrolled.values())):
         known = dict.fromkeys(loop for layer in network.layers for loop in layer.sizes)

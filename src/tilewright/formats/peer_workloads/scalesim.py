@@ -35,6 +35,7 @@ _HEADINGS = {
 _CONVOLUTION, _PRODUCT = tuple(_HEADINGS)[:8], ("name", "M", "N", "K")
 _RATIO = re.compile(r"\d+ *: *\d+")
 _NUMBER = re.compile(r"[-+]?\.?\d[\d_.,eE+-]*")
+_REMARK = re.compile(r"\s*#(?!N/A\s*$|[A-Z/0]+[!?]\s*$)")  # but not a spreadsheet's #VALUE!
 
 Row = tuple[int, list[str]]
 
@@ -77,7 +78,7 @@ def _rows(text: str, source: Source, notes: list[str]) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=max(",;\t|", key=text.count), skipinitialspace=True)
     try:
         for row in reader:
-            cells = [cell.strip() for cell in takewhile(lambda cell: not cell.lstrip().startswith("#"), row)]
+            cells = [cell.strip() for cell in takewhile(lambda cell: not _REMARK.match(cell), row)]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

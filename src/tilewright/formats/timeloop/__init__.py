@@ -45,6 +45,6 @@ def _is_theirs(part: str) -> bool:
 
     if part.lower() in presets("accelerators"):
         return False
-    if os.path.isdir(part) or part.endswith(".map.txt"):  # noqa: PTH112, which unlike Path's never raises
+    if os.path.isdir(part) or part.lower().endswith(".map.txt"):  # noqa: PTH112, which unlike Path's never raises
         return True
     return os.path.isfile(part) and recognises(read_text(part, MAX_JSON_BYTES))  # noqa: PTH113

@@ -97,6 +97,11 @@ class Stage:
     node: Mapping[str, Any] = field(default_factory=dict)  # as written, with constraints and sparse_optimizations
     branch: int = 0  # shared by the stages in one branch of a !Parallel
 
+    @property
+    def is_empty(self) -> bool:
+        """Such a memory stands only between two meshes."""
+        return "dummy" in self.component or any(self.attributes.written.get(key) == 0 for key in ("entries", "depth"))
+
 
 def mesh(name: str, x: int, y: int) -> Stage:
     """The front end calls the mesh of a container PE `inter_PE_spatial`."""
@@ -154,7 +159,7 @@ class _Walk:
             if tag in ("Hierarchical", "Parallel", "Pipelined"):
                 self.nodes(node.get("nodes", []), own, tag == "Parallel")
             elif tag in ("Container", "Component"):
-                with located(str(node.get("name", tag))):
+                with located(str(node.get("name") or f"!{tag}")):
                     self._leaf(node, tag == "Container", own)
             elif tag != "Nothing":
                 raise UserError(f"!{tag} is no node of Timeloop's. Use !Container, !Component or !Parallel.")
@@ -216,7 +221,7 @@ def _with_meshes(stages: list[Stage], instances: dict[str, int]) -> list[Stage]:
     above, outer = None, (1, 1)
     # Accelergy lists components in any order, and needs no mesh: one that any of as many copies gives will do.
     shaped = {instances[x.name]: x.attributes for x in stages if "meshX" in x.attributes or "meshY" in x.attributes}
-    for stage in sorted(stages, key=lambda stage: (stage.kind == "mac", instances[stage.name])):
+    for stage in sorted(stages, key=lambda stage: (stage.kind == "mac", instances[stage.name], _depth(stage))):
         with located(stage.name):
             count = instances[stage.name]
             own = "meshX" in stage.attributes or "meshY" in stage.attributes
@@ -233,6 +238,10 @@ def _with_meshes(stages: list[Stage], instances: dict[str, int]) -> list[Stage]:
         chain.append(stage)
         above, outer = stage.name, (x, y)
     return chain
+
+
+def _depth(stage: Stage) -> int:
+    return _RANGE.sub("", str(stage.node["name"])).count(".")
 
 
 def _tree_of_lists(written: dict[str, Any]) -> dict[str, Any]:

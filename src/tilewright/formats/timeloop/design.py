@@ -15,7 +15,7 @@ from tilewright.formats.timeloop.sparse import with_optimizations
 from tilewright.formats.timeloop.tables import read_tables
 from tilewright.hardware import Hardware
 from tilewright.hardware.validity import check_hardware
-from tilewright.mapping import Constraints, Rules, check_structure
+from tilewright.mapping import Constraints, Rules
 from tilewright.workload import Network
 
 _USUAL_NAMES = {"W": "w.*|filter.*|kernel.*|b", "I": "i.*|a", "O": "o.*|z|psum.*"}
@@ -79,8 +79,7 @@ def _rules(layers: Sequence[Directed], source: str, whole: bool, mapped: bool) -
     entries, lacking = {}, dict[str, list[str]]()
     for each in layers:
         if whole or (mapped and each.is_whole()):
-            entries[each.layer.name] = Constraints(mapping=(mapping := each.mapping()))
-            check_structure(each.layer, each.hardware, mapping)
+            entries[each.layer.name] = Constraints(mapping=each.mapping())
         elif (constraints := each.constraints(source)) != Constraints(lenient=True):
             entries[each.layer.name] = constraints
         for name in each.directives.loops - each.names.keys():

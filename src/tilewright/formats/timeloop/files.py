@@ -1,7 +1,7 @@
 """Timeloop takes any number of files and looks only at their top-level keys. So do we."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,11 @@ _KINDS = ("architecture", "problem", "mapping", "ERT", "ART", "variables", "spar
 _RUN = "parsed-processed-input.yaml"  # everything that a run of the front end was given
 # What a run writes beside its results, and the files that only Accelergy's plug-ins can use.
 _PASSED_OVER = re.compile(r"summary|action_counts|energy_estimation")
+# A run writes the architecture again, and Accelergy's tables once for each program. The lowest rank is read.
+_REPEATED: dict[str, Callable[[str], int]] = {
+    "architecture": lambda name: 0 if name == _RUN else 1 + ("defined_input" in name) + 2 * ("flattened" in name),
+    **dict.fromkeys(("ERT", "ART"), lambda name: not name.startswith("timeloop-")),
+}
 
 
 class Section(NamedTuple):
@@ -56,6 +61,9 @@ def read(source: Source) -> Specification:
     for path in paths:
         for kind, section in _of_folder(path, variables) if path.is_dir() else _of_file(path, variables):
             sections.setdefault(kind, []).append(section)
+    for kind, rank in _REPEATED.items():
+        best = min((rank(section.source.name) for section in sections.get(kind, ())), default=0)
+        sections[kind] = [section for section in sections.get(kind, ()) if rank(section.source.name) == best]
     first = paths[0] if paths else Path()
     named_by_folder = first.is_dir() or first.stem in ("arch", "architecture") or first.name == _RUN
     return Specification(
@@ -84,7 +92,7 @@ def _is_output(path: Path) -> bool:
 
 def _of_file(path: Path, variables: dict[str, Any]) -> list[tuple[str, Section]]:
     text = read_text(path)
-    if path.name.endswith(".map.txt"):
+    if path.name.lower().endswith(".map.txt"):
         return [("mapping", Section(read_nest(text, path), path))]
     refuse_foreign(text, path)
     return list(_sections(templates.load(path, variables, text), path))
@@ -95,7 +103,8 @@ def _sections(data: object, path: Path) -> Iterable[tuple[str, Section]]:
         raise UserError(f"{path} is none of Timeloop's files. Those have a key such as architecture or mapping.")
     for key, content in data.items():
         if key in ("arch", "mapspace") and isinstance(content, dict) and content.get("constraints"):
-            yield "constraints", Section(content["constraints"], path)
+            chosen = content["constraints"]  # or the name of one of several sets
+            yield "constraints", Section(content.get(f"constraints_{chosen}", chosen), path)
         kind = "architecture" if key == "arch" else "constraints" if "constraints" in str(key) else key
         if content and (kind in _KINDS or kind == "constraints"):
             yield kind, Section(content, path)
@@ -114,11 +123,6 @@ def _of_folder(folder: Path, variables: dict[str, Any]) -> list[tuple[str, Secti
     paths = [path for path in paths if not _PASSED_OVER.search(path.name) and path.is_file() and path.stat().st_size]
     paths.sort(key=lambda path: [(len(x), x) if x.isdigit() else (0, x) for x in re.split(r"(\d+)", str(path))])
     found = [each for path in paths for each in _of_file(path, variables)]
-    # A run has its architecture twice, and Accelergy's tables once for each program that asked for them.
-    for kind, preferred in (("architecture", _RUN), ("architecture", ""), ("ERT", "timeloop-"), ("ART", "timeloop-")):
-        sources = [section.source for each, section in found if each == kind]
-        best = [x for x in sources if (x.name.startswith(preferred) if preferred else not _is_output(x))] or sources
-        found = [(each, section) for each, section in found if each != kind or section.source in best]
     if not any(kind == "mapping" for kind, _ in found):
         found += [each for path in sorted(folder.glob("*.map.txt")) for each in _of_file(path, variables)]
     return found

@@ -73,8 +73,11 @@ def build(
     if estimated:
         note(f"No table of Accelergy's prices {listing(estimated, 8)}: these are estimates. Add an ERT after a comma.")
     unused = (x for place, x in enumerate(stages) if x.kind == "memory" and place not in holdings)
-    if idle := [stage.name for stage in unused if "dummy" not in stage.component]:
+    if idle := [stage.name for stage in unused if not stage.is_empty]:
         note(f"Everything bypasses {listing(idle)}, so the accelerator and its area leave that out.")
+    priced = [stages[place].name for place in holdings] + [mac.name]
+    if bare := [x for x in priced if x in tables.energies and x not in tables.areas]:
+        note(f"No ART gives the area of {listing(bare)}, so it counts as 0.")
     for key in _NOT_MODELLED:
         if having := [stage.name for stage in stages if stage.attributes.written.get(key)]:
             note(f"Timeloop's {key} is not modelled at {listing(having)}.")
@@ -118,13 +121,18 @@ def _holdings(stages: Sequence[Stage], directives: Directives, operand: Callable
             kept[place] |= {operand(name): keep for name, keep in keeps.items() if name != "*"}
     holdings, homeless = {}, set("WIO")
     for place, stage in enumerate(stages):
-        if stage.kind != "memory" or "dummy" in stage.component:
+        if stage.kind != "memory" or stage.is_empty:
             continue
         branch = [own for other, own in kept.items() if stage.branch and stages[other].branch == stage.branch]
         routed = {part for own in branch for part, keep in own.items() if keep} or set("WIO")
         own = kept.get(place, {})
         if operands := tuple(part for part in "WIO" if own.get(part, part in routed)):
             holdings[place] = _Holding(operands, tuple(x for x in operands if x not in own and x not in homeless))
+            if len(holdings) > 1 and _axes(stages[:place]) and (stranded := sorted(homeless & set(operands))):
+                raise UserError(
+                    f"{listing(stranded)} would live inside the array, in {stage.name}, and tensors that no shared "
+                    "memory holds are not modelled. Let the outermost memory keep everything."
+                )
             homeless -= set(operands)
     if homeless:
         raise UserError(f"every memory is bypassed by {listing(sorted(homeless))}. Let the outermost keep everything.")
@@ -138,12 +146,13 @@ def _geometry(stage: Stage) -> _Geometry:
         note(f"A memory without a datawidth has words of {_DEFAULT_WORD_BITS} bit, as in Timeloop.")
     block, cluster = count("block_size", "n_words"), count("cluster_size")
     if width := count("width", "memory_width", "data_storage_width"):
-        if width % (word * (block or 1) * (cluster or 1)):
-            raise UserError(
-                f"its width of {width} bit is no whole number of its blocks of {word}-bit words. Correct one."
-            )
-        block = block or width // (word * (cluster or 1))
-        cluster = width // (word * block)
+        if width % word and not block:
+            raise UserError(f"its width of {width} bit is no whole number of its {word}-bit words. Correct one.")
+        block = block or max(width // (word * (cluster or 1)), 1)
+        cluster = cluster or max(width // (word * block), 1)
+        if width != word * block * cluster:
+            # Accelergy 0.3 writes its classes' defaults into a flattened architecture.
+            note(f"The width of {stage.name} is not that of its blocks and clusters, so only those are used.")
     words = count("entries")
     if depth := count("depth", "memory_depth", "data_storage_depth"):
         words = words or depth * (block or 1)
@@ -207,6 +216,10 @@ def _costs(stage: Stage, geometry: _Geometry, tables: Tables, estimated: list[st
     write_pj = tables.energy_pj(stage.name, "random_fill", "random_write", "fill", "write")
     if tables.energy_pj(stage.name, "random_update", "random_write", "update", "write") not in (write_pj, None):
         note(f"An update of {stage.name} is priced as a write, though its table tells them apart.")
+    others = [pj for action, pj in tables.energies.get(stage.name, {}).items() if action not in ("leak", "idle")]
+    if others and None in (read_pj, write_pj):
+        note(f"The table of {stage.name} lacks a read or a write, so its dearest action stands in.")
+        read_pj, write_pj = (max(others) if pj is None else pj for pj in (read_pj, write_pj))
     if read_pj is not None and write_pj is not None:
         return MemoryCosts(read_pj, write_pj, area_mm2 or 0.0)
     estimated.append(stage.name)

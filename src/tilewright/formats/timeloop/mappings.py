@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
+from tilewright.cost import estimate
+from tilewright.cost.capacity import overflows
 from tilewright.errors import UserError, listing, note
 from tilewright.formats.timeloop.architecture import Stage
 from tilewright.formats.timeloop.directives import Directives, Factor, Loops
 from tilewright.hardware import Hardware, Unroll
-from tilewright.mapping import Constraints, Cut, Loop, Mapping, Ordered
+from tilewright.mapping import Constraints, Cut, Loop, Mapping, Ordered, check_structure
 from tilewright.workload import Layer, Relevance
 
 # Timeloop's usual names for the loops of our convolutions and matrix products.
@@ -49,6 +52,22 @@ class Directed:
         return names
 
     def mapping(self) -> Mapping:
+        """Timeloop hides every transfer behind the work. Here that takes a second buffer, given wherever it fits."""
+        mapping = self._written(lifts=True)
+        if not self._fits(mapping):
+            mapping = self._written(lifts=False)
+        for operand, cuts in mapping.cuts.items():
+            for memory in (name for name in list(cuts)[:-1] if self.hardware.memory(name).buffers is None):
+                own = mapping.cuts[operand] | {memory: cuts[memory]._replace(buffers=2)}
+                if self._fits(doubled := replace(mapping, cuts=mapping.cuts | {operand: own})):
+                    mapping = doubled
+        return mapping
+
+    def _fits(self, mapping: Mapping) -> bool:
+        check_structure(self.layer, self.hardware, mapping)
+        return not any(overflows(self.hardware, mapping, estimate(self.layer, self.hardware, mapping).levels))
+
+    def _written(self, lifts: bool) -> Mapping:
         """As in Timeloop's model, a factor that is not given is 1, and a memory keeps what does not bypass it."""
         temporal: list[Loop] = []
         spatial: dict[str, tuple[Loop, ...]] = {}
@@ -60,7 +79,9 @@ class Directed:
                 temporal += self._sized(loops)
             if stage.kind == "memory":
                 under[stage.name] = len(temporal)
-        mapping = Mapping(spatial, tuple(temporal), {x: self._cuts(x, under, temporal) for x in self.layer.operands})
+        mapping = Mapping(
+            spatial, tuple(temporal), {x: self._cuts(x, under, temporal, lifts) for x in self.layer.operands}
+        )
         for name, size in self.layer.loops:
             if (covered := mapping.unrolled(name) * mapping.steps(name)) < size:
                 raise UserError(f"the factors of {name} make {covered}, and {self.layer.name} has {size}. Correct one.")
@@ -100,27 +121,30 @@ class Directed:
             return [axes[order.index(loop) >= loops.split]]
         return axes[1:] if loops.split <= len(order) else axes[: 1 + (loops.split < len(self.layer.sizes))]
 
-    def _cuts(self, operand: str, under: dict[str, int], temporal: list[Loop]) -> dict[str, Cut]:
-        """Timeloop fetches only the new part of a tile. Ours slides if the memory above holds the whole run."""
-        places = {stage.name: place for place, stage in enumerate(self.stages) if stage.kind == "memory"}
-        *inner, home = self.hardware.levels(operand)
-        cuts, above = {home.name: Cut(len(temporal))}, len(temporal)
-        for memory in reversed(inner):
-            keeps = self.directives.keeps.get(places[memory.name], {})
-            if not next(
-                (x for name, x in keeps.items() if name != "*" and self.operand(name) == operand), keeps.get("*", True)
-            ):
-                continue
-            loops = under[memory.name]
-            slides = operand != "O" and any(self._overlaps(operand, loop) for loop in temporal[loops : loops + 1])
-            can_slide = loops < above and memory.window != "none"
-            if slides and not can_slide:
-                note(f"Timeloop may keep the overlap of windows in {memory.name}. Here it is fetched again.")
-            cuts[memory.name], above = Cut(loops, memory.buffers or 1, slides and can_slide), loops
-        return dict(reversed(cuts.items()))
+    def _cuts(self, operand: str, under: dict[str, int], temporal: list[Loop], lifts: bool) -> dict[str, Cut]:
+        """Timeloop fetches only the new part of a tile, in every memory. Ours slides if the next holds the whole run.
 
-    def _overlaps(self, operand: str, loop: Loop) -> bool:
-        return self.layer.relevance(operand, loop.name) is Relevance.PARTLY
+        With `lifts`, memories that would slide along the same loop hold that run, and so fetch just as much.
+        """
+        *inner, home = self.hardware.levels(operand)
+        kept = [memory for memory in inner if self._keeps(memory.name, operand)]
+        cuts, least = {}, 0
+        for memory, parent in pairwise([*kept, home]):
+            loops = under[memory.name]
+            ahead = [self.layer.relevance(operand, loop.name) for loop in temporal[loops : loops + 1]]
+            overlaps = operand != "O" and ahead == [Relevance.PARTLY] and loops >= least
+            slides = overlaps and memory.window != "none" and (lifts or loops < under[parent.name])
+            if overlaps and not slides:
+                note(f"Timeloop may keep the overlap of windows in {memory.name}. Here it is fetched again.")
+            cuts[memory.name] = Cut(max(loops, least), memory.buffers or 1, slides)
+            least = max(loops + slides, least)
+        return cuts | {home.name: Cut(len(temporal))}
+
+    def _keeps(self, memory: str, operand: str) -> bool:
+        place = next(n for n, stage in enumerate(self.stages) if stage.kind == "memory" and stage.name == memory)
+        keeps = self.directives.keeps.get(place, {})
+        named = (kept for name, kept in keeps.items() if name != "*" and self.operand(name) == operand)
+        return next(named, keeps.get("*", True))
 
     def constraints(self, source: object) -> Constraints:
         spatial = [
@@ -143,7 +167,7 @@ class Directed:
         most = dict.fromkeys(self.layer.sizes, 1)
         limited = {memory.name for memory in self.hardware.memories if memory.size_bits}
         for place, stage in reversed(list(enumerate(self.stages))):
-            if stage.kind == "memory" and "dummy" not in stage.component:
+            if stage.kind == "memory" and not stage.is_empty:
                 factors = self._factors(self.directives.temporal.get(place, Loops()))
                 most = {name: steps * factor.size for name, steps in most.items() if (factor := factors.get(name))}
                 if most and stage.name in limited:

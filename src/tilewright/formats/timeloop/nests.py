@@ -18,6 +18,8 @@ def read_nest(text: str, source: Path) -> list[dict[str, object]]:
             levels[-1][2][loop[3]].insert(0, (loop[1], loop[2]))
         elif line.strip("-| ") not in ("", "<< Compute >>"):
             raise UserError(f'{source}, line {number}: "{line[:60]}" is no part of a loop nest. Give the map.yaml.')
+    if not levels:
+        raise UserError(f"{source} is empty. Check that the run found a mapping.")
     directives: list[dict[str, object]] = []
     for name, kept, loops in levels:
         directives.append({"target": name, "type": "dataspace", "keep_only": kept})

@@ -165,8 +165,8 @@ def roofline(name: str, peak: float, ridge: float, points: Mapping[int, tuple[fl
     roof = {"type": "scatter", "mode": "lines", "x": corners, "y": [peak * min(1, each / ridge) for each in corners]}
     traces = [roof | {"line": {"color": INK, "width": 1.5}, "hoverinfo": "skip"}, dots("Layers", points)]
     spans = {x: corners, "MACs per cycle": [peak * corners[0] / ridge / 3, peak, *(y for _, y, _ in points.values())]}
-    axes = (Unit(title).spread_axis(span) | {"tickformat": ",~r"} for title, span in spans.items())
-    return chart(name, traces, *axes, height=280)
+    across, up = (Unit(title).spread_axis(span) | {"tickformat": ",~r"} for title, span in spans.items())
+    return chart(name, traces, across, up, height=280)
 
 
 def _bars(series: Series, unit: Unit, colours: Mapping[str, str]) -> Iterable[tuple[Trace, list[float]]]:

@@ -142,11 +142,11 @@ def _plot(
         dots("Chosen", lambda _, point: point is result.chosen, size=6, color=charts.RED),
         dots("", lambda _, point: point is result.chosen, **ring) | {"showlegend": False, "meta": "ring"},
     ]
-    axes = (
+    across, up = (
         each.unit.spread_axis([each.value(point) for _, point in designs]) | {"tickformat": each.digits}
         for each in (x, y)
     )
-    return charts.chart(name, traces, *axes, legend=True, height=440)
+    return charts.chart(name, traces, across, up, legend=True, height=440)
 
 
 def _tip(label: str, point: Point) -> str:

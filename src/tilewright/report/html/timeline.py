@@ -121,7 +121,7 @@ def _unit(spells: Numbers, edges: Numbers, layers: Sequence[str]) -> _Row:
 
 def _next_layers(spells: Numbers, edges: Numbers) -> NDArray[np.int64]:
     following = np.searchsorted(np.maximum.accumulate(spells[:, 1]), edges[:-1], side="right")
-    return spells[np.minimum(following, len(spells) - 1), 3].astype(np.int64)
+    return np.asarray(spells[np.minimum(following, len(spells) - 1), 3], np.int64)
 
 
 def _stalls(spells: dict[str, Numbers], moments: Numbers, edges: Numbers) -> dict[str, Numbers]:
