@@ -15,8 +15,9 @@ from tilewright.tpu.numbers import ceil_div
 from tilewright.tpu.program import Program
 from tilewright.tpu.traffic import skips_first
 
-MAX_BLOCKS = 2**19  # in all kernels together
+MAX_BLOCKS = 2**21  # in all kernels together
 MAX_FOLDS = 2**24  # in a whole run, with the blocks of vector work
+MAX_ELEMENTS = 2**33  # in one input or output
 _ORDERS: dict[type, type[isa.Order]] = {Hold: isa.Hold, Release: isa.Release, Transfer: isa.Copy, Slide: isa.Rotate}
 
 
@@ -81,7 +82,10 @@ def _check_size(plan: Plan, runs: list[Kernel]) -> None:
                 if kind != kernel.machine.dataflow.loops[2]:
                     counts[d] = ceil_div(kernel.whole[d].length, step)
         folds[kernel] = math.prod(counts) * kernel.layer.repeats
+    network = plan.network
+    views = (*network.input_views.values(), *network.output_views.values())
     for count, limit, what in (
+        (max([0, *(view.elements for view in views)]), MAX_ELEMENTS, "elements in one tensor"),
         (sum(blocks.values()), MAX_BLOCKS, "distinct blocks of work"),
         (sum(folds[kernel] for kernel in runs), MAX_FOLDS, "tiles through the array"),
     ):

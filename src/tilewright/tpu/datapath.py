@@ -47,6 +47,7 @@ class Datapath:
     ) -> None:
         self._machine, self._network, self._tasks, self._seen = machine, network, tasks, seen
         self._stored: dict[str, Values] = {}
+        self._buffers: dict[str, Values] = {}  # one may have the name of its tensor, which it then hides
         self._tiles: dict[int, _Content] = {}
         self._last_use = {view.tensor: number for number, task in enumerate(tasks) for view in _views(task)}
         self._last_use |= {view.tensor: len(tasks) for view in network.output_views.values()}
@@ -60,11 +61,15 @@ class Datapath:
         match task := self._tasks[number]:
             case Hold():
                 dtype = task.tensor and self._network.tensors[task.tensor].dtype
-                self._stored[task.buffer] = np.zeros(task.elements, dtype or np.float32)
+                self._buffers[task.buffer] = np.zeros(task.elements, dtype or np.float32)
             case Release():
-                self._stored.pop(task.buffer, None)
-            case Transfer() | Slide():
+                del self._buffers[task.buffer]
+            case Slide():
                 self._store(task.target, self.read(task.source).copy())
+            case Transfer(operand="O"):
+                values.store(task.target, self._off_chip(task.target.tensor), self.read(task.source))
+            case Transfer():
+                self._store(task.target, values.read(task.source, self._off_chip(task.source.tensor)))
 
     def open(self, number: int, kernel: Kernel) -> None:
         run = self._tasks[number]
@@ -124,6 +129,9 @@ class Datapath:
                 self._stored.pop(view.tensor, None)
 
     def _flat(self, name: str) -> Values:
+        return self._buffers[name] if name in self._buffers else self._off_chip(name)
+
+    def _off_chip(self, name: str) -> Values:
         if name not in self._stored:
             tensor = self._network.tensors[name]
             if tensor.constant and tensor.values:

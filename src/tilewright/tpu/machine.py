@@ -124,6 +124,8 @@ def port_of(memory: Memory, operand: str, flow: Flow) -> Port:
 
 
 def _read(hardware: Hardware) -> Machine:
+    if hardware.chips > 1:
+        raise UserError(f"it has {hardware.chips} chips, and the simulator runs one. Set chips to 1, or use `map`.")
     systolic = [axis for axis in hardware.axes if axis.systolic]
     others = [axis for axis in hardware.axes if not axis.systolic]
     if len(systolic) != 2 or len(others) > 1:

@@ -1,5 +1,6 @@
 """Running a plan: always for its time, and for its values when they are wanted."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -25,6 +26,7 @@ from tilewright.tpu.sequencer import Sequencer
 from tilewright.workload import Network
 from tilewright.workload.values import Reader
 
+MAX_VALUES = 2**30
 Progress = Callable[[int, int], None] | None
 
 
@@ -67,6 +69,12 @@ def run_plan(
 def _compute(
     chip: Chip, program: Program, plan: Plan, network: Network, loaded: Loaded, progress: Progress
 ) -> Computed:
+    name, largest = max(((x, math.prod(tensor.shape)) for x, tensor in network.tensors.items()), key=lambda x: x[1])
+    if largest > MAX_VALUES:
+        raise UserError(
+            f"{name} has {largest:,} elements, and values are computed for up to {MAX_VALUES:,} in a tensor. "
+            "Give smaller sizes, or --no-values for the time and the energy alone."
+        )
     tiled = {place for place, leaf in enumerate(plan.layers) if leaf.tile}
     on_host = [x.layer.name for x in plan.layers if chip.machine.is_host(x.mapping.unit) and not x.tile]
     errors: dict[int, float | None] = {}

@@ -28,7 +28,8 @@ class Sequencer:
         self._chip, self._program, self._network, self._datapath = chip, program, network, datapath
         self._machine, self._timeline = chip.machine, chip.timeline
         self._rooms = {x.name: Room(x.name, 8 * chip.machine.size_bytes(x)) for x in chip.machine.hardware.memories}
-        self._histories: dict[str, History] = defaultdict(History)
+        self._off_chip: dict[str, History] = defaultdict(History)
+        self._buffers: dict[str, History] = {}  # one may have the name of its tensor, which it then hides
         self._slides = _first_slides(program.tasks)
         self._held: dict[str, Hold] = {}
         self._decoded: dict[int, Decoded] = {}
@@ -63,30 +64,21 @@ class Sequencer:
         match task:
             case Hold():
                 self._held[task.buffer], slide = task, self._slides.get(number)
-                history = self._histories[task.buffer] = History(period_of(slide, task.elements) if slide else 2**70)
+                history = self._buffers[task.buffer] = History(period_of(slide, task.elements) if slide else 2**70)
                 history.write(None, self._rooms[task.memory].claim(task.elements * task.bits))
             case Release():
-                hold, last_use = self._held.pop(task.buffer), self._histories.pop(task.buffer).writable(None)
+                hold, last_use = self._held.pop(task.buffer), self._buffers.pop(task.buffer).writable(None)
                 self._rooms[hold.memory].release(hold.elements * hold.bits, last_use)
             case Slide():
-                self._histories[task.source.tensor].turned += task.source.offset - task.target.offset
+                self._buffers[task.source.tensor].turned += task.source.offset - task.target.offset
             case Transfer():
                 self._copy(task)
 
-    def _readable(self, view: View) -> int:
-        return self._histories[view.tensor].readable(view) if view.tensor in self._histories else 0
-
-    def _writable(self, view: View) -> int:
-        return self._histories[view.tensor].writable(view)
-
-    def _note_use(self, view: View, end: int, writes: bool = False) -> None:
-        if writes:
-            self._histories[view.tensor].write(view, end)
-        elif view.tensor in self._histories:
-            self._histories[view.tensor].read(view, end)
+    def _history(self, view: View) -> History:
+        return self._buffers.get(view.tensor) or self._off_chip[view.tensor]
 
     def _copy(self, task: Transfer) -> None:
-        down = task.target.tensor in self._held
+        down = task.operand != "O"
         hold, load = self._held[(task.target if down else task.source).tensor], Load()
         *levels, outer = route(self._network.layers[task.place], self._machine.hardware, task.operand)
         inner = next(level for level in levels if level.memory.name == hold.memory)
@@ -97,11 +89,15 @@ class Sequencer:
         self._chip.tallies[task.place].add(load.tally)
         track = Unit.WEIGHTS if outer.travels_as == "W" else Unit.LINK_IN if down else Unit.LINK_OUT
         engine = (task.operand, hold.memory, down)
-        earliest = max(self._readable(task.source), self._writable(task.target))
+        source, target = (
+            (self._off_chip if outside else self._buffers)[view.tensor]
+            for view, outside in ((task.source, down), (task.target, not down))
+        )
+        earliest = max(source.readable(task.source), target.writable(task.target))
         start, end = self._occupy(tuple(load.ports.items()), max(earliest, self._floor_of(track), self._free[engine]))
         self._finish(engine, track, start, end)
-        self._note_use(task.source, end)
-        self._note_use(task.target, end + outer.memory.latency_cycles * down, writes=True)
+        source.read(task.source, end)
+        target.write(task.target, end + outer.memory.latency_cycles * down)
 
     def _call(self, number: int, run: Run, at: int) -> None:
         kernel, datapath, timeline = self._program.kernels[at], self._datapath, self._timeline
@@ -135,7 +131,7 @@ class Sequencer:
                 buffers = boundary.cut.buffers if is_burst else 1
                 slots.append(Slot(self._rooms[level.memory.name].claim(decoded.room_bits[boundary] * buffers), buffers))
             elif operand == "O":
-                slots.append(Slot(max(map(self._writable, layer.writes), default=0)))
+                slots.append(Slot(max([self._history(x).writable(x) for x in layer.writes])))
             else:
                 views = (
                     layer.reads
@@ -143,7 +139,7 @@ class Sequencer:
                     else (layer.operands[operand].view, *layer.parameters * (operand == "I"))
                 )
                 slots.append(Slot(0))
-                slots[-1].fetched = Arrival(*[max(map(self._readable, views), default=0)] * 2)
+                slots[-1].fetched = Arrival(*[max([0, *(self._history(x).readable(x) for x in views)])] * 2)
         return slots
 
     def _close(self, run: Run, kernel: Kernel, decoded: Decoded, slots: list[Slot]) -> None:
@@ -154,11 +150,11 @@ class Sequencer:
             else:
                 ends[operand] = max(slot.free, slot.made.last)
         for view in layer.reads if layer.opaque else layer.parameters:
-            self._note_use(view, ends["O"])
+            self._history(view).read(view, ends["O"])
         for source in layer.inputs:
-            self._note_use(source.view, ends[source.name])
+            self._history(source.view).read(source.view, ends[source.name])
         for view in layer.writes:
-            self._note_use(view, ends["O"], writes=True)
+            self._history(view).write(view, ends["O"])
 
     def _read(self, x: isa.Move, operation: Operation, tile: Slot, parent: Slot) -> None:
         source, latency = parent.fetched, operation.latency
