@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.cost import Cost
 from tilewright.hardware import Hardware
-from tilewright.mapping import Mapping
+from tilewright.mapping import Mapping, Rules
 from tilewright.workload import Layer, Network
 
 
@@ -112,6 +112,7 @@ class Plan:
     gap: float | None = None
     search_seconds: float = 0.0
     search_work: int = 0  # across layers, in roughly nanoseconds that are the same on every machine
+    rules: Rules | None = field(default=None, compare=False, repr=False)  # under which it was searched
 
     @staticmethod
     def layerwise(network: Network, hardware: Hardware, layers: Sequence[Leaf], search_seconds: float = 0.0) -> Plan:

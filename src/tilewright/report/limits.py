@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tilewright.hardware import Hardware
+from tilewright.explore.analysis.advice import LEAST_GAIN, advice
+from tilewright.explore.analysis.doubling import Doubled
+from tilewright.hardware import Hardware, Schedule
 from tilewright.plan import Leaf
 from tilewright.plan.result import Result
+from tilewright.search import Objective
 from tilewright.units import format_share
 
 _LEAST_SHARE = 0.01
@@ -45,19 +48,40 @@ def causes(result: Result) -> list[tuple[str, float]]:
 
 
 def bottlenecks(result: Result) -> Iterator[str]:
-    """The causes and, if the first is a bandwidth, what would mend it."""
-    ranked = causes(result)
+    """Where the cycles go, and what would save the most of them."""
     if len(result.layers) > 1:
-        shares = (f"{cause} {format_share(share)}" for cause, share in ranked if share >= _LEAST_SHARE)
+        shares = (f"{cause} {format_share(share)}" for cause, share in causes(result) if share >= _LEAST_SHARE)
         yield f"Cycles by bottleneck: {', '.join(shares)}."
-    worst = ranked[0][0]
-    limited = [plan for plan in result.layers if plan.cost.bottleneck == worst]
-    if roof := next((x for x in roofs(limited, result.hardware) if worst == f"{x.memory} bandwidth"), None):
+    settings = result.settings
+    if settings.search != "exact" or settings.even or not result.rules or result.hardware.chips > 1:
+        return
+    gains = advice(result, Objective(str(settings.objective)), Schedule(str(settings.schedule)))
+    if not gains or gains[0].cycles < LEAST_GAIN:
+        return
+    best, *others = gains
+    energy = f" and {format_share(best.energy)} of the energy" * (best.energy >= LEAST_GAIN)
+    dearer = f", for {format_share(-best.energy)} more energy" * (best.energy <= -LEAST_GAIN)
+    rest = "".join(f"; twice {_part(x.doubling)} {format_share(max(x.cycles, 0))}" for x in others)
+    yield f"Twice {_part(best.doubling)} would save {format_share(best.cycles)} of the cycles{energy}{dearer}{rest}."
+    if best.doubling.what == "bandwidth":
+        yield from _roofline(result, best.doubling.name)
+
+
+def _part(doubling: Doubled) -> str:
+    name = doubling.name
+    if doubling.what == "axis":
+        return f"the {name}" if name.endswith("s") else f"the units along {name}"
+    return f"the {doubling.what} of {name}"
+
+
+def _roofline(result: Result, memory: str) -> Iterator[str]:
+    limited = [leaf for leaf in result.layers if leaf.cost.bottleneck == f"{memory} bandwidth"]
+    if roof := next((x for x in roofs(limited, result.hardware) if x.memory == memory), None):
         intensity = sum(limited[place].cost.macs for place in roof.moved) / sum(roof.moved.values())
         if intensity < roof.ridge:
             yield (
                 f"Where {roof.memory} is the limit, it feeds {_figure(intensity)} MACs a byte and the array needs "
-                f"{_figure(roof.ridge)}. Try more bandwidth, fewer --bits, or more reuse, as in a larger batch."
+                f"{_figure(roof.ridge)}."
             )
 
 

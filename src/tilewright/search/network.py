@@ -55,6 +55,7 @@ def solve_all(
     time_limit: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    work: float = DEFAULT_WORK,
 ) -> list[Leaf | UserError]:
     """An answer, or the reason for having none, for each request. `progress` hears (done, distinct requests).
 
@@ -74,7 +75,7 @@ def solve_all(
             return _solve_classically(
                 plain, strategy, DEFAULT_TIME_LIMIT if time_limit is None else time_limit, progress
             )
-        budget = Budget(work=DEFAULT_WORK) if time_limit is None else Budget(seconds=time_limit)
+        budget = Budget(work=work) if time_limit is None else Budget(seconds=time_limit)
         return Batch(plain, budget, threads or cores(), progress).solve()
 
     found = over_variants(distinct, solve)

@@ -16,7 +16,7 @@ from tilewright.plan.pricing import Mappings, Pricer
 from tilewright.plan.replay import Replay
 from tilewright.plan.stages import grouped, stages
 from tilewright.plan.uses import Uses
-from tilewright.search.network import Progress, map_network, prepare, solve_all
+from tilewright.search.network import DEFAULT_WORK, Progress, map_network, prepare, solve_all
 from tilewright.search.request import Objective, Request
 from tilewright.workload import Network
 
@@ -76,7 +76,7 @@ def plan_network(
         if alone:
             raise
     if apart and alone:
-        return apart
+        return replace(apart, rules=rules)
     from tilewright.search.planner.planning import Options, Planner
 
     deadline = None if time_limit is None else start + time_limit
@@ -84,7 +84,7 @@ def plan_network(
     plan = Planner(uses, footprint, options).plan(schedule, apart)
     if progress:
         progress(2000, 2000)
-    return replace(plan, search_seconds=time.monotonic() - start)
+    return replace(plan, search_seconds=time.monotonic() - start, rules=rules)
 
 
 def replayed(network: Network, hardware: Hardware, rules: Rules, objective: Objective | None = None) -> Plan:
@@ -108,6 +108,7 @@ def complete(
     objective: Objective = Objective.EDP,
     exchange: float | None = None,
     rules: Rules | None = None,
+    work: float = DEFAULT_WORK,
 ) -> Plan:
     """Price groups with the `mappings` of their layers, by name. What has no mapping yet is searched.
 
@@ -130,7 +131,9 @@ def complete(
                 requests[place, part] = Request(layer, hardware, objective, constraints, False, residence, exchange)
             elif groups:
                 known[place][part] = replace(known[place][part], residence=residence)
-    for (place, part), answer in zip(requests, solve_all(list(requests.values())) if requests else (), strict=True):
+    for (place, part), answer in zip(
+        requests, solve_all(list(requests.values()), work=work) if requests else (), strict=True
+    ):
         if isinstance(answer, UserError):
             raise answer
         known[place][part] = answer.mapping
@@ -151,7 +154,9 @@ def _resident_by(uses: Uses, mappings: list[Mappings]) -> dict[str, str]:
     return {tensor: memory for tensor, memory in homes if memory and memory in uses.homes(tensor)}
 
 
-def replan(plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | None = None) -> Plan:
+def replan(
+    plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | None = None, work: float = DEFAULT_WORK
+) -> Plan:
     """The same groups on another accelerator, with each leaf searched anew."""
     exchange = plan.energy_pj / plan.cycles if plan.overlaps and objective is Objective.EDP else None
     return complete(
@@ -163,6 +168,7 @@ def replan(plan: Plan, hardware: Hardware, objective: Objective, rules: Rules | 
         objective=objective,
         exchange=exchange,
         rules=rules,
+        work=work,
     )
 
 

@@ -21,9 +21,9 @@ from tilewright.explore.bounds.demands import (
     is_plain,
     least_anywhere,
     least_steps,
-    most_unrolled,
     spreads,
 )
+from tilewright.explore.bounds.unrolling import most_unrolled
 from tilewright.explore.designs.generation import Designs, Floats, Indices, build
 from tilewright.explore.designs.hierarchies import Placement, Stack, levels, path_of
 from tilewright.hardware.validity import OPERANDS

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.bounds.compulsory import compulsory
 from tilewright.cost.windows import tiled
+from tilewright.explore.bounds.unrolling import most_unrolled
 from tilewright.formats.ports import parse_carried
 from tilewright.hardware import Hardware, Memory, Port
 from tilewright.hardware.space import Array
@@ -114,19 +114,6 @@ def least_steps(layer: Layer, array: Array) -> int:
     return max(
         steps, math.ceil(lower_bound(Request(replace(layer, repeats=1), Hardware("relaxation", array, (free,), 1)))[1])
     )
-
-
-def most_unrolled(layer: Layer, array: Array, loops: Collection[str]) -> int:
-    units = 1
-    for axis in array:
-        free = axis.dataflow is None or not layer.is_product
-        most = 1
-        for loop in loops:
-            names = loop, layer.kind(loop)
-            limits = [x.size or axis.size for x in axis.dataflow or () if x.loop in names]
-            most *= min(layer.sizes[loop], axis.size if free else max(limits, default=1))
-        units *= min(most, axis.size)
-    return min(units, math.prod(layer.sizes[loop] for loop in loops))
 
 
 def _irrelevant(layer: Layer, operand: str) -> set[str]:
