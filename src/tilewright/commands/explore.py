@@ -24,7 +24,7 @@ from tilewright.explore.questions import check_met, examined, searched, swept
 from tilewright.explore.results import Answers, Exploration, Unfinished
 from tilewright.explore.runs.store import open_store
 from tilewright.explore.runs.workers import cluster_workers, local_workers
-from tilewright.explore.search.explorer import EFFORT, Explorer
+from tilewright.explore.search.explorer import Explorer
 from tilewright.explore.search.incumbents import Point
 from tilewright.explore.search.mix import Mix
 from tilewright.explore.search.pruning import Progress
@@ -69,7 +69,7 @@ def explore(
     store: Source | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
-    effort: str | float = EFFORT,
+    effort: str | float | None = None,
     time_limit: float | None = None,
     size: Sizes = None,
     bits: Bits = None,

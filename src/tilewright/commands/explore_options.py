@@ -66,7 +66,9 @@ def parse_weights(weights: Sequence[float] | str | None, count: int) -> list[flo
     return [int(weight) if weight.is_integer() else weight for weight in factors]
 
 
-def parse_effort(effort: str | float) -> float:
+def parse_effort(effort: str | float | None) -> float | None:
+    if effort is None:
+        return None
     if not (seconds := math.inf if effort == "all" else _number(effort)) > 0:
         raise UserError(f"--effort is {effort}. Give more than zero seconds, or all.")
     return seconds

@@ -53,8 +53,8 @@ def command(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes to use; all cores if left out.")] = None,
     effort: Annotated[
-        str, typer.Option(metavar="SECONDS|all", help="Work on planning designs, in about seconds of one core.")
-    ] = "180",
+        str | None, typer.Option(metavar="SECONDS|all", help="Work on planning designs, in about seconds of one core.")
+    ] = None,
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="For one plan on one design; with --layerwise, one layer.")
     ] = None,

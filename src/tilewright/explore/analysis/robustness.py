@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.explore.designs.generation import NoDesign, generate
 from tilewright.explore.designs.places import Place, place_of
-from tilewright.explore.search.explorer import Explorer
+from tilewright.explore.search.explorer import BEST_EFFORT, Explorer
 from tilewright.explore.search.incumbents import Point, figure_of
 from tilewright.hardware import Hardware
 from tilewright.hardware.space import Part, Space
@@ -44,7 +44,7 @@ SCENARIOS = (
 def robustness(explorer: Explorer, hardware: Hardware, space: Space | None, budget_mm2: float) -> tuple[Trial, ...]:
     """The whole space is searched anew in each scenario, with a share of the effort."""
     points = explorer.points([_scaled_hardware(hardware, scenario) for scenario in SCENARIOS])
-    brief, outcomes = replace(explorer, effort=explorer.effort / len(SCENARIOS)), []
+    brief, outcomes = replace(explorer, effort=(explorer.effort or BEST_EFFORT) / len(SCENARIOS)), []
     for scenario, point in zip(SCENARIOS, points, strict=True):
         assert point is not None, "costs do not change what fits"
         fits = point.area_mm2 <= budget_mm2 * (1 + _TIE) and explorer.requirement.is_met(point)

@@ -47,17 +47,21 @@ class PlanBounds:
 
     def of(self, numbers: Indices, rough: bool = False) -> Floats:
         """The least energy and the least cycles of each design. Infinite where a layer cannot fit."""
-        least = np.zeros((2, len(numbers)))
+        return self.with_guess(numbers, rough, np.ones(len(numbers)))[:2]
+
+    def with_guess(self, numbers: Indices, rough: bool, stretch: Floats) -> Floats:
+        """As `of`, and then the cycles if layers did not overlap and took `stretch` times their least on the chip."""
+        found = np.zeros((3, len(numbers)))
         for handover in np.unique(self.handovers[numbers]).tolist():
             bounds, counts = self._group(handover)
             places = np.flatnonzero(self.handovers[numbers] == handover)
             for batch in np.array_split(places, -(-len(places) // bounds.batch)):
                 energy_pj, cycles, on_chip, off_chip = bounds.parts(numbers[batch], rough)
+                in_turn = np.maximum(cycles, on_chip * stretch[batch, None]) @ counts
                 if not self._apart:
-                    alone = 0 if handover else cycles - self._ahead_cycles[numbers[batch], None]
-                    cycles = np.maximum(on_chip, alone)
-                least[:, batch] = energy_pj @ counts, np.maximum(cycles @ counts, off_chip @ counts)
-        return least * (1 - 1e-9)
+                    cycles = np.maximum(on_chip, 0 if handover else cycles - self._ahead_cycles[numbers[batch], None])
+                found[:, batch] = energy_pj @ counts, np.maximum(cycles @ counts, off_chip @ counts), in_turn
+        return found * (1 - 1e-9)
 
     def _group(self, handover: int) -> _Group:
         if handover not in self._groups:

@@ -18,6 +18,7 @@ from tilewright.workload import Layer, Network
 _MODEL_PACKAGES = ("workload", "hardware", "mapping", "cost", "plan", "search")
 _MODEL_SOURCES = ("precision.py", "sparsity.py", "explore/runs/jobs.py", *(f"{x}/**/*.py" for x in _MODEL_PACKAGES))
 _MARGIN = 1 - 1e-9  # keeps a sum of bounds under the same sum taken in another order
+_PLANNER_SHARE = 2  # the planner's count comes to about half of its time
 _LAYER_WORK = 6e6  # of mapping a layer alone, which the planner does not count
 _EXACT_SUMS = 2.0**53
 
@@ -105,7 +106,7 @@ def price(item: Layer | Network, hardware: Hardware, objective: Objective, secon
             plan = plan_network(item, hardware, objective=objective, time_limit=seconds, threads=1)
         except DoesNotFit:
             return UNFIT
-        work = plan.search_work + _LAYER_WORK * len({layer.anonymous() for layer in item.layers})
+        work = _PLANNER_SHARE * plan.search_work + _LAYER_WORK * len({layer.anonymous() for layer in item.layers})
         return Priced(plan.energy_pj, plan.cycles, float(plan.gap or 0), work)
     (leaf,) = solve_all([Request(item, hardware, objective)], time_limit=seconds, threads=1)
     if isinstance(leaf, DoesNotFit):

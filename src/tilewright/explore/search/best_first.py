@@ -1,7 +1,7 @@
 """Best-first search over designs that are planned whole, which takes seconds each.
 
 A design is open while its lower bounds leave it a chance to matter. Rounds of the most promising are planned until none
-is open, which proves the result, or the effort is spent. The forecast decides only the order.
+is open, which proves the result, or the effort is spent.
 """
 
 import math
@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.explore.bounds.plans import PlanBounds
 from tilewright.explore.designs.generation import Designs, Floats, Indices
+from tilewright.explore.search.forecast import Forecast
 from tilewright.explore.search.incumbents import Point, pareto
 from tilewright.explore.search.requirement import Requirement
 from tilewright.search import Objective
 
 _TIGHTENED_AT_ONCE = 512
-_MOST_EXAMPLES = 256
+_PROBES_A_ROUND = 40
 _FAR = 100.0  # an advantage beyond any between two designs
-_NOISE = 0.03
 
 
 class Goal(NamedTuple):
@@ -44,21 +43,34 @@ class BestFirst:
     """`plan` gives the points of designs by their numbers, with None where a network does not fit."""
 
     def __init__(
-        self, designs: Designs, bounds: PlanBounds, goal: Goal, plan: Callable[[Sequence[int]], list[Point | None]]
+        self, designs: Designs, forecast: Forecast, goal: Goal, plan: Callable[[Sequence[int]], list[Point | None]]
     ) -> None:
-        self._designs, self._bounds, self._goal, self._plan = designs, bounds, goal, plan
-        self._least = bounds.of(np.arange(len(designs)), rough=True)
+        self._designs, self._forecast, self._goal, self._plan = designs, forecast, goal, plan
+        self._least = forecast.bounded(np.arange(len(designs)), rough=True)
         self._tight = np.zeros(len(designs), bool)
         self._leakage_mw = designs.leakages_mw()
         self.points: list[Point] = []
+        self.work = 0.0  # of the probes
         self._incumbents = np.zeros((3, 0))  # area, energy and cycles
         self.open: Indices = np.flatnonzero(np.isfinite(self._least[0]))
         self._close()
 
     def step(self, size: int) -> None:
         """Plan one round."""
-        while not self._tight[chosen := self._choice(size)].all():
-            pass
+        probes = 0
+        while True:
+            among = self.open if probes < _PROBES_A_ROUND else self.open[self._forecast.are_probed(self.open)]
+            if not len(among := among if len(among) else self.open):
+                return
+            chosen, promise = self._choice(among, size)
+            if not self._tight[chosen].all():
+                self._tighten(among, promise)
+            elif probes < _PROBES_A_ROUND and not self._forecast.are_probed(chosen).all():
+                for number in chosen.tolist():
+                    work = self._forecast.probe(number, self.open[self._tight[self.open]])
+                    probes, self.work = probes + bool(work), self.work + work
+            else:
+                break
         self.points += filter(None, self._plan(chosen.tolist()))
         self.open = np.setdiff1d(self.open, chosen, assume_unique=True)
         front = pareto(filter(self._goal.requirement.is_met, self.points))
@@ -70,15 +82,12 @@ class BestFirst:
             advantages = self._bounded_advantages(self.open)
             if self._tight[self.open[advantages.argmax()]]:
                 return Remainder(len(self.open), -math.expm1(-advantages.max()))
-            self._tighten(advantages)
+            self._tighten(self.open, advantages)
         return Remainder()
 
-    def _choice(self, size: int) -> Indices:
-        """Tightens bounds instead, if a design would be chosen on rough ones."""
-        numbers, goal = self.open, self._goal
-        if not len(numbers):
-            return numbers
-        expected = self._forecast(numbers)
+    def _choice(self, numbers: Indices, size: int) -> tuple[Indices, Floats]:
+        """The designs to plan next, and how promising each of all is."""
+        goal, expected = self._goal, np.maximum(self._forecast.of(numbers, self.points), self._least[:, numbers])
         shortfalls = np.maximum(self._shortfalls(numbers, expected, least=False), 1e-9)
         penalties = 2 * _FAR * (shortfalls > 1) + np.log(np.maximum(shortfalls, 1))
         leading = -np.log(shortfalls) if goal.nearest else self._lead(expected) - penalties
@@ -86,10 +95,8 @@ class BestFirst:
             chosen, promise = np.argsort(-leading, kind="stable")[:size], leading
         else:
             chosen, promise = self._spread_out(numbers, expected, leading, penalties, size)
-        if not self._tight[numbers[chosen]].all():
-            promise[chosen] = math.inf
-            self._tighten(promise)
-        return numbers[chosen]
+        promise[chosen] = math.inf
+        return numbers[chosen], promise
 
     def _spread_out(
         self, numbers: Indices, expected: Floats, leading: Floats, penalties: Floats, size: int
@@ -104,26 +111,10 @@ class BestFirst:
             left[chosen] = -math.inf
         return np.array(chosen), np.maximum(left, promise - _FAR)
 
-    def _forecast(self, numbers: Indices) -> Floats:
-        """Kernel regression of how far costs lie above their bounds, on the parts that designs have in common."""
-        examples = [x for x in self.points if min(self._least[:, x.number]) > 0][-_MOST_EXAMPLES:]
-        known = np.array([point.number for point in examples], np.intp)
-        excess = np.log(np.array([point[1:3] for point in examples]).reshape(-1, 2) / self._least[:, known].T)
-        weights = np.linalg.solve(self._likeness(known, known) + _NOISE * np.eye(len(known)), excess)
-        chunks = np.array_split(numbers, 1 + len(numbers) // 2**14)
-        expected = np.concatenate([self._likeness(chunk, known) @ weights for chunk in chunks]).T
-        return np.asarray(self._least[:, numbers] * np.exp(np.maximum(expected, 0)))
-
-    def _likeness(self, some: Indices, others: Indices) -> Floats:
-        columns = (*self._designs.choices.T, self._bounds.handovers)
-        array, inner, outer, vector, handover = (x[some, None] == x[others] for x in columns)
-        alike = (array, inner, outer, vector, handover, array & inner, array & outer, array & handover)
-        return np.asarray(sum(x.view(np.int8) for x in alike) / 4)
-
-    def _tighten(self, promise: Floats) -> None:
-        rough = self.open[np.argsort(-promise, kind="stable")]
+    def _tighten(self, numbers: Indices, promise: Floats) -> None:
+        rough = numbers[np.argsort(-promise, kind="stable")]
         rough = rough[~self._tight[rough]][:_TIGHTENED_AT_ONCE]
-        self._least[:, rough], self._tight[rough] = self._bounds.of(rough), True
+        self._least[:, rough], self._tight[rough] = self._forecast.bounded(rough, rough=False), True
         self.open = np.setdiff1d(self.open, rough[~self._are_open(rough)], assume_unique=True)
 
     def _close(self) -> None:

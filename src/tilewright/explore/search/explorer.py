@@ -16,6 +16,7 @@ from tilewright.explore.runs.jobs import Cutoff, Done, Job, Pending, Priced
 from tilewright.explore.runs.queue import JobQueue
 from tilewright.explore.runs.store import design_key
 from tilewright.explore.search.best_first import BestFirst, Goal, Remainder
+from tilewright.explore.search.forecast import Forecast
 from tilewright.explore.search.incumbents import (
     Incumbents,
     Leader,
@@ -31,9 +32,9 @@ from tilewright.explore.search.pruning import BoundedDesign, Progress, Pruning, 
 from tilewright.explore.search.requirement import Requirement
 from tilewright.hardware import Hardware, Schedule
 
-EFFORT = 180.0  # in about seconds of one core
+FRONT_EFFORT, BEST_EFFORT = 200.0, 45.0  # in about seconds of one core
 _FIRST_BATCH = 16  # designs; the workers wait for it
-_ROUND = 8  # designs, or half as many when only the best is sought
+_ROUND = 8  # designs, or a quarter as many when only the best is sought
 
 
 class Outcome(NamedTuple):
@@ -49,7 +50,7 @@ class Explorer(Setup):
     """Prices designs for one mix of networks. Only designs that meet the requirement are sought."""
 
     requirement: Requirement = field(default_factory=Requirement)
-    effort: float = EFFORT
+    effort: float | None = None
 
     def front(self, designs: Designs) -> Outcome:
         if self._by_layer(designs):
@@ -128,12 +129,20 @@ class Explorer(Setup):
                 for x, number, area in zip(points, numbers, areas, strict=True)
             ]
 
-        search = BestFirst(designs, PlanBounds(designs, self.mix.networks, self.mix.network_weights), goal, plan)
-        size = max(_ROUND, 4 * self.workers.cores) // (2 if goal.best or goal.nearest else 1)
-        while len(search.open) and (tally.work < self.effort * 1e9 or not (search.points or goal.at_most < math.inf)):
-            share = tally.work / (self.effort * 1e9) if self.effort < math.inf else 1 - len(search.open) / len(designs)
+        bounds = PlanBounds(designs, self.mix.networks, self.mix.network_weights)
+        search = BestFirst(designs, Forecast(designs, bounds, self.mix, self.objective), goal, plan)
+        single = goal.best or goal.nearest
+        size = max(_ROUND, 4 * self.workers.cores) // (4 if single else 1)
+        budget, rounds = 1e9 * (self.effort or (BEST_EFFORT if single else FRONT_EFFORT)), 0
+        while len(search.open):
+            spent = tally.work + search.work
+            # The next round runs if it is likely to end nearer to the budget than this one did.
+            if rounds and spent * (1 + 0.5 / rounds) > budget and (search.points or goal.at_most < math.inf):
+                break
+            share = max(spent / budget, 1 - len(search.open) / len(designs) if budget == math.inf else 0)
             self.progress(int(min(share, 1) * len(designs)), len(designs))
             search.step(size)
+            rounds += 1
         self.progress(len(designs), len(designs))
         return Outcome(tuple(search.points), tally, search.remainder())
 
