@@ -50,7 +50,7 @@ class _Account:
         self.steps += execution.steps
         self.cycles += execution.cycles
         self.spared_macs += execution.spared_macs
-        self.mac_variance += execution.mac_variance
+        self.mac_variance = max(self.mac_variance, execution.mac_variance)
 
     def execution(self, correct: bool, channel: Callable[[str], Channel]) -> Execution:
         moved = (x for operand, elements in self.transferred.items() for x in channel(operand).levels(elements))
@@ -63,8 +63,9 @@ def _merged(levels: list[LevelTraffic]) -> list[LevelTraffic]:
     merged: dict[tuple[str, str], LevelTraffic] = {}
     for level in levels:
         if before := merged.get(level[:2]):
-            flows = ("accesses", "spared", "variances")
+            flows = ("accesses", "spared")
             sums: dict[str, Any] = {x: tuple(map(add, getattr(before, x), getattr(level, x))) for x in flows}
+            sums["variances"] = tuple(map(max, before.variances, level.variances))
             level = level._replace(held_bits=max(before.held_bits, level.held_bits), **sums)
         merged[level[:2]] = level
     return list(merged.values())
