@@ -195,6 +195,8 @@ def test_scale_sims_ratios_save_cycles_only_with_its_switch(tmp_path):
     dense, sparse = results
     assert any("W runs dense" in note for note in dense.network.notes)
     assert sparse.layers[0].cost.compute_cycles == dense.layers[0].cost.compute_cycles / 2
+    # SCALE-Sim drops half of the reduction, and so half of the folds.
+    assert sparse.cycles == pytest.approx(dense.cycles / 2, rel=0.08)
     with pytest.raises(UserError, match=r"fc is sparse .* the simulated array is dense"):
         tilewright.simulate(topology, path)
 

@@ -121,6 +121,7 @@ class Anatomy:
             counting.holds_inputs
         ]
         home = parent is self.routes[operand][-1]
+        skew = sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic)
         folds = child is not None and child.memory.folds and child.memory.operands[0] == operand
         neighbours = child is not None and child.memory.window == "neighbours"
         finishes = output and finishes_between(self.layer, self.hardware, child, parent, home)
@@ -156,7 +157,7 @@ class Anatomy:
             overlaps_step=child is self.routes[operand][0] and _has_own_ports(child),
             delays_weights=operand != "I" or not self.side_by_side,
             delays_inputs=operand != "W" or not self.side_by_side,
-            fold_cycles=sum(axis.size - 1 for axis in self.hardware.axes if axis.systolic) if folds else 0,
+            fold_steps=skew / self.arithmetic.step_cycles if folds else 0.0,
         )
 
     def _fetch_ports(self, operand: str) -> set[int]:

@@ -55,7 +55,7 @@ class Boundary(NamedTuple):
     shares_diagonals: bool  # and otherwise it serves the equal ones
     latency_cycles: int
     hop_pj_per_bit: float
-    fold_cycles: int
+    fold_steps: float  # the fill and drain of one fold, in steps: skipping saves folds as it saves steps
     finishing_cycles: float  # that the vector unit takes, if a product's epilogue is done here
     overlaps_step: bool  # a single buffer's transfer begins during the last step of its period
     delays_weights: bool  # this and the next: its first transfer lies on the path of that input's first fetches
@@ -185,7 +185,7 @@ def price(nest: Nest, boundary: Boundary, along: int, run: int) -> Price:
         periods, steps = periods * nest.dims[d].positions, steps * nest.dims[d].steps
         tiles *= nest.dims[d].positions if child_side.relevant >> d & 1 else 1
     hop_energy_pj = hops * child_bits * boundary.hop_pj_per_bit
-    fill = periods * boundary.fold_cycles
+    fill = round_up(periods * boundary.fold_steps * nest.step_cycles) if boundary.fold_steps else 0.0
     steps, transfers = steps * nest.step_cycles, max(child.cycles, parent.cycles)
     uneven = 0.0 if boundary.at_macs else uneven_cycles(nest, ~child_side.relevant, steps, transfers)
     return Price(child, parent, finished, hops, hop_energy_pj, fill, periods, tiles, steps, uneven)
