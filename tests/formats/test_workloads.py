@@ -3,7 +3,9 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from onnx_graphs import macs, model, node
 
@@ -11,6 +13,7 @@ from tilewright.errors import UserError
 from tilewright.formats.networks import NETWORKS
 from tilewright.formats.workload_file import network_yaml
 from tilewright.formats.workloads import load_network
+from tilewright.workload import values
 
 TYPED = """\
 format: 1
@@ -103,7 +106,7 @@ def test_a_typed_file_joins_its_layers_by_their_tensors(tmp_path):
         ("format: 1", "format: 3", "has format 3"),
         ("loops: {m: batch, k: 10", "lops: {m: batch, k: 10", "logits: the key lops is unknown. Did you mean loops"),
         ("k: 10,", "k: -10,", "Layer logits: K is -10"),
-        ("k: 10,", "k: 1e20,", "Layer logits: K is 100,000,000,000,000,000,000"),
+        ("k: 10,", "k: 1e20,", "Layer logits: .*limit of 2"),
         ("k: 10, ", "", "Layer logits: The einsum has no size for k. Add each to loops"),
         ("{batch: 4}", "{bath: 4}", "Layer hidden: batch is no number"),
         ("X[m,c]", "Y[m,c]", "cycle: hidden → logits → hidden"),
@@ -156,3 +159,72 @@ def test_a_built_in_imports_neither_onnx_nor_torch():
     code = "import sys, tilewright.formats.workloads as w; w.load_network('resnet18'); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"tilewright", "onnx", "torch"}.intersection(imported) == {"tilewright"}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_operator_of_a_built_in_is_a_layer(name):
+    network = load_network(name)
+    assert not network.not_modelled
+    assert {layer.op for layer in network.layers if layer.opaque} <= {"Gather", "LRN"}
+
+
+def test_no_loop_of_a_long_prompt_is_over_the_limit():
+    network = load_network("llama-8b-prefill", {"batch": 32, "sequence": 32768})
+    assert max(layer.iterations for layer in network.layers if layer.op == "Mul") == 32 * 32768 * 14336
+
+
+def test_repeated_key_heads_are_read_once():
+    network = load_network(Path(__file__).parent / "models/repeated-keys.onnx")
+    assert [layer.elements("W") for layer in network.layers] == [65_536]
+
+
+FORMULAS = """\
+format: 2
+layers:
+  - name: logits
+    einsum: Y[m,k] += X[m,c] * W[c,k]
+    loops: {m: 2, k: 3, c: 4}
+    views: {I: "wide[2:1, 4:2]+2", gain: "gains[k]"}
+    fused: [{op: Relu, name: relu}, {op: Scale, value: x * gain + 1, name: scale}, {op: Own, value: x - s1 / 2 + O}]
+  - name: softmax
+    einsum: P[m,k] = Y[m,k]
+    loops: {m: 2, k: 3}
+    row: k
+    body: exp(I - row_max(I)) / row_sum(exp(I - row_max(I)))
+"""
+
+
+def test_typed_formulas_and_views_compute_what_they_say(tmp_path):
+    (tmp_path / "n.yaml").write_text(FORMULAS)
+    network, rng = load_network(tmp_path / "n.yaml"), np.random.default_rng(0)
+    wide, weights, gains = rng.normal(size=10), rng.normal(size=(4, 3)), rng.normal(size=3)
+    sums = wide[2:].reshape(4, 2).T @ weights
+    powers = np.exp(np.maximum(sums, 0) * (gains - 0.5) + 1 + sums)
+    got = values.run(network, {"wide": wide, "logits/W": weights, "gains": gains})["P"]
+    np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), rtol=1e-5)
+    assert network.layers[1].logits == "I"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("x * gain", "x * gian", "logits: a formula has gian.*Did you mean gain"),
+        ("x * gain", "x ** gain", "cannot read the formula"),
+        ("x * gain", "open(x).read()", "cannot read the formula"),
+        ("x * gain", "sigmod(x)", "unknown function sigmod. Did you mean sigmoid"),
+        ("x * gain", "max(x)", "max takes 2 argument"),
+        ("x * gain", "(" * 300 + "x" + ")" * 300, "cannot read the formula"),
+        ("x * gain", "+".join("x" * 600), "deeper than the limit of 100"),
+        ("    row: k\n", "", "softmax: row_max works along a row"),
+        ("row: k", "row: q", "its row, q, is no index of its output"),
+        ("gains[k]", "gains[c]", "cannot read the view"),
+        ("gains[k]", "gains[3:1]", r"the view gain has the shape \[3\], where its loops give \[2, 3\]"),
+        ("4:2]+2", "5:2]+2", r"the view I has the shape \[2, 5\]"),
+        ("4:2]+2", "4:2]-2", "a view reaches from element -2 to 5 of wide"),
+        (", name: scale", ", name: relu", "s1, whose name a later operator has too"),
+    ],
+)
+def test_mistakes_in_formulas_and_views(tmp_path, old, new, message):
+    (tmp_path / "n.yaml").write_text(FORMULAS.replace(old, new))
+    with pytest.raises(UserError, match=rf"n\.yaml.*{message}"):
+        load_network(tmp_path / "n.yaml")

@@ -57,7 +57,7 @@ def test_a_masked_softmax_with_an_epilogue():
 
 
 def test_every_function_has_values():
-    assert values.FUNCTIONS.keys() == body.FUNCTIONS.keys()
+    assert values.FUNCTIONS.keys() == body.FUNCTIONS.keys() - set(body.COLLECTIVES)
     x = np.linspace(-5, 5, 101)
     np.testing.assert_allclose(values.FUNCTIONS["erf"](x), list(map(math.erf, x)), atol=2e-7)
 

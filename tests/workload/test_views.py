@@ -50,3 +50,27 @@ def test_a_view_has_numpys_elements():
             assert view.elements == len(np.unique(array))
     assert all(covered[kind, True, True] > 10 for kind in ("reshape", "transpose", "slice", "broadcast"))
     assert covered["reshape", False, False] and covered["slice", True, False]
+
+
+def random_view(rng, name, shape):
+    view, array = View.whole(name, shape), np.arange(math.prod(shape)).reshape(shape)
+    for _ in range(rng.randint(1, 3)):
+        _, changed, elements = transformed(rng, view, array)
+        view, array = (changed, elements) if changed else (view, array)
+    return view
+
+
+def test_a_view_within_another_and_its_inverse_have_numpys_elements():
+    rng, covered = random.Random(1), Counter()
+    for _ in range(800):
+        place = random_view(rng, "stored", (4, 6, 2))
+        view = random_view(rng, "seen", place.shape)
+        joined, back = view.within(place), place.inverse(48)
+        if joined:
+            np.testing.assert_array_equal(places(joined), places(place).reshape(-1)[places(view)])
+        if back:
+            np.testing.assert_array_equal(places(place).reshape(-1)[places(back)], np.arange(48))
+        covered["within", len(place.digits) > 1, bool(view.offset), bool(joined)] += 1
+        covered["inverse", len(place.digits) > 1, bool(back)] += 1
+    assert covered["within", True, True, True] > 20 and covered["within", True, True, False]
+    assert covered["inverse", True, True] > 20 and covered["inverse", True, False]

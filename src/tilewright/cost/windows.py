@@ -37,7 +37,9 @@ def count_tiled(window: Window, length: Block) -> tuple[int, int]:
             alike_to = min(alike_to, -((last - window.extent) // pitch))
         position = 0
         # Tiles that start past the tensor's end move nothing, and an opaque layer's smaller operand has many.
-        end = window.outputs if window.moves_padding else min(window.outputs, -((first - window.extent) // window.stride))
+        end = (
+            window.outputs if window.moves_padding else min(window.outputs, -((first - window.extent) // window.stride))
+        )
         while position * outputs < end:
             inside = window.moves_padding or first + position * pitch >= 0
             alike = max(1, alike_to - position) if inside else 1

@@ -90,8 +90,18 @@ def steps_of(values: Iterable[Expr]) -> list[Expr]:
 
 def views_in(values: Iterable[Expr]) -> Iterator[View]:
     """The distinct views of stored tensors."""
-    found = (x for step in steps_of(values) for x in step.arguments if isinstance(x, View) and x.tensor != POSITIONS)
-    return iter(dict.fromkeys(found))
+    found: dict[View, None] = {}
+
+    def visit(value: Expr) -> None:
+        for x in value.arguments:
+            if isinstance(x, Expr):
+                visit(x)
+            elif isinstance(x, View) and x.tensor != POSITIONS:
+                found[x] = None
+
+    for value in values:
+        visit(value)
+    return iter(found)
 
 
 def substituted(value: Expr, change: Callable[[View | str], Argument]) -> Expr:

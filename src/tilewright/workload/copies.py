@@ -19,6 +19,8 @@ def without_copies(
 
     The last copy goes first, so that the parts of nested concatenations are moved once.
     """
+    if not any(layer.body == COPY and len(layer.loops) < 3 for layer in layers):
+        return list(layers)
     uses, kept = Uses(layers, tensors, needed), dict(enumerate(layers))
     for place in reversed(range(len(layers))):
         layer = kept[place]
@@ -57,7 +59,7 @@ def _moved(layer: Layer, tensor: str, home: View) -> Layer:
 
 def with_attention_together(layers: Sequence[Layer], tensors: dict[str, Tensor]) -> Iterator[Layer]:
     """The layers, with each product of scores and its softmax just before the product that takes them."""
-    uses = Uses(layers, tensors, set())
+    uses = Uses(layers if any(layer.row for layer in layers) else (), tensors, set())
     before: dict[int, tuple[int, int]] = {}
     moved: set[int] = set()
     for place, layer in enumerate(layers):

@@ -14,6 +14,7 @@ from tilewright.workload.body import FUNCTIONS, Argument, Expr
 from tilewright.workload.view import View
 
 MAX_LENGTH = 20_000
+MAX_DEPTH = 100
 
 _INFIX: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
@@ -66,6 +67,8 @@ def read_formula(text: str, names: Mapping[str, Argument]) -> Expr:
     if len(text) > MAX_LENGTH:
         raise UserError(f"a formula has {len(text):,} characters and the limit is {MAX_LENGTH:,}. Split it.")
     try:
+        if _depth(_parsed(text)) > MAX_DEPTH:
+            raise UserError(f"a formula nests deeper than the limit of {MAX_DEPTH}. Split it.")
         value = _built(_parsed(text), names, lambda function, *arguments: Expr(function, arguments))
     except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError) as error:
         raise UserError(f'cannot read the formula "{text[:80]}". Write it like "max(O + bias, 0)".') from error
@@ -101,6 +104,13 @@ def applied(function: str, *arguments: Argument) -> Argument:
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> ast.expr:
     return ast.parse(text.strip(), mode="eval").body
+
+
+def _depth(root: ast.AST) -> int:
+    level, depth = [root], 0
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _built(node: ast.expr, names: Mapping[str, Argument], apply: Callable[..., Argument]) -> Argument:

@@ -23,13 +23,15 @@ from tilewright.workload.body import (
     substituted,
     views_in,
 )
-from tilewright.workload.view import Dimension, View
+from tilewright.workload.view import Dimension, View, row_major
 from tilewright.workload.windows import Block, Window, real
 
 MAX_LOOPS = 16
 MAX_LOOP_SIZE = 2**32
 MAX_KERNEL_SIZE = 2**16
 MAX_ITERATIONS = 2**80
+
+_VALID: set[object] = set()
 
 
 class Relevance(StrEnum):
@@ -93,14 +95,14 @@ class Operand(NamedTuple):
 
     @property
     def extents(self) -> tuple[int, ...]:
-        return tuple(index.extent for index in self.indices)
+        return tuple([index.extent for index in self.indices])
 
     @property
     def view(self) -> View:
-        return View(self.tensor, self.dims or View.whole("", self.extents).dims, self.offset)
+        return View(self.tensor, self.dims or row_major(self.extents), self.offset)
 
     def through(self, view: View) -> Operand:
-        dims = () if view.dims == View.whole("", self.extents).dims else view.dims
+        dims = () if view.dims == row_major(self.extents) else view.dims
         return Operand(self.name, self.indices, view.tensor, dims, view.offset)
 
     @property
@@ -159,8 +161,14 @@ class Layer:
     sparsity: Sparsity = Sparsity()
 
     def __post_init__(self) -> None:
-        if problem := self._size_problem() or self._index_problem():
-            raise UserError(f"Layer {self.name}: {problem}")
+        # A network's layers, and each one's rewritten forms, mostly have a nest that was checked before.
+        nest = (self.loops, self.repeats, self.output.indices, *[operand.indices for operand in self.inputs])
+        if nest not in _VALID:
+            if problem := self._size_problem() or self._index_problem():
+                raise UserError(f"Layer {self.name}: {problem}")
+            if len(_VALID) > 4096:
+                _VALID.clear()
+            _VALID.add(nest)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -207,7 +215,7 @@ class Layer:
         epilogue = tuple(statement._replace(value=changed(statement.value)) for statement in self.epilogue)
         return replace(self, body=changed(self.body), epilogue=epilogue)
 
-    @property
+    @cached_property
     def reads(self) -> tuple[View, ...]:
         return self.opaque.reads if self.opaque else (*(x.view for x in self.inputs), *self.parameters)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
@@ -31,24 +32,20 @@ class View(NamedTuple):
 
     @staticmethod
     def whole(tensor: str, shape: Sequence[int]) -> View:
-        dims, stride = [], 1
-        for size in reversed(shape):
-            dims.append(merged([Digit(size, stride)]))
-            stride *= size
-        return View(tensor, tuple(reversed(dims)))
+        return View(tensor, row_major(tuple(shape)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(size_of, self.dims))
+        return _facts(self.dims)[0]
 
     @property
     def digits(self) -> Dimension:
-        return merged(digit for dim in self.dims for digit in dim)
+        return _facts(self.dims)[1]
 
     @property
     def elements(self) -> int:
         """The distinct elements: a digit that repeats them counts once."""
-        return math.prod(size for dim in self.dims for size, stride in dim if stride)
+        return _facts(self.dims)[2]
 
     def transposed(self, axes: Sequence[int]) -> View:
         return self._replace(dims=tuple(self.dims[axis] for axis in axes))
@@ -78,33 +75,8 @@ class View(NamedTuple):
 
     def within(self, place: View) -> View | None:
         """The same elements, if this view's tensor is itself `place`, read in row-major order."""
-        outer = place.digits[::-1]
-        if len(outer) < 2:
-            step = outer[0].stride if outer else 0
-            dims = tuple(merged(Digit(size, stride * step) for size, stride in dim) for dim in self.dims)
-            return View(place.tensor, dims, place.offset + self.offset * step)
-        weights = [1, *accumulate((size for size, _ in outer), mul)]
-        reach = [self.offset // weight % size for weight, (size, _) in zip(weights, outer, strict=False)]
-        found = []
-        for dim in self.dims:
-            digits = []
-            for size, stride in reversed(dim):
-                while stride and size > 1:
-                    at = bisect_right(weights, stride) - 1
-                    if not 0 <= at < len(outer) or stride % weights[at]:
-                        return None
-                    step = stride // weights[at]
-                    part = min(size, -(-outer[at].size // step))
-                    if size % part or (part < size and outer[at].size % step):
-                        return None
-                    reach[at] += (part - 1) * step
-                    digits.append(Digit(part, step * outer[at].stride))
-                    size, stride = size // part, stride * part
-                digits.append(Digit(size, 0))
-            found.append(merged(reversed(digits)))
-        if any(most >= size for most, (size, _) in zip(reach, outer, strict=True)):  # a digit would carry
-            return None
-        return View(place.tensor, tuple(found), place.offset + address(outer[::-1], self.offset))
+        found = _within(self.dims, self.offset, place.digits)
+        return found and View(place.tensor, found[0], place.offset + found[1])
 
     def inverse(self, elements: int) -> View | None:
         """For each of the tensor's `elements`, its place in this view's row-major order, if it has just one."""
@@ -120,6 +92,53 @@ class View(NamedTuple):
         if self.offset or expected != elements:
             return None
         return View("", (tuple(Digit(size, weight) for _, size, weight in sorted(digits, reverse=True)),))
+
+
+# The blocks of a network have the same few shapes, so these three are remembered.
+@lru_cache(maxsize=4096)
+def row_major(shape: tuple[int, ...]) -> tuple[Dimension, ...]:
+    dims, stride = [], 1
+    for size in reversed(shape):
+        dims.append(merged([Digit(size, stride)]))
+        stride *= size
+    return tuple(reversed(dims))
+
+
+@lru_cache(maxsize=4096)
+def _facts(dims: tuple[Dimension, ...]) -> tuple[tuple[int, ...], Dimension, int]:
+    digits = [digit for dim in dims for digit in dim]
+    return tuple(map(size_of, dims)), merged(digits), math.prod(size for size, stride in digits if stride)
+
+
+@lru_cache(maxsize=4096)
+def _within(dims: tuple[Dimension, ...], offset: int, place: Dimension) -> tuple[tuple[Dimension, ...], int] | None:
+    outer = place[::-1]
+    if len(outer) < 2:
+        step = outer[0].stride if outer else 0
+        scaled = tuple(merged(Digit(size, stride * step) for size, stride in dim) for dim in dims)
+        return scaled, offset * step
+    weights = [1, *accumulate((size for size, _ in outer), mul)]
+    reach = [offset // weight % size for weight, (size, _) in zip(weights, outer, strict=False)]
+    found = []
+    for dim in dims:
+        digits = []
+        for size, stride in reversed(dim):
+            while stride and size > 1:
+                at = bisect_right(weights, stride) - 1
+                if not 0 <= at < len(outer) or stride % weights[at]:
+                    return None
+                step = stride // weights[at]
+                part = min(size, -(-outer[at].size // step))
+                if size % part or (part < size and outer[at].size % step):
+                    return None
+                reach[at] += (part - 1) * step
+                digits.append(Digit(part, step * outer[at].stride))
+                size, stride = size // part, stride * part
+            digits.append(Digit(size, 0))
+        found.append(merged(reversed(digits)))
+    if any(most >= size for most, (size, _) in zip(reach, outer, strict=True)):  # a digit would carry
+        return None
+    return tuple(found), address(place, offset)
 
 
 def size_of(dim: Dimension) -> int:
