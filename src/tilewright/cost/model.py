@@ -323,4 +323,4 @@ def _spared_macs(layer: Layer, hardware: Hardware) -> int:
 
 
 def _is_home(nest: Anatomy, memory: str) -> bool:
-    return any(nest.hardware.levels(operand)[-1].name == memory for operand in "WIO")
+    return any(x.name == memory for operand in "WIO" for x in nest.hardware.levels(operand)[-1:])
