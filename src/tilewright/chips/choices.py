@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.chips.layouts import COPIED, PARTIAL, Division, Layout, divided, division_for, local
-from tilewright.chips.program import Kernel, Names, names_of
+from tilewright.chips.program import Kernel, names_of
 from tilewright.hardware.links import Collective
 from tilewright.workload import Expr, Index, Layer, LoopKind, Opaque, Operand, Role, View
 from tilewright.workload.body import POSITIONS, Argument, steps_of
@@ -46,16 +46,16 @@ def choices(kernel: Kernel, chips: int, held: Sequence[Layout | None]) -> Iterat
             yield choice
 
 
-def localised(layer: Layer, choice: Choice, chips: int, held: Sequence[Layout], names: Names) -> Layer:
-    """One chip's layer, on tensors with these names, which lie as `held` says."""
+def localised(layer: Layer, choice: Choice, chips: int, held: Sequence[Layout]) -> Layer:
+    """One chip's layer, on tensors that lie as `held` says."""
     places = {name: at for at, name in enumerate(names_of(layer))}
 
     def moved(view: View) -> View:
         at = places.get(view.tensor)
-        return view if at is None else local(view, held[at])._replace(tensor=names[at])
+        return view if at is None else local(view, held[at])
 
     if layer.opaque:
-        return _local_opaque(layer, choice, chips, held, names)
+        return _local_opaque(layer, choice, chips, held)
 
     def part(view: View, operand: Operand) -> View:
         axis = _axis(operand, choice.loop)
@@ -173,27 +173,20 @@ def _of_opaque(kernel: Kernel, chips: int) -> Iterator[Choice]:
             yield Choice((source, *indices, target), exchanges=True)
 
 
-def _local_opaque(layer: Layer, choice: Choice, chips: int, held: Sequence[Layout], names: Names) -> Layer:
-    assert layer.opaque
-    places = {name: at for at, name in enumerate(names_of(layer))}
+def _local_opaque(layer: Layer, choice: Choice, chips: int, held: Sequence[Layout]) -> Layer:
+    places, is_collective = {name: at for at, name in enumerate(names_of(layer))}, layer.op in list(Collective)
 
     def part(view: View) -> View:
         at = places[view.tensor]
         if (need := choice.needs[at]) is None:
-            return View.whole(names[at], (held[at].elements(view.elements),)) if held[at].period else rename(view)
-        found = need.period and _by_rows(view, chips, layer.op in list(Collective))
-        return rename(local(found[0], held[at]) if found else view)
+            return View.whole(view.tensor, (held[at].elements(view.elements),)) if held[at].period else view
+        found = need.period and _by_rows(view, chips, is_collective)
+        return local(found[0], held[at]) if found else view
 
-    def rename(view: View) -> View:
-        return view._replace(tensor=names[places[view.tensor]])
-
-    reads, writes = tuple(map(part, layer.reads)), tuple(map(part, layer.writes))
+    opaque = Opaque(tuple(map(part, layer.reads)), tuple(map(part, layer.writes)))
     if not any(need and need.period for need in choice.needs):
-        inputs = tuple(x._replace(tensor=names[places[x.tensor]]) for x in layer.inputs)
-        output = layer.output._replace(tensor=names[places[layer.output.tensor]])
-        whole = layer.with_parameters(lambda view: rename(view) if view.tensor in places else view)
-        return replace(whole, inputs=inputs, output=output, opaque=Opaque(reads, writes))
-    before = layer.elements("I") * layer.repeats
-    touched = min(reads[0].elements, max(math.ceil(before / chips), min(before, writes[0].elements)))
-    own = opaque_layer(layer.name, layer.op, Opaque(reads, writes), reads[0], touched, reads[1:])
-    return replace(own, bits=layer.bits, body=layer.body if layer.op in list(Collective) else own.body)
+        return replace(layer, opaque=opaque)
+    (source, *others), before = opaque.reads, layer.elements("I") * layer.repeats
+    touched = min(source.elements, max(math.ceil(before / chips), min(before, opaque.writes[0].elements)))
+    own = opaque_layer(layer.name, layer.op, opaque, source, touched, others)
+    return replace(own, bits=layer.bits, body=layer.body if is_collective else own.body)

@@ -1,19 +1,15 @@
 """Collectives as layers, and a rough time for any kernel, by which splits are compared before one is planned."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
-from tilewright.chips.program import Call, Kernel, Names, Stored
+from tilewright.chips.program import Kernel, Stored
 from tilewright.hardware import Flow, Hardware
 from tilewright.hardware.links import Collective
 from tilewright.mapping import placed, precision_of, route, unit_for
 from tilewright.precision import Precision
-from tilewright.workload import Expr, Layer, Opaque, View
+from tilewright.workload import Expr, Opaque, View
 from tilewright.workload.steps import opaque_layer
-
-
-def collective_call(kernel: Kernel, names: Names) -> Call:
-    return Call(kernel, names, partial(_renamed, kernel), None)
 
 
 @lru_cache(maxsize=4096)
@@ -25,13 +21,6 @@ def collective_kernel(collective: Collective, chips: int, pitch: int, source: St
     body, width = Expr(collective.value, ("I", float(chips), float(pitch))), int(source.width)
     layer = replace(layer, body=body, bits=Precision(I=width, O=width))
     return Kernel(layer, (source, source._replace(elements=elements)))
-
-
-def _renamed(kernel: Kernel, names: Names) -> Layer:
-    layer, (source, target) = kernel.layer, names
-    opaque = Opaque((layer.reads[0]._replace(tensor=source),), (layer.writes[0]._replace(tensor=target),))
-    inputs, output = (layer.inputs[0]._replace(tensor=source),), layer.output._replace(tensor=target)
-    return replace(layer, name=target, inputs=inputs, output=output, opaque=opaque)
 
 
 def roofline(kernel: Kernel, hardware: Hardware) -> tuple[float, float]:

@@ -42,15 +42,13 @@ class Splitter:
         found: list[Split] = []
         for mesh in self._meshes(chips):
             fastest = min((split.cycles for split in found if split.fits), default=math.inf)
-            if self._fixed + self._busy / mesh.stage_chips < fastest:
+            if not found or (self._may_fit(mesh) and self._fixed + self._busy / mesh.stage_chips < fastest):
                 found.append(self.fitted(mesh, ("",) * len(mesh.axes)))
-            if not self._may_fit(chips):
-                break
         return min(found, key=lambda split: (not split.fits, split.cycles if split.fits else _excess(split)))
 
     def fewest(self, above: int = 0) -> Split | None:
         """The best split of the fewest chips that hold the network, among the counts that people build."""
-        splits = (self.best(chips) for chips in self._counts() if chips > above and self._may_fit(chips))
+        splits = (self.best(chips) for chips in self._counts() if chips > above and self._may_fit(Mesh(1, (chips,))))
         return next((split for split in splits if split.fits), None)
 
     def fitted(self, mesh: Mesh, kinds: Sequence[str]) -> Split:
@@ -58,6 +56,8 @@ class Splitter:
         assert port
         for thrift in THRIFTS:
             if (split := self.split(mesh, kinds, thrift / (port.width_bits * port.reached_rate))).fits:
+                break
+            if not self._may_fit(mesh):
                 break
         return split
 
@@ -76,9 +76,11 @@ class Splitter:
         calls = [call for stage in stages for call in stage]
         return Split(spread, calls, results, sum(sum(roofline(call.kernel, self.hardware)) for call in calls))
 
-    def _may_fit(self, chips: int) -> bool:
+    def _may_fit(self, mesh: Mesh) -> bool:
+        """If all were shared out evenly. Every stage has about the same activations."""
         return all(
-            x.size_bits is None or x.weights + x.caches <= chips * x.size_bits for x in self.whole.spread.demands
+            x.size_bits is None or (x.weights + x.caches) / mesh.chips + x.activations / mesh.stage_chips <= x.size_bits
+            for x in self.whole.spread.demands
         )
 
     def _meshes(self, chips: int) -> Iterator[Mesh]:

@@ -7,16 +7,15 @@ Costs are whole cycles above the cheapest state's. After a block or two the stat
 """
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from tilewright.chips.choices import Choice, choices, localised
-from tilewright.chips.collectives import collective_call, collective_kernel, roofline
+from tilewright.chips.collectives import collective_kernel, roofline
 from tilewright.chips.layouts import COPIED, PARTIAL, Layout, collective_for
-from tilewright.chips.program import Call, Kernel, Names, Stored, lifetimes
+from tilewright.chips.program import Call, Kernel, Stored, lifetimes
 from tilewright.hardware import Hardware
 from tilewright.hardware.links import Collective
-from tilewright.workload import Layer, Role
+from tilewright.workload import Role
 
 BEAM = 24  # states kept at each step, beside the one in which all is copied
 
@@ -162,7 +161,7 @@ class _Search:
 
     def _local(self, kernel: Kernel, choice: Choice, layouts: State) -> Kernel:
         if (key := (choice, self.axis.chips, layouts)) not in kernel.known:
-            layer = localised(kernel.layer, choice, self.axis.chips, layouts, kernel.names)
+            layer = localised(kernel.layer, choice, self.axis.chips, layouts)
             tensors = tuple(self._part(x, layout) for x, layout in zip(kernel.tensors, layouts, strict=True))
             kernel.known[key] = Kernel(layer, tensors)
         return kernel.known[key]  # type: ignore[no-any-return]
@@ -183,7 +182,7 @@ def _followed(calls: Sequence[Call], moves: Sequence[Move], results: Collection[
     def exchanged(name: str, kernel: Kernel) -> None:
         source = current[name]
         current[name] = f"{source}/{kernel.layer.op}"
-        made.append(collective_call(kernel, (source, current[name])))
+        made.append(Call(kernel, (source, current[name])))
 
     for call, move in zip(calls, moves, strict=True):
         for name, stored, layout in zip(call.names, call.kernel.tensors, move.layouts, strict=True):
@@ -194,12 +193,8 @@ def _followed(calls: Sequence[Call], moves: Sequence[Move], results: Collection[
         for at, kernel in move.before:
             exchanged(call.names[at], kernel)
         names = tuple(current[name] for name in call.names)
-        made.append(Call(move.kernel, names, partial(_built, call, move, axis.chips), call.place))
+        made.append(Call(move.kernel, names, call.layer))
         for at, kernel in move.after:
             exchanged(call.names[at], kernel)
     kinds = tuple(kind for kind in ("tensor", "expert", "data") if any(move.choice.kind == kind for move in moves))
     return Shared(made, tuple(current.get(name, name) for name in results), kinds)
-
-
-def _built(call: Call, move: Move, chips: int, names: Names) -> Layer:
-    return localised(call.build(call.names), move.choice, chips, move.layouts, names)

@@ -100,7 +100,7 @@ def _local_network(network: Network, split: Split) -> Network:
         known = network.tensors.get(name) or Tensor((), stored.role)
         whole = math.prod(known.shape) == stored.elements and name in network.tensors
         tensors[name] = known if whole else replace(known, shape=(stored.elements,), values=None)
-    layers = tuple(call.build(call.names) for call in split.calls)
+    layers = tuple(call.built() for call in split.calls)
     return Network(network.name, layers, tensors, network.inputs, split.results, network.not_modelled, network.notes)
 
 

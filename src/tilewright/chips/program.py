@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tilewright.hardware import Schedule
 from tilewright.plan.uses import Uses
 from tilewright.workload import Layer, Role, View
-from tilewright.workload.steps import with_views
+from tilewright.workload.stamps import stamped
 
 Names = tuple[str, ...]
 
@@ -46,23 +46,22 @@ class Kernel:
 
 
 class Call(NamedTuple):
-    """`build(names)` gives the real layer, on tensors with those names. `place` is None for a collective."""
+    """A kernel on the tensors with these `names`. It stands for the network's `layer`, or is a collective."""
 
     kernel: Kernel
     names: Names
-    build: Callable[[Names], Layer]
-    place: int | None
+    layer: Layer | None = None
+
+    def built(self) -> Layer:
+        sample = self.kernel.layer
+        tensors = dict(zip(self.kernel.names, self.names, strict=True))
+        statements = {x.name: y.name for x, y in zip(sample.epilogue, (self.layer or sample).epilogue, strict=True)}
+        name = self.layer.name if self.layer else self.names[-1]
+        return stamped(sample, name, tensors.__getitem__, statements.__getitem__)
 
 
 def names_of(layer: Layer) -> Names:
     return tuple(dict.fromkeys(view.tensor for view in (*layer.reads, *layer.writes)))
-
-
-def renamed(layer: Layer, names: Names) -> Layer:
-    new = dict(zip(names_of(layer), names, strict=True))
-    if all(old == name for old, name in new.items()):
-        return layer
-    return with_views(layer, lambda view: view._replace(tensor=new.get(view.tensor, view.tensor)))
 
 
 def program_of(uses: Uses, schedule: Schedule) -> list[Call]:
@@ -77,7 +76,7 @@ def program_of(uses: Uses, schedule: Schedule) -> list[Call]:
         shapes = tuple(View(str(names.index(x.tensor)), x.dims, x.offset) for x in views)
         key = uses.kinds[place], layer.op, tensors, shapes, layer.mask, tuple(x.op for x in layer.epilogue)
         kernel = kernels.get(key) or kernels.setdefault(key, Kernel(layer, tensors))
-        calls.append(Call(kernel, names, partial(renamed, layer), place))
+        calls.append(Call(kernel, names, layer))
     return calls
 
 

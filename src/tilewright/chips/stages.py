@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from tilewright.chips.collectives import collective_call, collective_kernel
+from tilewright.chips.collectives import collective_kernel
 from tilewright.chips.program import Call, lifetimes
 from tilewright.hardware import Hardware
 from tilewright.hardware.links import Collective
@@ -28,7 +28,7 @@ def staged(calls: Sequence[Call], results: Collection[str], mesh: Mesh) -> tuple
                 span = max(x for x in (1, *_powers(mesh.chips)) if number * mesh.stage_chips % x == 0)
                 kernel = collective_kernel(Collective.SEND, 2, min(span, mesh.chips // 2), stored, stored.elements)
                 source, current[name] = current.get(name, name), f"{name}/send{number}"
-                stage.append(collective_call(kernel, (source, current[name])))
+                stage.append(Call(kernel, (source, current[name])))
         stages.append(stage)
     return stages, tuple(current.get(name, name) for name in results)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import mul
 from typing import NamedTuple
 
@@ -167,10 +167,15 @@ def _shortened(loops: dict[str, Dimension], shape: Sequence[int]) -> dict[str, D
     """B takes the outer part of a loop that is over the limit."""
     for loop, dim in loops.items():
         if (size := size_of(dim)) > MAX_LOOP_SIZE:
-            for outer in accumulate(shape, mul):
-                if size // outer <= MAX_LOOP_SIZE and (parts := split(dim, (outer, size // outer))):
+            for outer in chain(accumulate(shape, mul), [math.gcd(size, 2**16)], _factors(size)):
+                if max(outer, size // outer) <= MAX_LOOP_SIZE and (parts := split(dim, (outer, size // outer))):
                     return {"B": parts[0]} | loops | {loop: parts[1]}
     return loops
+
+
+def _factors(size: int) -> Iterator[int]:
+    least = -(-size // MAX_LOOP_SIZE)
+    return (factor for factor in range(least, least + 2**16) if size % factor == 0)
 
 
 def opaque_layer(name: str, op: str, opaque: Opaque, source: View, touched: int, others: Sequence[View]) -> Layer:

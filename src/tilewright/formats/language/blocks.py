@@ -32,6 +32,11 @@ class Transformer(Sketch):
             x = self.combine("positions", x, self.viewed(x, self.sliced(table, 0, range(self._first, self.total))))
         return self._norm("embeddings.norm", x) if model.encoder else x
 
+    def kind(self, number: int) -> object:
+        """Equal for blocks that differ only in their names."""
+        window = self.model.windows[number] if self.model.windows else 0
+        return window if window < self.total else 0, self._routing.get(number)
+
     def block(self, number: int, x: str) -> str:
         name, model = f"layer{number}", self.model
         for part, work in enumerate((self._attention, self._feed_forward), start=1):

@@ -7,6 +7,7 @@ from tilewright.errors import UserError
 from tilewright.formats.language.architecture import Architecture
 from tilewright.formats.language.blocks import Transformer
 from tilewright.formats.language.config import read_config
+from tilewright.formats.language.repeats import repeated
 from tilewright.formats.sizes import check_sizes, usual_names
 from tilewright.plan.tokens import PHASES
 from tilewright.workload import Network
@@ -50,11 +51,14 @@ class LanguageModel(NamedTuple):
             net.notes.append(f"Assumed {','.join(assumed)}; --size changes that.")
         if sequence > model.context > 0:
             net.notes.append(f"The sequence is longer than max_position_embeddings, {model.context:,}.")
-        x = net.embeddings()
-        for number in range(model.depth):
-            x = net.block(number, x)
+        firsts: dict[object, int] = {}
+        samples = [firsts.setdefault(net.kind(number), number) for number in range(model.depth)]
+        x, inputs, outputs = net.embeddings(), {}, {}
+        for number in firsts.values():
+            inputs[number], outputs[number] = x, (x := net.block(number, x))
         results = net.results(x)
-        return with_widths(net.network(self.name, net.inputs, [*results, *net.caches]), model.widths)
+        short = net.network(self.name, net.inputs, [*results, *net.caches])
+        return repeated(with_widths(short, model.widths), samples, inputs, outputs)
 
 
 def read_language_model(data: Mapping[str, Any], name: str) -> LanguageModel:
