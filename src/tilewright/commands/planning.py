@@ -77,7 +77,10 @@ def given_plan(
     network, hardware = checked_for(network, hardware), replace(hardware, chips=1)
     lacking = [layer.name for layer in network.layers if not rules.for_layer(layer).mapping]
     # A stored result may be older than the price of an operator, but it has always had every product.
-    if needed := [x for x in lacking if not isinstance(rules, Replay) or network.layers[network.places[x]].is_product]:
+    excused = (
+        {x.name for x in network.layers if not x.is_product} | rules.outdated if isinstance(rules, Replay) else set()
+    )
+    if needed := [name for name in lacking if name not in excused]:
         raise UserError(
             f"{source} has no whole mapping for layer {needed[0]}. "
             "Give a result of `map --json` for this workload, or pass the file to `map --constraints`."

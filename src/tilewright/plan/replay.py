@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tilewright.mapping import Mapping, Rules
 from tilewright.plan.tree import Group
+from tilewright.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -12,5 +13,7 @@ class Replay(Rules):
 
     tree: tuple[Group, ...] = ()
     parts: dict[str, dict[str, Mapping]] = field(default_factory=dict)
+    outdated: frozenset[str] = frozenset()  # layers that were read in another form then
+    widths: dict[str, Precision] = field(default_factory=dict)  # of layers whose tensors have been widened since
     overlaps: bool = False
     objective: str | None = None

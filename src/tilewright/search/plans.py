@@ -90,6 +90,10 @@ def plan_network(
 def replayed(network: Network, hardware: Hardware, rules: Rules, objective: Objective | None = None) -> Plan:
     """The plan of the whole mappings that rules pin, and of a stored plan's groups."""
     stored = rules if isinstance(rules, Replay) else Replay()
+    if stored.widths:
+        network = replace(
+            network, layers=tuple(replace(x, bits=stored.widths.get(x.name, x.bits)) for x in network.layers)
+        )
     pinned = ((layer.name, rules.for_layer(layer).mapping) for layer in network.layers)
     mappings = {name: {OWN: mapping, **stored.parts.get(name, {})} for name, mapping in pinned if mapping}
     objective = objective or Objective(stored.objective or Objective.EDP)

@@ -22,14 +22,14 @@ from tilewright.search.planner.leaves import Ask, Leaves
 from tilewright.search.planner.pins import Pins, allowed_spans, pinned_spans, refusal
 from tilewright.search.planner.relaxation import Relaxer
 from tilewright.search.planner.search import EXACT, Budget, Search
-from tilewright.search.planner.spans import Span, Spans
+from tilewright.search.planner.spans import FEW_LAYERS, Span, Spans
 from tilewright.search.planner.staging import BareFusions
 from tilewright.search.planner.weighting import ENERGY, TIME, Weighting
 from tilewright.search.request import Objective, Request
 
 WORK = 3e9  # for each schedule
 _LEAF_WORK, _CALL_WORK = 1e8, 1.5e6
-_BOUND_TOLERANCE = 0.02
+_TOLERANCE, _BOUND_TOLERANCE = 0.002, 0.02
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,14 @@ class Planner:
         self.budget.spend(_CALL_WORK * len(requests))
         if options.strategy != "exact":
             return self._solve_classically(requests)
-        only_bounds = options.objective is Objective.EDP and weighting.share in (ENERGY, TIME)
         work = _LEAF_WORK
         if options.deadline is not None:
             work = max(0.0, options.deadline - time.monotonic()) * 1e9 / (4 * len(requests) + 16)
-        tolerance = _BOUND_TOLERANCE * only_bounds
+        tolerance = 0.0  # which also breaks ties, as a single figure needs
+        if options.objective is Objective.EDP and weighting.share in (ENERGY, TIME):
+            tolerance = _BOUND_TOLERANCE
+        elif options.objective is Objective.EDP and len(self.uses.layers) > FEW_LAYERS:
+            tolerance = _TOLERANCE
         return solve_leaves(
             requests, tolerance=tolerance, work=work, threads=options.threads, on_work=self.budget.spend
         )
