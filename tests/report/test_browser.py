@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import tilewright
 from tilewright.formats.hardware import load_hardware
+from tilewright.plan.result import Comparison
 from tilewright.report.layers import nest
 from tilewright.tpu.timeline import Event
 from tilewright.workload import Network, parse_einsum
@@ -138,6 +139,17 @@ def test_a_comparison_charts_time_on_one_scale_and_a_layer_opens_on_all(show):
     page.locator("tr[data-panel]").nth(1).click()
     nests = page.locator("#panel section:has(> h2:text-is('Loop nest')) pre:visible").all_text_contents()
     assert nests == [nest(x.layers[1], x.hardware) for x in results]
+
+
+def test_results_with_other_layers_open_their_own(show):
+    first = pages.mapped()
+    layers = [
+        parse_einsum(x, {"m": 512, "k": 4, "c": 4}, x[0]) for x in ("A[m,k]+=X[m,c]*U[c,k]", "B[m,c]+=A[m,k]*V[k,c]")
+    ]
+    second = tilewright.map(Network("two", tuple(layers)), pages.chip() | {"name": "other"})
+    page = show(Comparison((first, second)).to_html())
+    click_mark(page.get_by_role("figure", name="Stalls").nth(1), ".trace.bars:first-child .point", 1)
+    expect(page.locator("#panel-title")).to_have_text("2. B")
 
 
 def test_a_colour_means_one_memory_in_all_charts(show):

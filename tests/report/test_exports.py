@@ -147,8 +147,8 @@ def test_alike_layers_share_one_panel():
         pages.network([f"layer{number}" for number in range(30)]), pages.chip(), layerwise=True
     ).to_html()
     panels = packed(html)["panels"]
-    assert [title for title, _, _ in panels] == [f"{number + 1}. layer{number}" for number in range(30)]
-    assert len({place for _, _, place in panels}) == 3
+    assert [title for title, *_ in panels] == [f"{number + 1}. layer{number}" for number in range(30)]
+    assert len({place for _, _, place, _ in panels}) == 3
 
 
 def test_a_notebook_gets_the_page_in_a_sandbox():

@@ -173,6 +173,16 @@ class Directed:
                 if most and stage.name in limited:
                     yield stage.name, tuple(map(Loop._make, most.items()))
 
+    @cached_property
+    def _short(self) -> set[str]:
+        """The loops with fewer steps than their exact factors make. Meant for other layers, those only limit."""
+        steps = dict.fromkeys(self.layer.sizes, 1)
+        for loops in (*self.directives.temporal.values(), *self.directives.spatial.values()):
+            for name, (size, exact) in loops.factors.items():
+                if exact and (loop := self.names.get(name)):
+                    steps[loop] *= size or self.layer.sizes[loop]
+        return {loop for loop, size in self.layer.loops if steps[loop] > size}
+
     def _factors(self, loops: Loops) -> dict[str, Factor | None]:
         """For each of the layer's loops that runs more than once. A factor beyond its size is all of it."""
         operands = self.layer.operands
@@ -184,7 +194,10 @@ class Directed:
             if any(name in x for x in fixed) or (moved and not any(name in x for x in moved)):
                 factor = Factor(1, True)
             if size > 1:
-                factors[name] = factor and Factor(min(factor.size or size, size), factor.exact or factor.size == 1)
+                factor = factor and factor._replace(size=min(factor.size or size, size))
+                factors[name] = factor and Factor(
+                    factor.size, (factor.exact and name not in self._short) or factor.size == 1
+                )
         return factors
 
     def _limits(self, stage: Stage, loops: Loops) -> Iterator[tuple[str, tuple[Unroll, ...]]]:

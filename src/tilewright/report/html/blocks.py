@@ -46,6 +46,13 @@ class Picker(NamedTuple):
     marked: int | None = None
 
 
+class Renumbered(NamedTuple):
+    """Blocks whose points and rows open the `panels` of these numbers, in place of the page's first ones."""
+
+    panels: Sequence[int]
+    blocks: Sequence[Block]
+
+
 class Box(NamedTuple):
     """A memory in a `Diagram`. Rows count from 1 at the top, and columns from 1 at the left."""
 
@@ -72,7 +79,7 @@ class Stepper(NamedTuple):
 
 
 # A `Table` is a `str` too; any other is a paragraph.
-Block: TypeAlias = str | Section | Columns | Tabs | Code | Chart | Picker | Diagram | Stepper
+Block: TypeAlias = str | Section | Columns | Tabs | Code | Chart | Picker | Renumbered | Diagram | Stepper
 
 
 class Panel(NamedTuple):
@@ -81,6 +88,7 @@ class Panel(NamedTuple):
     title: str
     subtitle: str
     blocks: Sequence[Block]
+    own: Sequence[Block] = ()  # before those, and not shared
 
 
 class Page(NamedTuple):

@@ -1,23 +1,24 @@
 """The page of `map` and `evaluate`."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.commands.evaluate import Evaluation
 from tilewright.cost.loop_info import loop_info
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import checks, layers, plans
+from tilewright.report import checks, groups, language, layers, plans
 from tilewright.report import loop_info as loop_views
 from tilewright.report.html import plan_charts
-from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Section, Tabs
+from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Renumbered, Section, Tabs
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
 from tilewright.report.tables import plain, table
-from tilewright.units import format_count, format_energy, format_share, format_time
+from tilewright.units import format_count, format_energy, format_power, format_share, format_size, format_time
 
 _CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
+_KEPT = "A fused group's loops are in the details of each of its layers."
 _STALLS = "Compute is what the layer would take with every unit busy."
 _TOPICS: dict[str, tuple[Callable[[Result], Block], str]] = {
     "Roofline": (plan_charts.rooflines, "One for each port of a shared memory, from the busiest."),
@@ -36,13 +37,14 @@ def page(result: Result | Comparison) -> Page:
     roofline, *others = (Section(title, [view(only)], hint) for title, (view, hint) in _TOPICS.items())
     blocks: list[Block] = [Section("Energy by layer", [energy], _CLICK), Columns([stalls, roofline]), Columns(others)]
     blocks.append(Section("Layers", [_tables(only)], _CLICK))
-    if lines := list(map(plain, plans.explanation(only))):
-        blocks.insert(2, Section("Totals and limits", lines))
+    blocks[2:2] = [Section("On the chip", kept, _KEPT)] if (kept := _on_chip(only)) else []
+    if overview := _overview(only):
+        blocks.insert(0, Section("Totals and limits", [*_answers(results), *overview]))
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
-    title = f"{only.network.name} on {only.hardware.name}"
+    title = f"{only.network.name} on {language.chips(only)}"
     subtitle = " ".join([f"{plans.facts(only)}.", *plans.proof(only)])
-    return Page(title, subtitle, _headlines(only), blocks, _panels(results), plans.notes(only), _chosen(only))
+    return Page(title, subtitle, _headlines(only), blocks, _panels(results)[0], plans.notes(only), _chosen(only))
 
 
 def records(result: Result | Comparison) -> Iterator[Record]:
@@ -62,25 +64,30 @@ def _results(result: Result | Comparison) -> tuple[Result, ...]:
 
 def _comparison_page(results: tuple[Result, ...]) -> Page:
     labelled = dict(zip(plans.labels_of(results), results, strict=True))
+    panels, numbers = _panels(results)
+
+    def opening(views: Iterable[Block]) -> dict[str, list[Block]]:
+        return {x: [Renumbered(own, [view])] for x, own, view in zip(labelled, numbers, views, strict=True)}
 
     def beside(views: Iterable[Block]) -> Columns:
-        return Columns([Section(label, [view]) for label, view in zip(labelled, views, strict=True)])
+        return Columns([Section(*each) for each in opening(views).items()])
 
+    totals = Columns(plan_charts.totals(results, list(labelled)))
     clocked = all(result.seconds for result in results)
     hint = "" if clocked else "An accelerator has no clock, so time is charted in cycles, which may differ in length."
     energy = Tabs({title: [beside(views)] for title, views in plan_charts.energy_by_layer(results).items()})
     blocks = [
-        Section(
-            "Side by side", [Columns(plan_charts.totals(results, list(labelled))), *plans.comparison(results)], hint
-        ),
+        Section("Side by side", [*_answers(results), totals, *plans.comparison(results)], hint),
         Section("Energy by layer", [energy], f"On one scale. {_CLICK}"),
         Section("Time and stalls", [beside(plan_charts.time_by_layer(results))], f"On one scale. {_STALLS}"),
         *(Section(title, [beside(map(view, results))], hint) for title, (view, hint) in _TOPICS.items()),
     ]
-    blocks.append(Section("Layers", [Tabs({label: [_tables(x)] for label, x in labelled.items()})], _CLICK))
+    if kept := {label: own for label, x in labelled.items() if (own := _on_chip(x))}:
+        blocks.append(Section("On the chip", [Tabs(kept)], _KEPT))
+    blocks.append(Section("Layers", [Tabs(opening(map(_tables, results)))], _CLICK))
     title = f"{results[0].network.name} on {', '.join(labelled)}"
     subtitle = "\n".join(f"{label}: {' '.join(plans.proof(x))}" for label, x in labelled.items())
-    return Page(title, subtitle, {}, blocks, _panels(results), plans.notes(Comparison(results)), _chosen(results[0]))
+    return Page(title, subtitle, {}, blocks, panels, plans.notes(Comparison(results)), _chosen(results[0]))
 
 
 def _chosen(result: Result) -> int | None:
@@ -92,6 +99,8 @@ def _headlines(result: Result) -> dict[str, str]:
         "Energy": format_energy(result.energy_pj),
         "Cycles": f"{result.cycles:,}",
         **({"Time": format_time(result.seconds)} if result.seconds else {}),
+        **({"Power": format_power(1e3 * result.power.watts)} if result.power else {}),
+        "Off chip": format_size(round(result.offchip_bits)),
         "Utilisation": format_share(result.utilisation),
         "MACs": format_count(result.macs),
         **({"Energy per MAC": format_energy(result.energy_pj / result.macs)} if result.macs else {}),
@@ -102,25 +111,61 @@ def _tables(result: Result) -> Tabs:
     return Tabs({"Costs": [Picker(plans.cost_table(result))], "Mappings": [Picker(plans.mapping_table(result))]})
 
 
-def _panels(results: tuple[Result, ...]) -> list[Panel]:
-    """A panel for each layer. Layers that are alike and mapped alike share their blocks."""
+def _answers(results: Sequence[Result]) -> list[Block]:
+    return [language.answer_table(results)] if results[0].tokens else []
+
+
+def _overview(result: Result) -> list[str]:
+    traffic = [groups.traffic(result)] * (len(result.layers) > 1)
+    return list(map(plain, (*traffic, *language.spread_lines(result), *plans.explanation(result))))
+
+
+def _on_chip(result: Result) -> list[Block]:
+    return list(groups.tables(result))
+
+
+class _Mapped(NamedTuple):
+    """A layer in one of the results, with the loops of its fused group."""
+
+    label: str
+    hardware: Hardware
+    leaf: Leaf
+    group: str
+
+
+def _panels(results: tuple[Result, ...]) -> tuple[list[Panel], list[list[int]]]:
+    """A panel for each layer, and each result's panels by number: their phases and chips may give other layers.
+
+    Layers that are alike and mapped alike share their blocks.
+    """
+    found: dict[Hashable, tuple[int, str, list[_Mapped]]] = {}
+    numbers: list[list[int]] = []
+    for label, result in zip(plans.labels_of(results), results, strict=True):
+        fused = ((x.places, groups.loop_nest(result, x)) for x in groups.fused_groups(result))
+        nests = {place: nest for places, nest in fused for place in places}
+        numbers.append([])
+        for place, leaf in enumerate(result.layers):
+            first = len(found), f"{place + 1}. {leaf.layer.name}", list[_Mapped]()
+            number, _, mapped = found.setdefault((result.settings.phase, leaf.layer.name), first)
+            mapped.append(_Mapped(label, result.hardware, leaf, nests.get(place, "")))
+            numbers[-1].append(number)
     known: dict[Hashable, Sequence[Block]] = {}
-    labels, panels = plans.labels_of(results), []
-    for number, mapped in enumerate(zip(*(result.layers for result in results), strict=True), 1):
-        if (case := tuple(map(case_of, mapped))) not in known:
-            details = [_details(plan, result.hardware) for plan, result in zip(mapped, results, strict=True)]
-            together = [_layer_on_each(mapped, results), Columns(list(map(Section, labels, details)))]
-            known[case] = together if len(results) > 1 else details[0]
-        panels.append(Panel(f"{number}. {mapped[0].layer.name}", layers.description(mapped[0]), known[case]))
-    return panels
+    panels = []
+    for _, title, mapped in found.values():
+        if (case := tuple((x.label, case_of(x.leaf), x.leaf.cost.cycles) for x in mapped)) not in known:
+            details = [_details(x.leaf, x.hardware) for x in mapped]
+            beside = Columns([Section(x.label, own) for x, own in zip(mapped, details, strict=True)])
+            known[case] = [_layer_on_each(mapped), beside] if len(mapped) > 1 else details[0]
+        loops = [Section(f"Its fused group on {x.label}", [Code(x.group)]) for x in mapped if x.group]
+        panels.append(Panel(title, layers.description(mapped[0].leaf), known[case], loops))
+    return panels, numbers
 
 
-def _layer_on_each(mapped: Sequence[Leaf], results: tuple[Result, ...]) -> Block:
+def _layer_on_each(mapped: Sequence[_Mapped]) -> Block:
     rows = []
-    for label, leaf, result in zip(plans.labels_of(results), mapped, results, strict=True):
-        cost, clock_hz = leaf.cost, result.hardware.clock_hz
-        time = format_time(cost.cycles / clock_hz) if clock_hz else "-"
-        rows.append((label, format_energy(cost.energy_pj), time, f"{cost.cycles:,}", cost.bottleneck))
+    for label, hardware, leaf, _ in mapped:
+        time = format_time(leaf.cost.cycles / hardware.clock_hz) if hardware.clock_hz else "-"
+        rows.append((label, format_energy(leaf.cost.energy_pj), time, f"{leaf.cost.cycles:,}", leaf.cost.bottleneck))
     return table(("Accelerator", "Energy", "Time", "Cycles", "Bottleneck"), rows, align="lrrrl")
 
 

@@ -28,7 +28,7 @@ def render(page: Page) -> str:
     body = draw(page.blocks)
     shared = {id(panel.blocks): panel.blocks for panel in page.panels}
     places = {identity: keep(draw(blocks)) for identity, blocks in shared.items()}
-    panels = [(plain(x.title), plain(x.subtitle), places[id(x.blocks)]) for x in page.panels]
+    panels = [(plain(x.title), plain(x.subtitle), places[id(x.blocks)], draw(x.own)) for x in page.panels]
     content = json.dumps(
         {"values": values, "panels": panels, "first": page.opened}, allow_nan=False, separators=(",", ":")
     )

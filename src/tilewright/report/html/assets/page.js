@@ -44,7 +44,7 @@ function listen(chart) {
   chart.on("plotly_click", ({ points, event }) => {
     const number = ringAround(chart, event) ?? points[0].customdata;
     clearTimeout(timer);
-    timer = setTimeout(openPanel, DOUBLE_CLICK_MILLISECONDS + 50, number, chart);
+    timer = setTimeout(openPanel, DOUBLE_CLICK_MILLISECONDS + 50, panelOf(chart, number), chart);
   });
   chart.on("plotly_doubleclick", () => setTimeout(() => clearTimeout(timer)));
   chart.on("plotly_afterplot", () => thinLabels(chart));
@@ -77,14 +77,19 @@ function toggleTrace(button) {
   Plotly.restyle(button.parentElement.nextElementSibling, { visible }, +button.dataset.trace);
 }
 
+function panelOf(element, number = +element.dataset.panel) {
+  const renumbered = element.closest("[data-panels]");
+  return renumbered ? values[renumbered.dataset.panels][number] : number;
+}
+
 function openPanel(number, origin = null) {
   if (!panels[number]) return;
-  const [title, subtitle, place] = panels[number];
+  const [title, subtitle, place, own] = panels[number];
   const body = byId("panel-body");
   body.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
   byId("panel-title").textContent = title;
   byId("panel-subtitle").textContent = subtitle;
-  body.innerHTML = values[place]; // markup from the template, which has escaped all text
+  body.innerHTML = own + values[place]; // markup from the template, which has escaped all text
   byId("previous").disabled = number === 0;
   byId("next").disabled = number === panels.length - 1;
   setOpened(number);
@@ -98,9 +103,7 @@ function openPanel(number, origin = null) {
 }
 
 function setOpened(number) {
-  const rows = (each) => document.querySelectorAll(`tr[data-panel="${each}"]`);
-  rows(opened).forEach((row) => row.classList.remove("open"));
-  rows(number).forEach((row) => row.classList.add("open"));
+  for (const row of document.querySelectorAll("tr[data-panel]")) row.classList.toggle("open", panelOf(row) === number);
   opened = number;
 }
 
@@ -180,7 +183,7 @@ function startStepper(stepper) {
 }
 
 const ACTIONS = {
-  "tr[data-panel]": (row) => openPanel(+row.dataset.panel, row),
+  "tr[data-panel]": (row) => openPanel(panelOf(row), row),
   "[role=tab]": chooseTab,
   "[data-download]": download,
   "#previous": () => openPanel(opened - 1),
