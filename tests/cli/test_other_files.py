@@ -11,6 +11,7 @@ import pytest
 from onnx_graphs import model, node
 from samples import CHIP, PRODUCT, ZIGZAG_CHIP, written
 
+import tilewright
 from tilewright.formats.design import load_design
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.workloads import load_network
@@ -207,6 +208,32 @@ def test_no_option_is_dropped(run, command, options, message):
     code, _, err = run(command, *SMALL, "--arch", "eyeriss", *options)
     assert code == 2
     assert message in err
+
+
+def test_one_of_several_joined_inputs_is_not_overwritten(run, tmp_path):
+    core = written(tmp_path, CORE + PORTS)
+    assert "would be overwritten" in run("map", *SMALL, "--arch", f"{core},dram.yaml", "--csv", core).err
+
+
+def test_timeloop_does_not_multicast_windows_that_only_overlap(run, tmp_path):
+    chip = """\
+counting: timeloop
+mac: {energy: 1 pJ}
+array: [{name: x, size: 4}, {name: y, size: 3}]
+memories:
+  - {name: spad, size: 16 B, operands: [W, I, O], serves: [], width: 8 bit, energy: 1 pJ}
+  - {name: column, size: 16 B, operands: [I], serves: [y], width: 8 bit, energy: 0}
+  - {name: buffer, size: unlimited, operands: [W, I, O], serves: all, width: 8 bit, energy: 6 pJ}
+"""
+    pins = written(tmp_path, "layers: {default: {spatial: {x: [Q 4], y: [S 3]}}}", "pins.yaml")
+    files = ("--arch", written(tmp_path, chip), "--constraints", pins)
+    (layer,) = json.loads(run("map", "O[q]+=W[s]*I[q+s]", "--size", "q=4,s=3", *files, "--json").out)["layers"]
+    assert [x["accesses"]["read_down"] for x in layer["levels"] if x["operand"] == "I"][-1] == 12
+
+
+def test_loop_information_takes_a_layer_of_the_result():
+    result = tilewright.map(PRODUCT, "eyeriss", size="m=8,k=8,c=8")
+    assert result.loop_info(result.layer(1)) == result.loop_info(1)
 
 
 def test_a_window_that_the_next_cut_splits_is_named(run, tmp_path):

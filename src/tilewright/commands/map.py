@@ -125,6 +125,7 @@ def map(
             plan, spread = _planned(network, hardware, schedule, wanted, planner, bool(tokens))
         own = replace(settings, schedule=str(schedule), phase=tokens and tokens.phase)
         own = replace(own, chips=plan.hardware.chips, split=dict(wanted.split))
+        own = replace(own, constrained=own.constrained or bool(rules.entries))  # Timeloop's architectures bring some
         chosen = None if layer is None else find_layer(plan.network, layer)
         results.append(Result.of(plan, settings=own, chosen=chosen, spread=spread, tokens=tokens))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) or len(results) > 1 else results[0]

@@ -8,12 +8,13 @@ from pathlib import Path
 from uuid import uuid4
 
 from tilewright.errors import UserError
-from tilewright.formats.documents import Source
+from tilewright.formats.documents import Source, joined_parts
 
 
 def check_writable(targets: Iterable[Source | None], others: Iterable[object] = ()) -> None:
     """Refuse a target that cannot be written, or that is another target or one of the command's `others` files."""
-    taken = {os.path.realpath(other) for other in others if isinstance(other, str | os.PathLike)}
+    named = (part for other in others if isinstance(other, str | os.PathLike) for part in joined_parts(other))
+    taken = {os.path.realpath(part) for part in named}
     for target in (target for target in targets if target is not None):
         path, real = Path(target), Path(os.path.realpath(target))
         with _writing(target):
