@@ -170,6 +170,21 @@ def test_more_memory_or_fewer_constraints_never_make_the_optimum_worse():
         assert optimum(replace(request, constraints=Constraints(), even=False))[0] <= best, seed
 
 
+def test_labels_change_no_optimum():
+    tracked = 0
+    for seed in range(100):
+        request = random_request(seed, 1000)
+        search = solver.Solver(request)
+        search.problem.track_shared_memories()
+        if search.search["sweep"]["tracked_count"] and (expected := optimum(request)) != NOTHING:
+            search.advance(math.inf)
+            assert search.incumbent["value"] * request.layer.repeats ** (
+                1 + (request.objective == "edp")
+            ) == pytest.approx(expected[0], rel=1e-9), seed
+            tracked += 1
+    assert tracked > 30
+
+
 def test_the_answer_does_not_depend_on_the_threads():
     network, hardware = load_network("alexnet"), load_hardware("eyeriss")
     one, four = (map_network(network, hardware, threads=threads, time_limit=600) for threads in (1, 4))

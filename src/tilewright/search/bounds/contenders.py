@@ -19,7 +19,7 @@ def set_surpluses(search: Search, incumbent: Rank) -> bool:
     for d in range(search.dim_count):
         search.dims[d].positions = search.dims[d].steps
     set_reuse_factors(search)
-    search.floors.at_homes = 0.0
+    search.floors.at_homes = search.floors.contested_load = 0.0
     for g in range(search.conflicts.count):
         search.conflicts.groups[g].surplus = 0.0
     for k in range(search.conflicts.count if search.conflicts.listed else 0):
@@ -32,12 +32,26 @@ def set_surpluses(search: Search, incumbent: Rank) -> bool:
         if group.surplus < math.inf:
             search.floors.cycles = max(search.floors.cycles, round_up(load * (1 - 1e-12)))
             search.floors.at_homes = round_up(load * (1 - 1e-12)) if g == 0 else search.floors.at_homes
+            if g and load > search.floors.contested_load:
+                search.floors.contested_load, search.floors.contested_port = load, _steepest_port(group)
         energy = search.floors.energy + surplus(search, -1)
         if energy == math.inf or not beats(plain_rank(search, energy, search.floors.cycles), incumbent):
             if group.surplus > search.conflicts.groups[search.conflicts.vetoing].surplus:
                 search.conflicts.vetoing = g
             return False
     return True
+
+
+@kernel
+def _steepest_port(group: ConflictGroup) -> int:
+    """The port that would be busiest if no contender had any reuse."""
+    port, most = -1, 0.0
+    for x in range(3):
+        contender = group.contenders[x]
+        load = contender.port_floor + contender.cycles.slope * (contender.reuse - 1)
+        if contender.reuse > 1 and load > most:
+            port, most = contender.port, load
+    return port
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.cost.boundary import Price, is_private, price, round_up, stays_put, steps_held
+from tilewright.cost.boundary import Boundary, Price, is_private, price, round_up, stays_put, steps_held
 from tilewright.cost.timing import loads_of
 from tilewright.cost.traffic import share_out
 from tilewright.search.compiler.jit import kernel
@@ -89,6 +89,9 @@ def choose_hot_ports(search: Search) -> None:
         floors.steady = max(floors.steady, round_up(ports.fed[port]))
         if port_floor(search, port) > most:
             hottest, most = port, port_floor(search, port)
+    if floors.contested_load > most and floors.contested_port >= 0:
+        hottest, most = floors.contested_port, floors.contested_load
+    floors.hottest = hottest
     floors.port_bound = most > floors.steady
     floors.homes_are_hot = hottest < 0 or ports.at_home[hottest] != 0 or not floors.port_bound
     floors.peak = floors.at_homes * floors.homes_are_hot
@@ -116,21 +119,63 @@ def _take_homes(search: Search) -> bool:
 
 
 @kernel
-def _bound_edge(search: Search, edge: Edge) -> None:
+def partial_rank(search: Search, later: int, spare: float, cycles: float) -> Rank:
+    """A bound on every way to spread the `later` loops over `spare` more units, given the unrolling of the others.
+
+    More unrolling only adds copies to a cut, unless it lets more units share a transfer. Such cuts count as free.
+    """
+    energy = search.floors.least_energy
+    for x in range(3):
+        operand = search.operands[x]
+        for s in range(operand.first_side, operand.end_side):
+            share_out(search, search.sides[s])
+        for number in range(operand.home - 1, -1, -1):
+            level = operand.levels[number]
+            level.remaining = math.inf
+            for e in range(level.first_edge, level.end_edge):
+                edge, floor = search.edges[e], 0.0
+                if not later & _relieving_loops(search, edge):
+                    cut = _at_best_tile(search, edge, edge.ideal)
+                    floor = cut.child.energy_pj + cut.parent.energy_pj
+                    if not level.optional and level.end_edge == level.first_edge + 1:
+                        is_shared = search.sides[edge.ideal.parent].axes + 1 == 1 << search.axis_count
+                        cycles = max(cycles, cut.parent.cycles / (1.0 if is_shared else spare))
+                level.remaining = min(level.remaining, floor + operand.levels[edge.target].remaining)
+        energy += max(0.0, operand.levels[0].remaining - operand.least_energy)
+    return plain_rank(search, energy * (1 - 1e-12), cycles * (1 - 1e-12))
+
+
+@kernel
+def _relieving_loops(search: Search, edge: Edge) -> int:
+    child = search.sides[edge.ideal.child]
+    if edge.ideal.passing < 1:
+        return -1
+    if edge.source == 0:
+        return ~child.relevant | child.in_windows
+    return child.relevant if child.padded_units else 0
+
+
+@kernel
+def _at_best_tile(search: Search, edge: Edge, boundary: Boundary) -> Price:
     search.budget.work -= 150
-    source, ideal = search.operands[edge.operand].levels[edge.source], edge.ideal
-    child = search.sides[ideal.child]
+    source = search.operands[edge.operand].levels[edge.source]
     edge.holds = True
     if edge.source == 0:
         cover(search, 0)
-        edge.holds = stays_put(search, ideal)
-        cover(search, ~child.relevant if edge.holds else 0)
+        edge.holds = stays_put(search, boundary)
+        cover(search, ~search.sides[boundary.child].relevant if edge.holds else 0)
     else:
         cover(search, -1)
         for d in range(search.dim_count):
             if source.slides and search.dims[d].slides:
                 search.dims[d].tile = search.dims[d].freedom.extent  # a sliding window may fetch no halo at all
-    cut = price(search, ideal, -1, 1)
+    return price(search, boundary, -1, 1)
+
+
+@kernel
+def _bound_edge(search: Search, edge: Edge) -> None:
+    """At the MAC units the tile is known, so its words and hops are too."""
+    cut = _at_best_tile(search, edge, edge.ideal if edge.source else edge.boundary)
     edge.floor = cut.child.energy_pj + cut.parent.energy_pj + cut.hop_energy_pj
     edge.floor_loads[0], edge.floor_loads[1], edge.floor_loads[2], edge.floor_loads[3] = loads_of(cut)
     _set_curves(search, edge, cut)

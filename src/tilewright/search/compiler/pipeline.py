@@ -91,5 +91,8 @@ def announcing(on_compile: Callable[[], None]) -> Iterator[None]:
             yield
     finally:
         Record.__repr__ = spell  # type: ignore[method-assign]
+        if collecting and gc.get_count()[0] > 10 * gc.get_threshold()[0] and not gc.get_freeze_count():
+            gc.freeze()  # this pair moves all that was loaded to the oldest generation without walking through it
+            gc.unfreeze()
         if collecting:
             gc.enable()

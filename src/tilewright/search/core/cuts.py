@@ -93,7 +93,8 @@ def _add_cut(search: Search, cuts: list[PricedCut], e: int, point: int, packed: 
             port = ports[k]
             load = port_floor(search, port) - operand.levels[operand.home].port_floors[port] + level.port_floors[port]
             load = round_up((load + load_on(port, ports, cycles)) * (1 - 1e-12))
-            cut.peak, cut.busiest = max(cut.peak, load if search.ports.hot[port] else 0.0), max(cut.busiest, load)
+            is_home = search.floors.homes_are_hot and search.ports.hot[port]
+            cut.peak, cut.busiest = max(cut.peak, load if is_home else 0.0), max(cut.busiest, load)
     cut.buffered[0].exposed = cut.buffered[1].exposed = math.inf
     for more in range(level.buffers > 1, 1 + (level.buffers != 1)):
         _set_buffered(search, edge, cut.buffered[more], priced, max(level.buffers, 1 + more))
@@ -117,6 +118,11 @@ def _set_buffered(search: Search, edge: Edge, buffered: Buffered, priced: Price,
             if search.ports.hot[port]:
                 idle = buffered.exposed + own - load_on(port, ports, cycles) * (1 - 1e-12)
                 buffered.felt = min(buffered.felt, idle // 1)
+    if not search.floors.homes_are_hot:
+        # A single hot port's loads add up, so the lane counts what this cut puts on it beyond its floor.
+        hot, levels = search.floors.hottest, search.operands[edge.operand].levels
+        floor = levels[edge.target].port_floors[hot] - levels[edge.source].port_floors[hot]
+        buffered.felt += max(0.0, load_on(hot, ports, cycles) - floor - 1e-12 * search.floors.peak - 1e-6) // 1
 
 
 @kernel

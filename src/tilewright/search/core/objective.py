@@ -4,6 +4,7 @@ import math
 
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.records.bounds import Excess, Rank
+from tilewright.search.records.pools import PricedCut
 from tilewright.search.records.progress import Lanes, StoredLanes
 from tilewright.search.records.search import Search
 
@@ -31,6 +32,19 @@ def loaded(stored: StoredLanes) -> Lanes:
 
 
 @kernel
+def store(record: StoredLanes, lanes: Lanes) -> None:
+    record.energy, record.steady, record.exposed, record.peak, record.felt, record.busiest, record.mixed = lanes
+
+
+@kernel
+def lower(old: StoredLanes, lanes: Lanes) -> None:
+    old.energy, old.mixed = min(old.energy, lanes.energy), min(old.mixed, lanes.mixed)
+    old.steady, old.exposed = min(old.steady, lanes.steady), min(old.exposed, lanes.exposed)
+    old.peak, old.felt = min(old.peak, lanes.peak), min(old.felt, lanes.felt)
+    old.busiest = min(old.busiest, lanes.busiest)
+
+
+@kernel
 def raised(lanes: Lanes, steady: float, peak: float, busiest: float) -> Lanes:
     """The lanes with resources that are at least this busy."""
     steady, peak, busiest = max(lanes.steady, steady), max(lanes.peak, peak), max(lanes.busiest, busiest)
@@ -49,6 +63,12 @@ def added(search: Search, lanes: Lanes, energy: float, exposed: float, felt: flo
     mixed = lanes.mixed + energy + search.goal.exchange * (felt if search.floors.port_bound else exposed)
     energy, exposed, felt = lanes.energy + energy, lanes.exposed + exposed, lanes.felt + felt
     return Lanes(energy, lanes.steady, exposed, lanes.peak, felt, lanes.busiest, mixed)
+
+
+@kernel
+def with_cut(search: Search, lanes: Lanes, cut: PricedCut, buffered: int) -> Lanes:
+    time = cut.buffered[buffered]
+    return added(search, raised(lanes, time.steady, cut.peak, cut.busiest), cut.energy, time.via_weights, time.felt)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Writing a request into a `Search` record."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 
 from tilewright.cost.anatomy import Anatomy
 from tilewright.cost.boundary import Boundary, Link
+from tilewright.cost.bounds.compulsory import compulsory
 from tilewright.errors import UserError
-from tilewright.hardware import Flow
 from tilewright.search.core.objective import ENERGY, WEIGHTED
 from tilewright.search.core.states import hierarchy, stuck
 from tilewright.search.core.symmetry import grouped
@@ -65,6 +66,15 @@ class Problem:
         self.rank = replace(self.request, objective=objective, exchange=exchange).rank
         plain = list(Objective).index(objective) if exchange is None else ENERGY
         assign(self.search["goal"], objective=WEIGHTED if exchange else plain, cycle_pj=exchange or 0.0)
+
+    def track_shared_memories(self) -> None:
+        """Have the sweep keep labels, for the innermost memories in which several operands have cuts."""
+        tenants = Counter(level.memory.name for levels in self.routes for level in levels[:-1])
+        memories = enumerate(self.request.hardware.memories)
+        shared = [(n, m.size_bits) for n, m in memories if m.size_bits and tenants[m.name] > 1][: limits.MAX_TRACKED]
+        fill(self.search["sweep"]["tracked"], [number for number, _ in shared])
+        fill(self.search["sweep"]["per_bit"], [1 / bits for _, bits in shared])
+        self.search["sweep"]["tracked_count"] = len(shared)
 
     def _check_limits(self) -> None:
         hardware = self.request.hardware
@@ -211,25 +221,12 @@ class Problem:
         assign(self.search, state_count=len(states))
 
     def _write_least_cost(self) -> tuple[float, float]:
-        """Whatever the unrolling, each element passes every level that it may not bypass."""
-        nest, layer = self.nest, self.request.layer
-        fixed, energies = nest.fixed_energy_pj, dict.fromkeys(OPERANDS, 0.0)
-        busy = dict.fromkeys(range(len(nest.ports)), 0.0)
-        for name, levels in nest.routes.items():
-            # Whole tiles count other elements than the real ones, but never fewer.
-            elements = layer.elements(name) * (1 - 1e-12)
-            lower, upper = (
-                (Flow.WRITE_FROM_BELOW, Flow.READ_UP) if name == "O" else (Flow.READ_DOWN, Flow.WRITE_FROM_ABOVE)
-            )
-            for level in (level for level in levels if not level.optional):
-                units = math.prod(axis.size for axis in nest.hardware.axes if axis.name not in level.served)
-                for flow in (lower, upper)[: 1 + (level is not levels[-1])]:
-                    link, bits = nest.link(level, flow), elements * nest.storage(name, level).bits
-                    bits *= nest.sparing(name, level)[0] if flow is lower else 1.0
-                    energies[name] += bits / link.word_bits * link.word_pj
-                    busy[link.port] += bits / link.width_bits * link.access_cycles / units
-        energy, cycles = fixed + sum(energies.values()), max(*busy.values(), nest.vector_cycles * (1 - 1e-12))
-        self.search["operands"]["least_energy"] = list(energies.values())
+        """What holds for every unrolling."""
+        nest = self.nest
+        energies, cycles = compulsory(nest)
+        fixed = nest.fixed_energy_pj
+        energy = fixed + sum(energies.values())
+        self.search["operands"]["least_energy"] = [energies.get(name, 0.0) for name in OPERANDS]
         assign(self.search["floors"], fixed_energy=fixed, least_energy=energy, least_cycles=math.ceil(cycles) * 1.0)
         assign(self.search["floors"], side_energy=nest.vector_energy_pj + nest.fused_energy_pj)
         return energy, cycles
@@ -243,8 +240,6 @@ def _costs_energy(nest: Anatomy) -> bool:
 
 
 def _ideal(boundary: Boundary) -> Boundary:
-    """The boundary with words of one bit and no hops. At the MAC units the tile is known, so nothing need go."""
-    if boundary.at_macs:
-        return boundary
+    """The boundary with words of one bit and no hops."""
     links = (Link(x.port, 1, x.word_pj / x.word_bits, 1, x.access_cycles / x.width_bits) for x in boundary[:4])
     return Boundary(*links, *boundary[4:])._replace(group=boundary.child, shares_overlaps=True)  # type: ignore

@@ -23,6 +23,14 @@ def load(search: Search, row: Sequence[float]) -> None:
 
 
 @kernel
+def load_slots(search: Search) -> None:
+    """Put each slot's factor on its family's first axis, which gives the traffic of any arrangement."""
+    for d in range(search.dim_count):
+        for axis in range(search.axis_count):
+            search.unrolled[d][axis] = search.survey.factors[d][axis]
+
+
+@kernel
 def arrange(search: Search, rows: Candidates, first: int) -> int:
     """Write the arrangements that no other outdoes into the rows from `first`, and return where they end."""
     count, end = _list_cells(search), first
@@ -45,12 +53,11 @@ def arrange(search: Search, rows: Candidates, first: int) -> int:
 
 @kernel
 def _list_cells(search: Search) -> int:
-    """A cell for each axis of each slot that has a choice, the longest loops first. The others' factors are placed."""
+    """A cell for each axis of each slot that has a choice, the last first. The others' factors are placed."""
     survey, count = search.survey, 0
     for axis in range(search.axis_count):
         survey.free[axis] = search.space.units[axis]
-        for d in range(search.dim_count):
-            search.unrolled[d][axis] = survey.factors[d][axis]
+    load_slots(search)
     for number in range(survey.slot_count - 1, -1, -1):
         slot = survey.slots[number]
         for axis in range(slot.axis, slot.end_axis if slot.factor > 1 and slot.end_axis > slot.axis + 1 else 0):

@@ -12,7 +12,8 @@ from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import footprint
 from tilewright.search.core.cuts import load_on
 from tilewright.search.core.lattice import go_to, within
-from tilewright.search.core.objective import added, beats, beats_incumbent, plain_rank, rank
+from tilewright.search.core.objective import added, beats, beats_incumbent, loaded, plain_rank, rank
+from tilewright.search.mapper.labels import lanes_that_fit
 from tilewright.search.mapper.nogoods import is_ruled_out, port_bit, remember
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.pools import Entry, Pools, PricedCut
@@ -29,7 +30,7 @@ def search_chains(search: Search, pools: Pools, points: int, wide: int) -> bool:
         return True
     depth = 0
     while depth >= 0:
-        if (search.budget.work < 0 and search.incumbent.primary < math.inf) or (
+        if (search.budget.work < search.budget.overdraft and search.incumbent.primary < math.inf) or (
             search.budget.halted and search.incumbent.found
         ):
             return False
@@ -129,20 +130,28 @@ def _bound(search: Search, pools: Pools, depth: int, entry: Entry, cut: PricedCu
     if not allowed:
         return Rank(math.inf, math.inf)
     search.budget.work -= 45
-    bound = rank(search, _with_outer_cuts(search, frame, entry, cut), frame.energy + cut.energy)
-    if frame.used[memory] + footprint(search, cut, state, frame.double) > state.left[edge.operand]:
+    energy, room = frame.energy + cut.energy, footprint(search, cut, state, frame.double)
+    bound = rank(search, _with_outer_cuts(search, frame, state, loaded(entry.lanes), cut), energy)
+    if frame.used[memory] + room > state.left[edge.operand]:
         frame.blamed_memories |= beats_incumbent(search, bound) << memory
         return Rank(math.inf, math.inf)
+    if search.sweep.tracked_count and beats_incumbent(search, bound):
+        lanes, missed = lanes_that_fit(search, pools, entry, frame, memory, room)
+        if lanes.energy == math.inf:
+            bound = Rank(math.inf, math.inf)
+        elif missed:
+            bound = rank(search, _with_outer_cuts(search, frame, state, lanes, cut), energy)
+        frame.blamed_memories |= 0 if beats_incumbent(search, bound) else missed
     return bound
 
 
 @kernel
-def _with_outer_cuts(search: Search, frame: Frame, entry: Entry, cut: PricedCut) -> Lanes:
-    """The entry's lanes with the time of this cut and of those placed.
+def _with_outer_cuts(search: Search, frame: Frame, state: State, swept: Lanes, cut: PricedCut) -> Lanes:
+    """An entry's lanes with the time of this cut and of those placed.
 
     Each bound on the cycles rises with the frame's waits, as nogoods assume. The swept `busiest` would not.
     """
-    ports, state, swept = search.edges[cut.edge].ports, search.states[entry.state], entry.lanes
+    ports = search.edges[cut.edge].ports
     own = cut.buffered[1 if frame.double else 0]
     via_weights, via_inputs = frame.time.via_weights + own.via_weights, frame.time.via_inputs + own.via_inputs
     steady, hot, busiest = max(frame.time.steady, own.pace), 0.0, 0.0
@@ -156,7 +165,7 @@ def _with_outer_cuts(search: Search, frame: Frame, entry: Entry, cut: PricedCut)
             frame.blamed_ports |= port_bit(port) * (load > frame.time.steady)
             hot, busiest = max(hot, round_up(load) if search.ports.hot[port] else 0.0), max(busiest, round_up(load))
     waits, felt = min(via_weights, via_inputs), frame.felt + own.felt
-    peak = max(swept.peak, max(steady, hot) + waits - felt)
+    peak = max(swept.peak, max(steady, hot) + waits - felt) if search.floors.homes_are_hot else swept.peak
     busiest = max(busiest + waits, steady + via_inputs)
     lanes = Lanes(swept.energy, max(swept.steady, steady), swept.exposed, peak, swept.felt, busiest, swept.mixed)
     return added(search, lanes, 0.0, via_weights, felt)

@@ -60,7 +60,9 @@ def _solve_candidate(search: Search, candidate: list[float], pools: Pools) -> in
             search.incumbent.primary = candidate[PRIMARY] * (1 + margin) if margin < 1e3 else math.inf
             search.budget.work = work
         search.incumbent.pruned = False
+        before = search.budget.work
         outcome = SOLVED if points and sweep(search, pools, points) else OUT_OF_ROOM
+        search.budget.overdraft = min(0.0, 2 * search.budget.work - before)
         for wide in range(2):
             if outcome == SOLVED and not search_chains(search, pools, points, wide):
                 outcome = OUT_OF_WORK

@@ -89,14 +89,15 @@ def _rules_out(search: Search, nogood: Nogood, frame: Frame) -> bool:
 def _is_no_gain(search: Search, energy: float, cycles: float) -> bool:
     """Whether this much more energy, and at least this many more cycles, improve no mapping near the incumbent."""
     incumbent = search.incumbent.primary
+    margin = incumbent * CLEAR_MARGIN
     if (energy >= 0 and cycles >= 0) or incumbent == math.inf:  # without an incumbent, only room can have failed
         return True
     if search.goal.objective == ENERGY or search.goal.objective == LATENCY:
-        return (energy if search.goal.objective == ENERGY else cycles) > incumbent * CLEAR_MARGIN
+        return (energy if search.goal.objective == ENERGY else cycles) > margin
     if search.goal.objective == WEIGHTED:
-        return energy + search.goal.cycle_pj * cycles > incumbent * CLEAR_MARGIN
+        return energy + search.goal.cycle_pj * cycles > margin
     # Under the incumbent, a mapping's cycles for each picojoule lie between these two cases.
     leanest, fastest = max(search.sweep.least_energy, 1e-300), search.floors.cycles + search.candidate.fill
     if energy < 0:
-        return cycles * leanest + energy * incumbent / leanest > incumbent * CLEAR_MARGIN
-    return energy * fastest + cycles * incumbent / fastest > incumbent * CLEAR_MARGIN
+        return cycles * leanest + energy * incumbent / leanest > margin
+    return energy * fastest + cycles * incumbent / fastest > margin

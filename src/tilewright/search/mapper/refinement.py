@@ -15,7 +15,7 @@ from tilewright.search.records.pools import FACTORS
 from tilewright.search.space import COARSE, FINE, FINEST, is_round
 
 ROUND_SHARE, LEAST_WORK = 0.15, 3e5
-WORTH_MORE = 0.005  # a gain that earns another turn
+LEAST_GAIN = 0.005  # for less, the plainer mapping stays
 
 
 def refine(workers: Workers, promising: Any, tolerance: float) -> None:
@@ -24,16 +24,24 @@ def refine(workers: Workers, promising: Any, tolerance: float) -> None:
         return
     pays = not all(is_round(loop.extent) for loop in problem.freedoms)
     work = workers.spent + SLICE / 4 if pays else ROUND_SHARE * workers.spent + LEAST_WORK
-    workers.tolerate(tolerance)
+    workers.tolerate(tolerance, first=LEAST_GAIN)
     waiting = joined(_incumbent_row(workers), promising)
     while len(waiting):
         before = incumbent["value"]
         waiting = _try(workers, waiting, COARSE, work)
-        if incumbent["value"] > before * (1 - WORTH_MORE):
+        if incumbent["value"] >= before / (1 + LEAST_GAIN):
             break
         pays, work = True, max(workers.spent / 2, SLICE / 4)
     for extra in (FINE, FINEST) if pays else ():
         _try(workers, _incumbent_row(workers), extra, min(SLICE, workers.spent))
+
+
+def polish(workers: Workers) -> None:
+    """Ragged tiles for the best unrolling alone, in the middle of a long proof: a better incumbent shortens it."""
+    extras = workers.problem.search["space"]["extras"]
+    proven = extras.copy()
+    _try(workers, _incumbent_row(workers), COARSE, 3 * SLICE)
+    extras[:] = proven
 
 
 def _incumbent_row(workers: Workers) -> Any:

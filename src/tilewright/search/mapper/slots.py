@@ -9,6 +9,10 @@ from tilewright.search.core.problem import OPERANDS, Problem
 from tilewright.search.core.symmetry import mirror
 from tilewright.search.records.layout import assign, columns, fill
 from tilewright.search.space import AxisRules, axis_rules
+from tilewright.workload import LoopKind
+
+# Once all loops of a kind are placed, the operand that they reuse can be bounded.
+_ORDER = (LoopKind.REDUCTION, LoopKind.FILTERS, LoopKind.GROUPS, LoopKind.POSITIONS)
 
 
 class _Slot(NamedTuple):
@@ -31,7 +35,7 @@ def write_slots(problem: Problem) -> float:
         free[family.start] = min(math.prod(rules[axis].units for axis in family), 2**62)
     slots = [
         slot
-        for d in sorted(range(len(sizes)), key=sizes.__getitem__)
+        for d in sorted(range(len(sizes)), key=lambda d: (_ORDER.index(nest.layer.kind(nest.loops[d])), sizes[d]))
         for slot in sorted(_slots(d, nest.loops[d], sizes[d], families, rules), key=lambda slot: not slot.pinned)
     ]
     fixed = math.prod(size for d, size in enumerate(sizes) if all(slot.dim != d for slot in slots))
@@ -42,7 +46,7 @@ def write_slots(problem: Problem) -> float:
         else mirror(nest, problem.freedoms, limits)
     )
     records = search["survey"]["slots"]
-    fill(records[[*_Slot._fields, "is_last", "later_iterations", "later_units", "later_pins"]], later)
+    fill(records[[*_Slot._fields, "is_last", "later_loops", "later_iterations", "later_units", "later_pins"]], later)
     assign(records[0], left=sizes[slots[0].dim] if slots else 1, steps=fixed, mirrored=True)
     fill(records[0]["free"], free)
     columns(search["dims"], mirror=images)
@@ -74,12 +78,13 @@ def _slots(d: int, loop: str, size: int, families: list[range], rules: list[Axis
 
 
 def _later(slots: list[_Slot], sizes: list[int]) -> list[tuple[object, ...]]:
-    """Each slot with what follows it: whether it is its loop's last, and the iterations, units and pins to come."""
+    """Each slot with what follows it: whether it is its loop's last, and the loops, units and pins to come."""
     rows: list[tuple[object, ...]] = []
-    following, iterations, units, pins = -1, 1.0, 1.0, 1.0
+    following, loops, iterations, units, pins = -1, 0, 1.0, 1.0, 1.0
     for slot in reversed(slots):
-        iterations *= sizes[following] if following not in (-1, slot.dim) else 1
-        rows.append((*slot, following != slot.dim, iterations, units, pins))
+        if following not in (-1, slot.dim):
+            loops, iterations = loops | 1 << following, iterations * sizes[following]
+        rows.append((*slot, following != slot.dim, loops, iterations, units, pins))
         following, units, pins = slot.dim, units * slot.most, pins * (slot.most if slot.pinned else 1)
     return rows[::-1]
 

@@ -13,7 +13,7 @@ from tilewright.search.core.objective import PRIMARY_TIE, beats
 from tilewright.search.core.problem import Problem
 from tilewright.search.mapper import entry
 from tilewright.search.mapper.answer import best_mapping
-from tilewright.search.mapper.refinement import refine
+from tilewright.search.mapper.refinement import polish, refine
 from tilewright.search.mapper.slots import write_slots
 from tilewright.search.mapper.workers import SLICE, Workers, best_first, bound_of, joined, workspace
 from tilewright.search.misfit import why_nothing_fits
@@ -27,7 +27,8 @@ FIRST_SURVEY_SLICE, LONGEST_SURVEY_SLICE = 3e5, 3e8
 MOST_WAITING = 1 << 18
 MOST_REFINED = 1 << 12
 FIRST_BATCH, LARGEST_BATCH = 64, 2048
-SLACKS = (0.15, 0.04, 0.02, 0.009, 0.003, 0.0)
+SLACKS = (0.2, 0.045, 0.02, 0.009, 0.003)
+LONG_PROOF = 3e9
 NO_GAP = 1e-9
 _NONE = np.zeros((0, FACTORS))
 
@@ -115,13 +116,19 @@ class Solver:
             raise why_nothing_fits(self.problem.request)
 
     def _prove(self) -> Iterator[None]:
+        """Ruling out a clearly better mapping is far quicker than ruling out any, so a wide gap shrinks in stages."""
         yield from self._survey()
-        hard, self.deferred = self.deferred, _NONE
-        # Ruling out a clearly better mapping is far quicker than ruling out any, so the gap is narrowed in stages.
+        hard = best_first(joined(self.deferred, self.candidates))
+        if len(self.deferred):
+            self.problem.track_shared_memories()
         for slack in [slack for slack in SLACKS if slack > self.tolerance] + [self.tolerance] if len(hard) else ():
-            self.proven, work = max(self.proven, min(self.lower_bound, hard[:, PRIMARY].min())), SLICE
+            self.proven = self.lower_bound
+            if self.incumbent["found"]:
+                polish(self.workers)
+                if self.gap <= slack > self.tolerance:
+                    continue
             self.workers.tolerate(slack)
-            self.deferred = best_first(hard)
+            self.deferred, work = hard, SLICE / 4
             while len(self.deferred):
                 self.candidates, self.deferred = self.deferred, _NONE
                 yield from self._solve_batches(work)
@@ -139,9 +146,16 @@ class Solver:
             if self.surveyed or len(self.candidates) > MOST_WAITING:
                 self.candidates = found if self.candidates is found else best_first(self.candidates)
                 self.promising = joined(self.promising, self.candidates[:MOST_REFINED].copy())
-                yield from self._solve_batches(SLICE)
+                start, count = self.spent, len(self.candidates)
+                for _ in self._solve_batches(SLICE):
+                    yield
+                    if self.surveyed and self._is_hard(self.spent - start, count - len(self.candidates)):
+                        return
             elif self.incumbent["found"] and work > SLICE:
                 yield
+
+    def _is_hard(self, spent: float, done: int) -> bool:
+        return 2 * len(self.deferred) * SLICE > spent or spent * len(self.candidates) > LONG_PROOF * done
 
     def _solve_batches(self, work: float) -> Iterator[None]:
         """Go through the candidates in batches. One that needs more than a slice is deferred.

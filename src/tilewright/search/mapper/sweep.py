@@ -14,11 +14,12 @@ from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.capacity import fits, footprint, set_least_footprints
 from tilewright.search.core.cuts import price_edge, price_shorter
 from tilewright.search.core.lattice import NO_LINK, go_to
-from tilewright.search.core.objective import added, beats_incumbent, loaded, raised, rank
-from tilewright.search.records.limits import MAX_TILES
+from tilewright.search.core.objective import beats_incumbent, loaded, lower, rank, store, with_cut
+from tilewright.search.mapper.labels import extend_labels, inherit_labels, keep_fitting_labels, start_labels
+from tilewright.search.records.limits import MAX_LABELS, MAX_TILES
 from tilewright.search.records.pools import Entry, Pools, PricedCut
 from tilewright.search.records.problem import OperandState
-from tilewright.search.records.progress import Lanes, State, StoredLanes
+from tilewright.search.records.progress import Lanes, State
 from tilewright.search.records.search import Search
 
 
@@ -29,9 +30,10 @@ def sweep(search: Search, pools: Pools, points: int) -> bool:
         return False
     _reset(search, pools, points)
     floors = search.floors
-    _merge(
-        search, 0, Lanes(floors.fixed_energy, floors.steady, 0.0, floors.peak, 0.0, floors.cycles, floors.fixed_energy)
-    )
+    lanes = Lanes(floors.fixed_energy, floors.steady, 0.0, floors.peak, 0.0, floors.cycles, floors.fixed_energy)
+    _merge(search, 0, lanes)
+    if search.sweep.tracked_count:
+        start_labels(search, pools, lanes)
     for word in range(points // 32 + 1):
         passed = 0
         while pools.wanted[word] & ~passed:
@@ -55,16 +57,21 @@ def _visit(search: Search, pools: Pools, point: int) -> bool:
             s = 32 * word + trailing_zeros(search.sweep.live[word])
             search.sweep.live[word] &= search.sweep.live[word] - 1
             state = search.states[s]
+            labels, state.label_count = state.label_count, 0
             if state.done or running & state.frozen or search.lattice.ragged & state.dividing:
                 continue
             if not fits(search, state, point):
                 continue
+            if search.sweep.tracked_count:
+                labels = keep_fitting_labels(search, pools, s, labels)
+                if labels == 0:
+                    continue
             if not looked:
                 look_around(search)
                 looked = True
             lanes = with_waits(search, state, loaded(state.lanes))
             if has_future(search, state, lanes):
-                if not _branch(search, pools, s, point, packed, lanes):
+                if not _branch(search, pools, s, point, packed, lanes, labels):
                     return False
                 _climb(search, pools, state, point)
     here.end_entry = search.sweep.entry_count
@@ -113,6 +120,7 @@ def _is_wanted(pools: Pools, point: int) -> bool:
 @kernel
 def _reset(search: Search, pools: Pools, points: int) -> None:
     search.sweep.entry_count = search.sweep.cut_count = search.sweep.arc_count = search.sweep.nogood_count = 0
+    search.sweep.label_count = 0
     search.sweep.bound = search.sweep.least_energy = math.inf
     search.budget.work -= 5000 + points / 8
     for word in range(points // 32 + 1):
@@ -137,21 +145,12 @@ def _reset(search: Search, pools: Pools, points: int) -> None:
 
 
 @kernel
-def _store(record: StoredLanes, lanes: Lanes) -> None:
-    record.energy, record.steady, record.exposed, record.peak, record.felt, record.busiest, record.mixed = lanes
-
-
-@kernel
 def _merge(search: Search, s: int, lanes: Lanes) -> None:
-    old = search.states[s].lanes
     if search.sweep.live[s >> 5] >> (s & 31) & 1:
-        old.energy, old.mixed = min(old.energy, lanes.energy), min(old.mixed, lanes.mixed)
-        old.steady, old.exposed = min(old.steady, lanes.steady), min(old.exposed, lanes.exposed)
-        old.peak, old.felt = min(old.peak, lanes.peak), min(old.felt, lanes.felt)
-        old.busiest = min(old.busiest, lanes.busiest)
+        lower(search.states[s].lanes, lanes)
     else:
         search.sweep.live[s >> 5] |= 1 << (s & 31)
-        _store(old, lanes)
+        store(search.states[s].lanes, lanes)
 
 
 @kernel
@@ -167,10 +166,15 @@ def _gather(search: Search, pools: Pools, point: int) -> None:
                     entry = pools.entries[k]
                     if not search.states[entry.state].stuck >> d & 1:
                         _merge(search, entry.state, loaded(entry.lanes))
+                        inherit_labels(search, pools, entry)
     jump = pools.points[point].jumps
     while jump >= 0:
         entry, cut = pools.entries[pools.arcs[jump].entry], pools.cuts[pools.arcs[jump].cut]
-        _merge(search, _after(search, entry.state, cut), _extend(search, entry, cut, pools.arcs[jump].buffered))
+        _merge(
+            search,
+            _after(search, entry.state, cut),
+            _extend(search, pools, entry, cut, pools.arcs[jump].buffered, True),
+        )
         jump = pools.arcs[jump].next_jump
 
 
@@ -192,21 +196,23 @@ def _best_buffered(search: Search, state: State, cut: PricedCut, spare: float) -
 
 
 @kernel
-def _extend(search: Search, entry: Entry, cut: PricedCut, buffered: int) -> Lanes:
-    time = cut.buffered[buffered]
-    lanes = raised(loaded(entry.lanes), time.steady, cut.peak, cut.busiest)
-    return added(search, lanes, cut.energy, time.via_weights, time.felt)
+def _extend(search: Search, pools: Pools, entry: Entry, cut: PricedCut, buffered: int, arrives: bool) -> Lanes:
+    if search.sweep.tracked_count:
+        return extend_labels(search, pools, entry, cut, _after(search, entry.state, cut), arrives)
+    return with_cut(search, loaded(entry.lanes), cut, buffered)
 
 
 @kernel
-def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes: Lanes) -> bool:
+def _branch(search: Search, pools: Pools, s: int, point: int, packed: int, lanes: Lanes, labels: int) -> bool:
     """Record the state at this point, and make every cut from it that may still beat the incumbent."""
     state = search.states[s]
-    if search.sweep.entry_count == len(pools.entries):
+    if search.sweep.entry_count == len(pools.entries) or search.sweep.label_count + 2 * MAX_LABELS > len(pools.labels):
         return False
     entry = pools.entries[search.sweep.entry_count]
     entry.state, entry.last_nogood = s, -1
-    _store(entry.lanes, loaded(state.lanes))
+    store(entry.lanes, loaded(state.lanes))
+    entry.first_label, entry.end_label = search.sweep.label_count, search.sweep.label_count + labels
+    search.sweep.label_count += labels
     for x in range(3):
         level = search.operands[x].levels[state.levels[x]]
         for e in range(level.first_edge, level.end_edge):
@@ -238,10 +244,10 @@ def _try_arc(search: Search, pools: Pools, entry: Entry, c: int) -> bool:
     )
     if buffered < 0:
         return False
-    lanes, target = _extend(search, entry, cut, buffered), _after(search, entry.state, cut)
+    lanes, target = _extend(search, pools, entry, cut, buffered, cut.run == 1), _after(search, entry.state, cut)
     state = search.states[target]
     bound = rank(search, with_waits(search, state, lanes), state.remaining)
-    if not beats_incumbent(search, bound):
+    if lanes.energy == math.inf or not beats_incumbent(search, bound):
         return False
     if state.done:
         search.sweep.bound = min(search.sweep.bound, bound.primary)

@@ -5,17 +5,21 @@ family, one *slot* after another, and only then asks how the factors can be arra
 tiles of any size.
 """
 
+import math
+
 from tilewright.search.bounds.contenders import set_surpluses, surplus
-from tilewright.search.bounds.floors import set_floors
+from tilewright.search.bounds.floors import partial_rank, set_floors
 from tilewright.search.compiler.jit import kernel
 from tilewright.search.core.objective import beats, plain_rank
 from tilewright.search.core.unrolling import set_lengths, set_steps
-from tilewright.search.mapper.arrangements import arrange, load
+from tilewright.search.mapper.arrangements import arrange, load, load_slots
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.pools import PRIMARY, SECONDARY, Candidates
 from tilewright.search.records.progress import Slot
 from tilewright.search.records.search import Search
 from tilewright.search.space import admissible, least_factor
+
+WORTH_A_BOUND = 6  # with fewer units to spare, the unrollings that follow are bounded as quickly one by one
 
 
 @kernel
@@ -69,7 +73,7 @@ def _most_that_fits(search: Search, slot: Slot) -> int:
 
 @kernel
 def _is_worth_a_look(search: Search, slot: Slot, following: Slot, cutoff: Rank) -> bool:
-    """Whether the factor leaves enough units, is admissible, and is the first of its mirror pair."""
+    """Whether the factor leaves enough units, is the first of its mirror pair, is admissible and may win."""
     left, units = -(-slot.left // slot.factor), 1.0
     for axis in range(search.axis_count):
         following.free[axis] = (
@@ -91,7 +95,14 @@ def _is_worth_a_look(search: Search, slot: Slot, following: Slot, cutoff: Rank) 
     for axis in range(search.axis_count if slot.mirrored and dim.mirror < slot.dim else 0):
         difference = difference or factors[axis] - search.survey.factors[dim.mirror][axis]
     following.mirrored &= difference == 0
-    return difference <= 0 and admissible(dim.freedom, factors, search.axis_count)
+    if difference > 0 or not admissible(dim.freedom, factors, search.axis_count):
+        return False
+    if min(units, slot.later_units) < WORTH_A_BOUND or cutoff.primary == math.inf:
+        return True
+    load_slots(search)
+    set_steps(search)
+    search.candidate.fill = search.candidate.startup
+    return beats(partial_rank(search, slot.later_loops, units * slot.later_pins, cycles), cutoff)
 
 
 @kernel

@@ -34,6 +34,7 @@ class Workspace(threading.local):
             points=reserved(pools.Point, MAX_POINTS),
             wanted=reserved(int, MAX_POINTS // 32 + 1),
             entries=reserved(pools.Entry, 1 << 20),
+            labels=reserved(pools.Label, 1 << 19),
             cuts=reserved(pools.PricedCut, 1 << 18),
             arcs=reserved(pools.Arc, 1 << 20),
             nogoods=reserved(pools.Nogood, pools.MAX_NOGOODS),
@@ -84,12 +85,12 @@ class Workers:
         with self.lock:
             self.spent += int(work)
 
-    def tolerate(self, tolerance: float) -> None:
-        """Want only mappings that beat the incumbent by more than this share."""
+    def tolerate(self, tolerance: float, first: float = 0.0) -> None:
+        """Want only mappings that beat the incumbent by more than this share, and the next by `first`."""
         incumbent, self.problem.search["goal"]["tolerance"] = self.problem.search["incumbent"], tolerance
         if incumbent["found"]:
-            incumbent["primary"] = incumbent["value"] / (1 + tolerance)
-            incumbent["secondary"] = 0.0 if tolerance else incumbent["tie_breaker"]
+            incumbent["primary"] = incumbent["value"] / (1 + max(tolerance, first))
+            incumbent["secondary"] = 0.0 if tolerance or first else incumbent["tie_breaker"]
 
     def solve_alone(self, candidates: Any, work: float) -> Unsolved:
         return self._solve(self.problem.searches, candidates, work)

@@ -88,8 +88,11 @@ class Floors:
     energy: float
     cycles: float  # of the steps or the busiest port, without the fill
     at_homes: float  # what refetching puts on a home's port
+    contested_load: float  # this and the next are the same for the other groups
+    contested_port: int
     steady: float  # the steps, or a port that feeds the MAC units
     peak: float  # the busiest of the hot ports
     port_bound: bool  # a hot port's floor is above `steady`
     homes_are_hot: bool
+    hottest: int  # the one hot port, unless the homes' are
     vetoing: int  # the operand that ruled the last candidate out

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from tilewright.cost.timing import Tally
-from tilewright.search.records.limits import Index
+from tilewright.search.records.limits import MAX_TRACKED, Index
 from tilewright.search.records.progress import StoredLanes
 
 NOGOOD_SUMS = 10
@@ -27,6 +27,13 @@ class Entry:
     state: int
     last_nogood: int
     lanes: StoredLanes
+    first_label: Index
+    end_label: Index
+
+
+class Label:
+    lanes: StoredLanes
+    used: Annotated[list[float], MAX_TRACKED]
 
 
 class Buffered:
@@ -93,6 +100,7 @@ class Pools(NamedTuple):
     points: list[Point]
     wanted: list[int]  # a bit for each point; the others hold nothing of this sweep
     entries: list[Entry]
+    labels: list[Label]
     cuts: list[PricedCut]
     arcs: list[Arc]
     nogoods: list[Nogood]  # the latest, as a ring

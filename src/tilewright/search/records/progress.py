@@ -11,6 +11,7 @@ from tilewright.search.records.limits import (
     MAX_SLOTS,
     MAX_STATES,
     MAX_TILES,
+    MAX_TRACKED,
     Index,
     MemoryBits,
     PortCycles,
@@ -29,7 +30,7 @@ class Lanes(NamedTuple):
     steady: float  # the steps, or a port's load in the steady state
     exposed: float  # the waits, on the path of the weights' first fetches
     peak: float  # the whole load of a hot port
-    felt: float  # the part of the waits in which it stands idle
+    felt: float  # the waits in which it stands idle; if it is not a home's, also its load beyond the floor
     busiest: float  # the whole load of any port
     mixed: float  # energy + exchange * the likelier limit's waits, which knows that the two trade
 
@@ -62,6 +63,8 @@ class State:
     floors: float  # of the cuts to come
     remaining: float  # the same with their groups' surplus
     lanes: StoredLanes  # at the current point
+    label_count: int
+    later_memories: int  # those in which its cuts to come may lie
     first_arc: int
     last_nogood: int
 
@@ -134,7 +137,8 @@ class Slot:
     most: int
     pinned: bool
     is_last: bool  # of its loop
-    later_iterations: float  # of the loops that follow
+    later_loops: int
+    later_iterations: float
     later_units: float  # the most that the slots that follow can use
     later_pins: float
     factor: int
@@ -188,14 +192,21 @@ class Sweep:
     live: Annotated[list[int], MAX_STATES // 32 + 1]
     least_energy: float
     bound: float  # the least that the sweep leaves possible
-    entry_count: int  # this and the next three are in use in the pools
+    entry_count: int  # this and the next four are in use in the pools
     cut_count: int
     arc_count: int
     nogood_count: int
+    label_count: int
+    tracked: Annotated[list[int], MAX_TRACKED]  # the memories in the labels; there are no labels without any
+    tracked_count: int
+    per_bit: Annotated[list[float], MAX_TRACKED]  # a bit's share of each
+    scale: float  # of the mixed lane
+    least: StoredLanes  # scratch
 
 
 class Budget:
     work: float  # what is left of the slice, in roughly nanoseconds
+    overdraft: float  # so that the chains get as much work as their sweep took
     halted: bool  # set from another thread when time is up
     optional: bool  # even a sweep may stop when the work runs out
     priced: int
