@@ -72,10 +72,11 @@ from tilewright.formats.peer_workloads import scalesim, timeloop, zigzag
 from tilewright.search import prepare
 prepare()
 start = time.process_time()
-result = simulate("layers.csv", "array.cfg", threads=1)
+result = simulate("layers.csv", "array.cfg", threads=1, values=True)
 print(json.dumps([time.process_time() - start, [layer.cycles.total for layer in result.layers]]))
 """
 COMMAND = ("-c", "from tilewright.cli import main; main()", "simulate", "layers.csv", "--arch", "array.cfg", "--json")
+COMMAND += ("--values",)
 
 
 class Process(NamedTuple):

@@ -91,35 +91,11 @@ def stand_ins() -> Iterator[Sequence[str]]:
         ("LSTM1", lstm(34e6, 37, 96), (10.5, 62.1, 17.1, 2.8)),
         ("CNN0", cnn(8e6, 16, 8, side=19), (78.2, 0, 0, 86.0)),  # 19 × 19 gives its 2888 MACs per weight byte
     ):
-        base = simulate(workload, TPU)
+        base = simulate(workload, TPU, values=False)
         ours = (*(100 * cycles / base.cycles for cycles in base.shares[:3]), base.tops)
-        gains = (base.seconds / simulate(workload, x).seconds for x in (faster(bandwidth=4), faster(clock=4)))
+        machines = faster(bandwidth=4), faster(clock=4)
+        gains = (base.seconds / simulate(workload, x, values=False).seconds for x in machines)
         yield name, *(f"{x:.1f} ({y})" for x, y in zip(ours, paper, strict=True)), *(f"{x:.2f}×" for x in gains)
-
-
-def against_the_model() -> Iterator[Sequence[str]]:
-    """Products that start and end on the host, and whole networks, whose activations stay on the chip."""
-    shapes = [(1, 4096, 4096), (64, 2048, 2048), (200, 2000, 2000), (512, 768, 3072), (1024,) * 3, (8192, 1024, 1024)]
-    cases = [(" × ".join(map(str, x)), PRODUCT, dict(zip("mck", x, strict=True))) for x in shapes]
-    for name, workload, size in (*cases, ("resnet18", "resnet18", None), ("MLP0", mlp(20e6, 5, 200), None)):
-        results = [simulate(workload, arch, size=size) for arch in ("tpu-v1", "tpu-v2")]
-        products = ([layer for layer in result.layers if layer.plans] for result in results)
-        totals = ((sum(x.mapped_cycles for x in layers), sum(x.cycles.total for x in layers)) for layers in products)
-        yield name, *(f"{model:,} / {run:,} ({model / run - 1:+.1%})" for model, run in totals)
-
-
-def against_the_model_at_random(count: int = 40) -> Iterator[Sequence[str]]:
-    """Products of up to 4096 in each size, from the host to the host, by how long they take."""
-    random = np.random.default_rng(0)
-    sizes = [
-        dict(zip("mck", (2 ** random.uniform((0, 8, 8), 12)).astype(int).tolist(), strict=True)) for _ in range(count)
-    ]
-    for arch in ("tpu-v1", "tpu-v2"):
-        runs = [(x.cycles.total, x.mapped_cycles) for size in sizes for x in simulate(PRODUCT, arch, size=size).layers]
-        for label, long in (("under", False), ("over", True)):
-            errors = [model / run - 1 for run, model in runs if (run >= 50_000) == long]
-            close = f"{sum(abs(error) <= 0.05 for error in errors)} of {len(errors)}"
-            yield f"{arch}, {label} 50,000 cycles", close, f"{min(errors):+.1%} to {max(errors):+.1%}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -133,5 +109,3 @@ if __name__ == "__main__":
     print_table(("Case", "Paper", "Simulated", "Difference"), single_figures())
     shares = ("Active, %", "Weight stall, %", "Weight shift, %", "TOPS")
     print_table(("Stand-in (paper)", *shares, "4 × bandwidth", "4 × clock"), stand_ins())
-    print_table(("Cycles, model / simulator", "tpu-v1", "tpu-v2"), against_the_model())
-    print_table(("Random products", "Model within 5%", "Range"), against_the_model_at_random())

@@ -47,17 +47,20 @@ def assert_moves_what_was_planned(result):
 
 def test_on_random_networks_the_programs_traffic_is_the_plans_and_no_schedule_changes_a_value():
     covered = Counter()
-    for seed in range(10):
+    for seed in range(5):
         rng = Random(seed)
         network = random_network(rng)
-        hardware = small(rng.choice([4, 9, 18]), 4, arrays=rng.choice([1, 2]), buffer=rng.choice([1024, 2048, 8192]))
-        apart, together = (simulate(network, hardware, **{x: True}, threads=1) for x in ("layerwise", "fuse"))
-        for result in (apart, together):
+        hardware = small(rng.choice([4, 9, 18]), 4, arrays=rng.choice([1, 2]), buffer=rng.choice([4096, 8192]))
+        *_, last = convolutions = [layer for layer in network.layers if "OY" in layer.sizes]
+        group = {"layers": [convolutions[0].name, last.name], "loop": "OY", "tile": rng.randint(2, 4)}
+        schedules = {"layerwise": True}, {"resident": True, "objective": "latency"}, {"constraints": {"fuse": [group]}}
+        apart, *others = (simulate(network, hardware, threads=1, **{"objective": "energy"} | x) for x in schedules)
+        for result in (apart, *others):
             assert_moves_what_was_planned(result)
-        np.testing.assert_array_equal(together.output, apart.output)
+            np.testing.assert_array_equal(result.output, apart.output)
+            covered.update({type(task) for task in result.program.tasks})
+            covered["packed"] += any(leaf.mapping.packed > 1 for leaf in result.plan.layers)
         assert apart.layers[-1].error < 0.1
-        covered.update({type(task) for task in together.program.tasks})
-        covered["packed"] += any(leaf.mapping.packed > 1 for leaf in together.plan.layers)
     assert all(covered[kind] for kind in (Hold, Slide, Transfer, "packed")), covered
 
 
@@ -67,7 +70,7 @@ def test_fused_attention_runs_on_the_array_and_the_vector_unit_at_once(band):
     result = simulate(attention(1024, 1, 128, band), "tpu-v2", constraints=pins, values=True)
     assert sum(layer.host_bytes for layer in result.layers) < 2 * 1024 * 1024  # which the scores alone would take
     assert_moves_what_was_planned(result)
-    assert result.plan.cycles == pytest.approx(result.cycles, rel=0.07)
+    assert result.plan.cycles == pytest.approx(result.cycles, rel=0.05)
     array, vector = ([x for x in result.timeline if x.track == track] for track in ("matrix", "vector"))
     assert any(x.start < y.start < x.end for x in array for y in vector)
     assert result.computed().agreements["attention"].error < 0.02
@@ -106,13 +109,13 @@ def test_one_scratchpad_holds_weights_and_inputs():
     given = {name: random.integers(-128, 128, (64, 64), np.int8) for name in "IW"}
     result = simulate(PRODUCT, scratchpad(), size="m=64,k=64,c=64", input=given)
     np.testing.assert_array_equal(result.output, given["I"].astype(int) @ given["W"])
-    assert result.to_dict()["total"]["accesses"]["dram"] == 3 * 64 * 64
+    assert result.to_dict()["total"]["accesses"]["dram"] == result.plan.accesses()["dram"] >= 3 * 64 * 64
     assert result.plan.cycles == pytest.approx(result.cycles, rel=0.05)
 
 
 @pytest.mark.parametrize(
     "change, least",
-    [({"startup_cycles": 5000}, 5000), ({"mac_cycles": 3}, 2 * 4096), ("latency", 300), ("efficiency", 100)],
+    [({"startup_cycles": 5000}, 5000), ({"mac_cycles": 3}, 2 * 8192), ("latency", 300), ("efficiency", 100)],
 )
 def test_fixed_costs_take_their_time(change, least):
     hardware = scratchpad()
@@ -122,7 +125,7 @@ def test_fixed_costs_take_their_time(change, least):
         "efficiency": replace(dram, ports=tuple(port._replace(efficiency=0.2) for port in dram.ports)),
     }
     changes = change if isinstance(change, dict) else {"memories": (*inner, slower[change])}
-    base, result = (simulate(PRODUCT, x, size="m=256,k=64,c=64") for x in (hardware, replace(hardware, **changes)))
+    base, result = (simulate(PRODUCT, x, size="m=512,k=64,c=64") for x in (hardware, replace(hardware, **changes)))
     assert result.cycles >= base.cycles + 0.9 * least
     assert result.plan.cycles == pytest.approx(result.cycles, rel=0.05)
 

@@ -156,3 +156,20 @@ def test_the_manual_lists_every_instruction_and_field(pytestconfig):
     }
     assert [name for name in names if f"`{name}`" not in manual] == []
     assert PROGRAM in manual
+
+
+@pytest.mark.parametrize("name", ["program.tpu", "program.tpub"])
+def test_a_program_of_format_1_runs_as_it_did(pytestconfig, name):
+    x, w = (np.arange(36).reshape(9, 4) % 7 - 3).astype(np.int8), (np.arange(60).reshape(12, 5) % 11 - 5).astype(np.int8)
+    result = simulate(pytestconfig.rootpath / "tests" / "format1" / name, "tpu-v1", input=x, weights=w)
+    padded = np.pad(x.astype(int), ((1, 1), (0, 0)))
+    sums = np.stack([padded[row : row + 3].ravel() @ w for row in range(8)])
+    np.testing.assert_array_equal(result.output, 2 * np.rint(np.maximum(sums, 0) / 8).reshape(4, 2, 5).max(axis=1))
+    assert [layer.cycles.total for layer in result.layers] == [1883, 4]
+    assert result.energy_pj == pytest.approx(11_492_235.348)
+
+
+def test_a_saved_compiled_program_says_why_it_cannot_run(tmp_path):
+    simulate("O[m,k] += I[m,c] * W[c,k]", small(), size="m=2,c=2,k=2", program=tmp_path / "saved.tpub")
+    with pytest.raises(UserError, match=r"\(launch\): it needs a compiled model's tasks"):
+        simulate(tmp_path / "saved.tpub", small())

@@ -12,7 +12,7 @@ from tilewright.errors import DoesNotFit
 from tilewright.mapping import Mapping, Residence
 from tilewright.plan.fusion import Fusion, Member
 from tilewright.plan.jobs import Job, Jobs, fitted, spare_room
-from tilewright.plan.pieces import OWN
+from tilewright.plan.pieces import FINISH, OWN
 from tilewright.plan.prefetch import room_needed, shortened
 from tilewright.plan.stages import Stage
 from tilewright.plan.totals import merged_levels, merged_ports, summed
@@ -167,10 +167,13 @@ def _beside_the_array(members: list[Member], pairs: list[list[tuple[Job, _Tile]]
     trailing = [job.times * x.cycles for own in pairs for job, (x, *_) in own if x.unit and job.part == "mass"]
     beside = sum(vector) - sum(trailing) + drains[last]
     room, own_drains = sum(steady[x] for x in early), sum(drains[x] for x in early if x != last)
-    turns, steps = members[early[0]].work.tiles[-1].total, sum([times for times, _ in tiles[early[0]]])
-    hidden = (own_drains + min(room, beside)) * (1 - 1 / turns) + min(sum(trailing), steady[last])
+    steps, sums = sum([n for n, _ in tiles[early[0]]]), sum([job.times for job, _ in pairs[last] if job.part == FINISH])
+    loops = sums or steps / members[early[0]].work.tiles[-1].total
+    hidden = (own_drains + min(room, beside)) * (1 - loops / steps) + min(sum(trailing), steady[last])
     # The first tile of each inner loop has beside it only the last drain of the loop before.
-    hidden += min(room + own_drains, drains[last]) * max(0.0, 1 / turns - 1 / steps)
+    hidden += min(room + own_drains, drains[last]) * max(0, loops - 1) / steps
+    # No vector work waits for the first of a loop's sums, since there is nothing to add it to.
+    hidden += max(0, min(drains[last], beside - room, beside - drains[last])) * min(sums, steps - sums) / steps
     return _shared_out(int(hidden), [x + drains[n] * (n in (*early, last)) for n, x in enumerate(vector)])
 
 
