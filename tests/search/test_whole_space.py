@@ -74,6 +74,8 @@ def nests(request):
     for spatial in unrollings(request):
         left = {name: -(-size // Mapping(spatial, (), {}).unrolled(name)) for name, size in layer.loops}
         for temporal in orders(left, [name for name, _ in request.constraints.order]):
+            if request.hardware.counting == COUNTINGS["zigzag"] and is_ragged(layer, Mapping(spatial, temporal, {})):
+                continue
             yield spatial, temporal, [list(every_cut(layer, x, routes[x], temporal, 0)) for x in routes]
 
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware import COUNTINGS
+from tilewright.search.core.problem import Problem
 from tilewright.search.mapper import entry
 from tilewright.search.mapper.workers import SLICE, Workers, joined
 from tilewright.search.records.layout import fill
 from tilewright.search.records.pools import FACTORS
-from tilewright.search.space import COARSE, FINE, FINEST, is_round
+from tilewright.search.space import COARSE, FINE, FINEST, is_awkward, is_round
 
 ROUND_SHARE, LEAST_WORK = 0.15, 3e5
 LEAST_GAIN = 0.005  # for less, the plainer mapping stays
@@ -20,7 +22,7 @@ LEAST_GAIN = 0.005  # for less, the plainer mapping stays
 
 def refine(workers: Workers, promising: Any, tolerance: float) -> None:
     problem, incumbent = workers.problem, workers.problem.search["incumbent"]
-    if not any(problem.may_be_ragged):
+    if not _is_allowed(problem):
         return
     pays = not all(is_round(loop.extent) for loop in problem.freedoms)
     work = workers.spent + SLICE / 4 if pays else ROUND_SHARE * workers.spent + LEAST_WORK
@@ -39,9 +41,18 @@ def refine(workers: Workers, promising: Any, tolerance: float) -> None:
 def polish(workers: Workers) -> None:
     """Ragged tiles for the best unrolling alone, in the middle of a long proof: a better incumbent shortens it."""
     extras = workers.problem.search["space"]["extras"]
-    proven = extras.copy()
-    _try(workers, _incumbent_row(workers), COARSE, 3 * SLICE)
-    extras[:] = proven
+    if _is_allowed(workers.problem):
+        proven = extras.copy()
+        _try(workers, _incumbent_row(workers), COARSE, 3 * SLICE)
+        extras[:] = proven
+
+
+def _is_allowed(problem: Problem) -> bool:
+    """ZigZag prices a short tile as a whole one. Its users compare with it, and get one for want of divisors only."""
+    sizes = [loop.extent for loop, may in zip(problem.freedoms, problem.may_be_ragged, strict=True) if may]
+    if problem.request.hardware.counting == COUNTINGS["zigzag"]:
+        return any(is_awkward(size) or (size > 64 and not is_round(size)) for size in sizes)
+    return bool(sizes)
 
 
 def _incumbent_row(workers: Workers) -> Any:
