@@ -14,6 +14,7 @@ from tilewright.cost import evaluate
 from tilewright.errors import DoesNotFit
 from tilewright.hardware.zeros import Zeros
 from tilewright.search import Objective, Request, exact, lower_bound
+from tilewright.search.classic import CLASSIC
 from tilewright.sparsity import Density, Sparsity
 
 
@@ -75,6 +76,33 @@ def test_optima_in_memory_equal_brute_force():
     costs = [cost for seed in range(25) if (cost := compared(macro_request(seed)))]
     assert len(costs) >= 8
     assert {"ADCs", "adder trees"} <= {name for cost in costs for name in cost.macro_energy_pj}
+
+
+def larger_request(seed):
+    rng = Random(seed)
+    while not (layer := random_layer(rng, 240)).is_product or layer.iterations < 40:
+        pass
+    hardware = random_hardware(rng)
+    memories = (replace(m, size_bits=m.size_bits and m.size_bits // rng.choice([1, 2, 4])) for m in hardware.memories)
+    hardware = with_zeros(rng, replace(hardware, memories=tuple(memories)))
+    return Request(with_densities(rng, layer), hardware, rng.choice(list(Objective)))
+
+
+def agrees_with_exhaustive(request):
+    """That strategy has none of the bounds that the mapper prunes with. False if it does not end in a second."""
+    try:
+        walked = CLASSIC["exhaustive"](request, 1.0)
+    except DoesNotFit:
+        return False
+    costs = [evaluate(request.layer, request.hardware, x.mapping) for x in (walked, proven(request, 60))]
+    theirs, ours = (request.rank(cost.energy_pj, cost.cycles)[0] for cost in costs)
+    assert ours == pytest.approx(theirs, 1e-9) if walked.gap == 0 else ours <= theirs * (1 + 1e-9)
+    return walked.gap == 0
+
+
+@pytest.mark.filterwarnings("ignore::tilewright.search.classic.LongSearchWarning")
+def test_no_bound_hides_the_optimum_of_a_larger_layer():
+    assert sum(agrees_with_exhaustive(larger_request(seed)) for seed in range(20)) >= 5
 
 
 def test_a_density_of_one_gives_the_dense_result():
