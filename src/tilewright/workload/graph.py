@@ -179,6 +179,9 @@ class Graph:
             self._optional.add(step.output.tensor)
         self._steps.append(Step(self._name(step.name), step.op, value, step.output, step.form))
 
+    def drop_if_unread(self, tensor: str) -> None:
+        self._optional.add(tensor)
+
     def offer_scaled(self, tensor: str, view: View, factor: float) -> None:
         """Let a product that reads `tensor` take `view` in its place, and scale its own results."""
         self.scaled[tensor] = view, factor

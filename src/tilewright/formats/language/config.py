@@ -83,6 +83,9 @@ def read_config(data: Mapping[str, Any]) -> Architecture:
             f"{', '.join(FAMILIES)}. {_THROUGH_PYTORCH}"
         )
     model = FAMILIES[family](keys)
+    if model.head_width % 2 and not model.positions:
+        key = "qk_rope_head_dim" if model.latent else "head_dim"
+        raise UserError(f"{key} is {model.head_width}, and a rotary embedding turns pairs. Give an even number.")
     with located("quantization_config"):
         widths = _widths(whole.section("quantization_config"), notes)
     return replace(model, widths=widths, notes=(*model.notes, *notes))

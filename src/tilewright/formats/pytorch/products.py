@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 
 from tilewright.errors import UserError
+from tilewright.formats.pytorch import experts
 from tilewright.formats.pytorch.reading import Reading, Rule
 from tilewright.formats.pytorch.vectors import each
 from tilewright.workload import View, attention, operators, recurrence, vectors
@@ -36,6 +37,8 @@ def _linear(r: Reading) -> None:
 
 
 def _matmul(r: Reading) -> None:
+    if r.op == "bmm" and experts.gathered(r):
+        return
     require(r.is_real or r.op == "_int_mm" or not r.exact)
     operators.matmul(r.graph, r.call(*list(r.given.values())[:2], op="MatMul"))
     if r.op == "_int_mm":
@@ -117,6 +120,7 @@ PRODUCTS: dict[str, Rule] = {
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "_int_mm"), _matmul),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _add_matmul),
     **dict.fromkeys(_GATES, _recurrence),
+    **dict.fromkeys(("_grouped_mm", "grouped_mm_fallback"), experts.grouped),
     "linear": _linear,
     "bilinear": _bilinear,
     "einsum": lambda r: operators.einsum(r.graph, r.call(*r.given["tensors"], op="Einsum"), r.given["equation"]),
