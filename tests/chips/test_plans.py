@@ -19,15 +19,26 @@ def chip(size="80 GiB", **more):
         "name": "plain",
         "clock": "1 GHz",
         "bits": 16,
+        "startup": "100 ns",
         "leakage": "10 W",
         "schedule": "layerwise",
         "mac": {"energy": "1 pJ"},
-        "array": [{"name": "rows", "size": 64, "dataflow": "reduction"}, {"name": "columns", "size": 64, "dataflow": "filters"}],
+        "array": [
+            {"name": "rows", "size": 64, "dataflow": "reduction"},
+            {"name": "columns", "size": 64, "dataflow": "filters"},
+        ],
         "memories": [
             {"name": "sram", "size": "16 MiB", "energy": "1 nJ", **SHARED, "width": "16 KiB"},
             {"name": "hbm", "size": size, "energy": "100 nJ", "bandwidth": "1000 GB/s", **SHARED},
         ],
-        "vector_units": [{"name": "vector", "lanes": 64, "memory": "sram", "operations": {x: {"energy": "1 pJ"} for x in ("arithmetic", "sigmoid", "special", "opaque")}}],
+        "vector_units": [
+            {
+                "name": "vector",
+                "lanes": 64,
+                "memory": "sram",
+                "operations": {x: {"energy": "1 pJ"} for x in ("arithmetic", "sigmoid", "special", "opaque")},
+            }
+        ],
         "links": [{"name": "wire", "chips": 16, "bandwidth": "50 GB/s", "latency": "1 us", "energy_per_bit": "5 pJ"}],
     } | more
 
@@ -41,7 +52,7 @@ def test_tensor_parallelism_is_found_and_its_totals_are_those_of_all_chips():
     sums = [x for x in four.layers if x.layer.op == "all_reduce" and x.layer.name.startswith("layer")]
     assert [x.layer.name for x in sums[:2]] == ["layer0.output/all_reduce", "layer0.down/all_reduce"] and len(sums) == 4
     sent = 2 * 3 / 4 * 8192 * 2
-    assert sums[0].cost.cycles == pytest.approx(2000 + sent / 50, rel=0.03)
+    assert sums[0].cost.cycles == pytest.approx(100 + 2000 + sent / 50, rel=0.03)
     assert sums[0].cost.vector_energy_pj == pytest.approx(4 * sent * 8 * 5)
     assert str(four.spread) == "tensor over 4" and four.macs == one.macs
     assert four.offchip_bits == pytest.approx(one.offchip_bits, rel=0.002)
@@ -79,12 +90,21 @@ def test_the_answer_comes_first_and_covers_both_phases(run, tmp_path):
     (tmp_path / "chip.yaml").write_text(json.dumps(chip()))
     asked = ("map", tmp_path, "--arch", "chip.yaml", "--chips", 2, "--size", "batch=2,sequence=8")
     top = "\n".join(run(*asked, "--html", "page.html", "--csv", "table.csv").out.splitlines()[:16])
-    for words in ("first token", "each further token", "Tokens a second", "Energy a token", "Memory on each", "Limited"):
+    for words in (
+        "first token",
+        "each further token",
+        "Tokens a second",
+        "Energy a token",
+        "Memory on each",
+        "Limited",
+    ):
         assert words in top
     assert re.search(r"Limited by .* hbm bandwidth", top) and (tmp_path / "page.html").exists()
     prefill, further = json.loads(run(*asked, "--json").out)["results"]
     assert prefill["language"]["tokens_per_second"] == pytest.approx(16 / prefill["total"]["seconds"])
-    assert further["language"]["joules_per_token"] == pytest.approx(further["total"]["watts"] * further["total"]["seconds"] / 2)
+    assert further["language"]["joules_per_token"] == pytest.approx(
+        further["total"]["watts"] * further["total"]["seconds"] / 2
+    )
     assert further["chips"]["bytes_on_each"]["hbm"]["caches"] == 2 * 2 * 2 * 8 * 1024 * 2 // 2
 
 

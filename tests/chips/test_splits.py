@@ -59,7 +59,9 @@ def test_the_chips_parts_make_up_the_whole_layer(chips):
             if result.partial:
                 assert np.allclose(sum(made), whole), layer.name
             else:
-                assert all(np.allclose(x, part_of(whole, result, chip)) for chip, x in enumerate(made)), layer.name
+                for chip, part in enumerate(made):
+                    real = part_of(np.ones_like(whole), result, chip)
+                    assert np.allclose(part * real, part_of(whole, result, chip)), layer.name
             covered.update([choice.kind, "terms" * result.partial, "uneven" * bool(choice.division.extent % chips)])
     assert min(covered[x] for x in ("tensor", "expert", "data", "terms", "uneven")) >= 5
 

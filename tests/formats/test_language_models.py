@@ -45,7 +45,9 @@ def test_parameters_are_those_of_transformers(family):
 
     config = transformers.AutoConfig.for_model(**FAMILIES[family])
     with torch.device("meta"):
-        model = (transformers.AutoModelForCausalLM if family in DECODERS else transformers.AutoModel).from_config(config)
+        model = (transformers.AutoModelForCausalLM if family in DECODERS else transformers.AutoModel).from_config(
+            config
+        )
     count = sum(x.numel() for x in model.parameters())
     for phase in ("prefill", "decode")[: 1 + (family in DECODERS)]:
         assert stored(step(FAMILIES[family], phase)) == stored(step(config, phase)) == count
@@ -78,7 +80,11 @@ def test_a_module_reads_each_expert_once(way, batch, used):
     config = transformers.AutoConfig.for_model(**FAMILIES["mixtral"] | {"num_hidden_layers": 1})
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation=way).eval()
     network = load_network((model, torch.zeros(batch, 1, dtype=torch.long)))
-    readers = [x for x in network.layers if any("experts" in view.tensor for view in x.reads[:2] if network.tensors[view.tensor].constant)]
+    readers = [
+        x
+        for x in network.layers
+        if any("experts" in view.tensor for view in x.reads[:2] if network.tensors[view.tensor].constant)
+    ]
     assert [layer.op for layer in readers] == ["Experts"] * 2 and not network.not_modelled
     assert sum(layer.elements("W") for layer in readers) == used * 3 * 32 * 48
     assert any("uniform routing" in note for note in network.notes)
@@ -102,16 +108,24 @@ def test_one_more_token_from_the_cache_gives_the_logits_of_the_longer_prompt(fam
     config, random = FAMILIES[family] | {"first_k_dense_replace": 3}, np.random.default_rng(0)
     longer, shorter, more = step(config, "prefill", 2, 9), step(config, "prefill", 2, 8), step(config, "decode", 2, 9)
     tokens = random.integers(0, 96, (2, 9))
-    weights = {name: random.normal(0, 0.3, x.shape) for name, x in longer.tensors.items() if x.constant and not x.values}
+    weights = {
+        name: random.normal(0, 0.3, x.shape) for name, x in longer.tensors.items() if x.constant and not x.values
+    }
     caches = values.run(shorter, weights | {"tokens": tokens[:, :8]})
-    past = {x: caches[x.removesuffix(".past")][:, :, -view.shape[2] :] for x, view in more.input_views.items() if x != "tokens"}
+    past = {
+        x: caches[x.removesuffix(".past")][:, :, -view.shape[2] :]
+        for x, view in more.input_views.items()
+        if x != "tokens"
+    }
     by_head = {
         name: weights[name].reshape(12, 4, -1).transpose((1, 2, 0) if name.endswith("key.weight") else (1, 0, 2))
         for name in weights
         if weights[name].shape != more.tensors[name].shape
     }
     expected = values.run(longer, weights | {"tokens": tokens})["head"]
-    assert np.allclose(values.run(more, weights | by_head | past | {"tokens": tokens[:, 8:]})["head"], expected, atol=1e-4)
+    assert np.allclose(
+        values.run(more, weights | by_head | past | {"tokens": tokens[:, 8:]})["head"], expected, atol=1e-4
+    )
 
 
 def test_caches_hold_key_heads_windows_and_latents():
@@ -138,7 +152,9 @@ def test_widths_go_by_role():
     assert (widths["up"], widths["add1"], widths["value"]) == ((4, 0, 0, 0.125), (0, 0, 0, 0), (4, 0, 8, 0.125))
     assert widths["attention/scores"] == widths["attention/context"] == (8, 0, 0, 0)
     assert with_widths(step(FAMILIES["llama"], "decode"), Widths(W=4)).layers[-1].bits.W == 4
-    assert not any(x.bits.W for x in with_widths(step(FAMILIES["bert"], "prefill"), Widths(W=4)).layers if "scores" in x.name)
+    assert not any(
+        x.bits.W for x in with_widths(step(FAMILIES["bert"], "prefill"), Widths(W=4)).layers if "scores" in x.name
+    )
 
 
 def test_a_quantized_models_widths_are_read():
