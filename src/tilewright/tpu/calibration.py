@@ -133,7 +133,10 @@ class Calibration:
             or not all(self._fits(x, name, channels, False) for x in self._readers[name])
         ):
             return None
-        if any(x.logits is not None or not all(channels.along(y, "") for y in x.writes) for x in self._writers[name]):
+        views = [*self._network.output_views.values(), *(view for x in self._writers[name] for view in x.writes)]
+        if not all(channels.along(view, "") for view in views if view.tensor == name):
+            return None
+        if any(layer.logits is not None for layer in self._writers[name]):
             return None
         peaks, shared = np.maximum(peaks / peaks.max(), _QUIET), []
         for layer, operand, other in self._products(name):
