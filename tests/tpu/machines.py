@@ -58,7 +58,10 @@ def scratchpad():
     cells, accumulators, fifo, buffer, _, host = hardware.memories
     ports = [*((x._replace(name=f"weights_{x.name}")) for x in fifo.ports), *buffer.ports]
     shared = replace(buffer, name="scratchpad", size_bits=2**21, operands=("W", "I"), ports=tuple(ports))
-    dma = [x._replace(name=str(n), carries=x.carries | y.carries) for n, (x, y) in enumerate(zip(fifo.ports, buffer.ports, strict=True))]
+    dma = [
+        x._replace(name=str(n), carries=x.carries | y.carries)
+        for n, (x, y) in enumerate(zip(fifo.ports, buffer.ports, strict=True))
+    ]
     dram = replace(host, name="dram", operands=("W", "I", "O"), ports=tuple(dma))
     return replace(hardware, memories=(cells, accumulators, shared, dram))
 

@@ -160,7 +160,10 @@ def test_the_manual_lists_every_instruction_and_field(pytestconfig):
 
 @pytest.mark.parametrize("name", ["program.tpu", "program.tpub"])
 def test_a_program_of_format_1_runs_as_it_did(pytestconfig, name):
-    x, w = (np.arange(36).reshape(9, 4) % 7 - 3).astype(np.int8), (np.arange(60).reshape(12, 5) % 11 - 5).astype(np.int8)
+    x, w = (
+        (np.arange(36).reshape(9, 4) % 7 - 3).astype(np.int8),
+        (np.arange(60).reshape(12, 5) % 11 - 5).astype(np.int8),
+    )
     result = simulate(pytestconfig.rootpath / "tests" / "format1" / name, "tpu-v1", input=x, weights=w)
     padded = np.pad(x.astype(int), ((1, 1), (0, 0)))
     sums = np.stack([padded[row : row + 3].ravel() @ w for row in range(8)])
