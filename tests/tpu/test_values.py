@@ -107,6 +107,15 @@ def test_random_graphs_through_each_quantizer_give_onnx_runtimes_outputs(form, t
     assert len(covered) > 7 and ("16" in form or covered["exact"] > 0.6 * SEEDS), covered
 
 
+def test_a_product_that_a_quantized_model_leaves_in_float_stays_exact(tmp_path):
+    nodes = [node("MatMul", "x w", "q"), node("Transpose", "q", "k"), node("MatMul", "q k", "y")]
+    sample = onnx.shape_inference.infer_shapes(model(nodes, {"x": (9, 16)}, {"w": (16, 8)}))
+    sample = quantized(sample, feed := {"x": normal(9, 16)}, tmp_path / "q.onnx", "dynamic", random.Random(0))
+    result = simulate(sample, "tpu-v1", input=feed)
+    assert spread_error(result.output, run_model(sample, None, feed)[0]) < 1e-6
+    assert result.macs == 9 * 16 * 8 and "leaves in float" in result.notes[0]
+
+
 def test_a_sum_that_overflows_is_refused():
     operands = {"I": np.full((1, 140_000), -128, np.int8), "W": np.full((140_000, 1), -128, np.int8)}
     with pytest.raises(UserError, match="a sum reaches 2,293,760,000, and the accumulators have 32 bits"):

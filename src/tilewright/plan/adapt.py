@@ -79,14 +79,16 @@ def _free_to_widen(network: Network) -> set[str]:
     return {name for name, x in tensors if x.dtype in ("", WIDE) and not x.constant and not x.quantization} - multiplied
 
 
+def is_quantized(network: Network) -> bool:
+    """Whether a model brings scales for its activations."""
+    steps = (step for x in network.layers for step in steps_of([x.body, *(y.value for y in x.epilogue)]))
+    inputs = (network.tensors.get(layer.operands["I"].tensor) for layer in network.layers if layer.is_product)
+    return any(x and x.dtype and x.quantization for x in inputs) or any(x.function == "quantize" for x in steps)
+
+
 def left_in_float(network: Network) -> set[str]:
     """A quantized model means its other tensors to be exact."""
-    tensors = (network.tensors.get(layer.operands["I"].tensor) for layer in network.layers if layer.is_product)
-    codes = (step for x in network.layers for step in steps_of([x.body, *(y.value for y in x.epilogue)]))
-    is_quantized = any(x and x.dtype and x.quantization for x in tensors) or any(
-        x.function == "quantize" for x in codes
-    )
-    return _free_to_widen(network) if is_quantized else set()
+    return _free_to_widen(network) if is_quantized(network) else set()
 
 
 def _around_the_host(network: Network, hardware: Hardware) -> set[str]:

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from tilewright.plan.adapt import left_in_float, widened
+from tilewright.plan.adapt import is_quantized, left_in_float, widened
 from tilewright.precision import Precision
-from tilewright.workload import Layer, Network, Opaque, Role, Skipped, Tensor, View
+from tilewright.workload import Expr, Layer, Network, Opaque, Role, Skipped, Tensor, View
 from tilewright.workload.body import steps_of
 from tilewright.workload.steps import opaque_layer
 from tilewright.workload.values import in_order
@@ -27,7 +27,8 @@ def runnable(network: Network) -> Network:
     notes = [f"The file does not say what {ops} compute, so they pass their input on."] if ops else []
     feeds, results = network.input_views, network.output_views
     network = replace(network, layers=tuple(layers), tensors=tensors, not_modelled=(), feeds=feeds, results=results)
-    network = _narrowed(replace(network, notes=(*network.notes, *notes)))
+    network = replace(network, notes=(*network.notes, *notes))
+    network = _narrowed(_with_exact_floats(network) if is_quantized(network) else network)
     return widened(network, left_in_float(network), Precision(I=8))
 
 
@@ -47,6 +48,19 @@ def _unknown(layers: list[Layer]) -> list[str]:
         x.op for layer in layers for x in layer.epilogue if any(y.function == "unknown" for y in steps_of([x.value]))
     ]
     return list(dict.fromkeys(ops))
+
+
+def _with_exact_floats(network: Network) -> Network:
+    """The array would round the operands of a product that a quantized model leaves in float, so it does not get it."""
+    products = {x.name: [network.tensors[y.tensor] for y in x.inputs] for x in network.layers if x.is_product}
+    floats = {name for name, tensors in products.items() if not any(x.quantization for x in tensors)}
+    mixed = [name for name, tensors in products.items() if name not in floats and not all(x.dtype for x in tensors)]
+    layers = (replace(x, body=Expr("mul", x.body.arguments)) if x.name in floats else x for x in network.layers)
+    notes = [f"{len(floats)} product(s) that the model leaves in float run as vector work, without MACs."] * bool(
+        floats
+    )
+    notes += [f"{len(mixed)} product(s) have one real operand, which is narrowed to the chip's own type."] * bool(mixed)
+    return replace(network, layers=tuple(layers), notes=(*network.notes, *notes))
 
 
 def _narrowed(network: Network) -> Network:

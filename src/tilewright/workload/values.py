@@ -148,7 +148,7 @@ def reduced(layer: Layer, inputs: Mapping[str, Values], parameter: Reader) -> Va
         def of(value: Argument, ranges: _Ranges = ranges, names: dict[str, Values] = names) -> Values:
             return _body(layer, value, names, parameter, ranges)
 
-        if layer.is_product and layer.reduce == "sum":
+        if layer.body.function in ("mac", "mul") and layer.reduce == "sum" and summed and len(inputs) == 2:
             terms = _contracted(of(layer.body.arguments[0]), of(layer.body.arguments[1]), summed)
         else:
             terms = np.broadcast_to(of(layer.body), [len(ranges[loop]) for loop in loops])
