@@ -1,11 +1,12 @@
 """Our kernels beside cuBLAS, cuDNN and torch.compile on one GPU. Every result is checked against fp32 first.
 
-python benchmarks/gpu/benchmark.py [--gpu h100] [--only vendor slides gelu bert]
+python benchmarks/gpu/benchmark.py [--gpu h100] [--only vendor slides gelu attention bert]
 """
 
 import argparse
 import copy
 from collections.abc import Sequence
+from functools import partial
 from statistics import geometric_mean
 
 import torch
@@ -15,9 +16,13 @@ from compiling import compilers, into_cache
 from shapes import Shape, vendor_shapes
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tilewright.gpu.catalog import load_gpu
-from tilewright.gpu.device import Gpu
+from tilewright.gpu.device import NUMBER_TYPES, Gpu
+from tilewright.gpu.fused.attention import plain_attention
+from tilewright.gpu.fused.group import Passed
+from tilewright.gpu.fused.schedule import FusedSchedule, rank_group
 from tilewright.gpu.measure import TUNED, Bench, Launcher, WrongResult, launcher_of, time_us, tune
 from tilewright.gpu.product import Product
 from tilewright.gpu.ranking import rank
@@ -31,6 +36,10 @@ BERT_SIZES = [(1, 128), (8, 128), (32, 128), (8, 512)]
 BERT_TOLERANCE = 1e-2  # twelve layers of fp16; PyTorch's own error is printed beside ours
 VENDOR_TOLERANCE = 1e-2  # cuBLAS may add the parts of a split sum in fp16, and cuDNN may choose Winograd or FFT
 ROUNDS = 21
+# Batch, heads, heads of keys, queries, keys, width, and whether it is causal.
+ATTENTIONS = [(max(1, 16384 // n), 16, 16, n, n, 128, causal) for n in (512, 2048, 16384) for causal in (False, True)]
+ATTENTIONS += [(8, 12, 12, 512, 512, 64, False), (1, 32, 8, 1, 8192, 128, False), (32, 32, 8, 1, 2048, 128, False)]
+BACK_ENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
 def vendor(shape: Shape) -> Launcher:
@@ -106,6 +115,37 @@ def fused_gelu(gpu: Gpu) -> str:
     return table(header, [(GELU, *_figures(theirs, picked, tuned, theirs / picked, theirs / tuned))])
 
 
+def against_attention(gpu: Gpu) -> str:
+    """Against the fastest of PyTorch's back ends that takes the shape."""
+    rows, number = [], NUMBER_TYPES["fp16"]
+    for batch, heads, key_heads, tokens, keys, width, causal in ATTENTIONS:
+        shapes = dict.fromkeys(("q", "out"), (batch, heads, tokens, width)) | dict.fromkeys(
+            "kv", (batch, key_heads, keys, width)
+        )
+        group = plain_attention(
+            number, {name: Passed.dense(x, number.torch) for name, x in shapes.items()}, width**-0.5, causal
+        )
+        ranked, bench = rank_group(group, gpu)[:TUNED], Bench(group)
+        configs = ranked[0].config, tune(group, gpu, "triton", ranked)[0].config
+        theirs = [partial(_attend, kind, causal) for kind in BACK_ENDS if _takes(kind, causal, bench)]
+        *times, picked, tuned = checked_us(bench, theirs, [launcher_of(FusedSchedule(group, gpu, x)) for x in configs])
+        rows.append((group.summary, *_figures(min(times), picked, tuned, min(times) / picked, min(times) / tuned)))
+    return table(("shape", "PyTorch µs", "picked µs", "tuned µs", "picked ×", "tuned ×"), rows)
+
+
+def _attend(kind: SDPBackend, causal: bool, q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> Tensor:
+    with sdpa_kernel(kind):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1])
+
+
+def _takes(kind: SDPBackend, causal: bool, bench: Bench) -> bool:
+    try:
+        _attend(kind, causal, **bench.sets[0])
+    except RuntimeError:
+        return False
+    return True
+
+
 @torch.no_grad()
 def whole_bert(gpu: Gpu) -> str:
     from tilewright.gpu.torch_backend import backend
@@ -135,7 +175,13 @@ def _figures(*values: float) -> list[str]:
     return [f"{value:,.2f}" if value < 100 else f"{value:,.0f}" for value in values]
 
 
-PARTS = {"vendor": against_vendor, "slides": against_fp32, "gelu": fused_gelu, "bert": whole_bert}
+PARTS = {
+    "vendor": against_vendor,
+    "slides": against_fp32,
+    "gelu": fused_gelu,
+    "attention": against_attention,
+    "bert": whole_bert,
+}
 
 
 def main() -> None:

@@ -127,3 +127,21 @@ def compiled_run(name, device="cpu", inductor=True, **settings):
             return relative_error(result, copy.deepcopy(model).float()(x.float())), calls
     finally:
         torch_backend.rewrite = rewrite
+
+
+def attention_run(options, device="cpu"):
+    """The error of a causal attention on transposed heads against fp32, and how often our kernel was chosen."""
+    from tilewright.gpu.torch_backend import backend, operators
+
+    def attend(q, k, v):
+        heads = (x.transpose(1, 2) for x in (q, k, v))
+        return torch.nn.functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2) * 2
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    operators._attention_kernel.cache_clear()
+    inputs = torch.randn(3, 2, 70, 4, 32).to(device, torch.half).unbind()
+    with torch.no_grad(), torch.compiler.config.patch(force_disable_caches=True), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = torch.compile(attend, backend=backend, fullgraph=True, options=options)(*inputs)
+    return relative_error(result, attend(*(x.float() for x in inputs))), operators._attention_kernel.cache_info().misses

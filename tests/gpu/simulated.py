@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -66,6 +67,22 @@ def gpu(microseconds):
 def tuned(times, *arguments, **options):
     with gpu(times.__getitem__):
         return tilewright.kernel(*arguments, tune=True, **options)
+
+
+def attention_table(shapes):
+    """PyTorch's attention takes 6 µs, and ours 3."""
+    with gpu(lambda config: 3.0) as clock, mock.patch.object(sys, "path", [str(BENCHMARKS), *sys.path]):
+        import benchmark
+
+        attend = benchmark._attend
+        with mock.patch.multiple(
+            benchmark,
+            launcher_of=measure.launcher_of,
+            _attend=lambda *how, **tensors: clock.taking(6.0, partial(attend, *how))(**tensors),
+            ATTENTIONS=shapes,
+            TUNED=2,
+        ):
+            return benchmark.against_attention(load_gpu("h100")).rows
 
 
 def vendor_table(shapes, vendor_us, times):

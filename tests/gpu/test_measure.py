@@ -58,6 +58,29 @@ def test_the_comparison_with_the_vendor_checks_both_and_divides_their_times(inte
     ]
 
 
+def test_the_comparison_with_pytorchs_attention_checks_both_and_divides_their_times(interpreted, simulated):
+    (row,) = interpreted(simulated.attention_table, [(1, 2, 2, 20, 20, 16, True)])
+    assert list(row[1:]) == ["6.00", "3.00", "3.00", "2.00", "2.00"]
+
+
+def test_a_fused_kernel_is_tuned_too(interpreted, simulated):
+    options = {"layer": "layer0.attention/Softmax", "size": "sequence=8", "top": 2}
+    first, second = (x.config for x in tilewright.kernel("bert-base", **options).ranked)
+    result = interpreted(simulated.tuned, {first: 7.0, second: 3.0}, "bert-base", **options)
+    assert [x.config for x in result.ranked] == [second, first]
+
+
+@pytest.mark.parametrize("place", [-1, 20 * 24])
+def test_a_write_beside_the_output_is_caught(simulated, place):
+    def launch(x, w, out):
+        out.copy_(x.float() @ w.float().T).as_strided([1], [1], out.storage_offset() + place).zero_()
+
+    with simulated.gpu(None):
+        bench = measure.Bench(einsum(LINEAR, m=20, k=24, c=16))
+    with pytest.raises(measure.WrongResult, match="writes outside the output"):
+        bench.check(launch, "The product")
+
+
 @pytest.mark.parametrize("fault", [0.25, float("nan")])
 def test_one_wrong_result_in_a_million_is_caught(simulated, fault):
     def launch(x, w, out, fault=0.0):

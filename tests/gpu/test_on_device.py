@@ -4,6 +4,7 @@ import random
 
 import pytest
 from gpu.cases import CASES, LINEAR, einsum, random_product, variants
+from gpu.test_fused import FULL_SIZE, MODULES, full_size
 
 import tilewright
 from tilewright.gpu.catalog import load_gpu
@@ -47,6 +48,37 @@ def test_random_layers(gpu, seed):
         for config, *_ in (ranked[0], *rng.choices(ranked[:40], k=count)):
             launch = launcher_of(schedule(bench.product, device, config, emit))
             assert bench.check(launch, config) <= TOLERANCE[bench.product.number.name]
+
+
+@pytest.mark.parametrize("columns", [50257, 50264, 1001])
+def test_a_row_that_ends_within_a_vector_is_not_overrun(gpu, columns):
+    """`Bench` puts guard bytes around every output."""
+    bench, device = Bench(einsum(LINEAR, m=1, k=columns, c=768)), load_gpu(gpu)
+    for config, *_ in rank(bench.product, device)[:4]:
+        assert bench.check(launcher_of(schedule(bench.product, device, config)), config) <= TOLERANCE["fp16"]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_fused_kernels_give_the_right_values(gpu, name):
+    from gpu.fused_cases import kernel_of, kinds
+
+    bench = Bench(kernel_of(name, gpu).schedule.group)
+    for chosen in kinds(bench.product, gpu):
+        assert bench.check(launcher_of(chosen), chosen.config) <= bench.tolerance
+
+
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_full_size_fused_kernels_give_the_right_values(gpu, name):
+    chosen = full_size(name, gpu).schedule
+    bench = Bench(chosen.group)
+    assert bench.check(launcher_of(chosen), chosen.config) <= bench.tolerance
+
+
+def test_compiled_attention_matches_pytorch(gpu):
+    from gpu.models import attention_run
+
+    error, kernels = attention_run({"tilewright.attention": True}, "cuda")
+    assert (kernels, error < 2e-3) == (1, True)
 
 
 @pytest.mark.parametrize(("emit", "depth"), [("triton", 64), ("triton", 50), ("cuda", 64)])

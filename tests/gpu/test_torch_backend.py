@@ -35,6 +35,13 @@ def test_a_bert_layer_runs_through_inductor(interpreted, models):
     assert error < 2e-3
 
 
+@pytest.mark.parametrize(("options", "kernels"), [(None, 0), ({"tilewright.attention": True}, 1)])
+def test_attention_is_ours_only_on_request(interpreted, models, options, kernels):
+    error, chosen = interpreted(models.attention_run, options)
+    assert chosen == kernels
+    assert error < 2e-3
+
+
 def test_as_strided_sees_pytorchs_layouts(interpreted, models):
     error, calls = interpreted(models.compiled_run, "strided")
     assert [steps for *_, steps in calls] == ["bias", "bias residual relu", "bias"]

@@ -13,10 +13,13 @@ from tilewright.gpu import measure, product
 from tilewright.gpu.catalog import load_gpu
 from tilewright.gpu.device import NUMBER_TYPES, Gpu, NumberType
 from tilewright.gpu.emit import source_of
+from tilewright.gpu.fused.finding import group_around
+from tilewright.gpu.fused.group import Group, NoGroupError
+from tilewright.gpu.fused.schedule import FusedSchedule, rank_group
 from tilewright.gpu.ranking import rank
 from tilewright.gpu.result import Kernel, explain
-from tilewright.gpu.schedule import schedule
-from tilewright.gpu.tiling import Emit
+from tilewright.gpu.schedule import Schedule, schedule
+from tilewright.gpu.tiling import Config, Emit
 from tilewright.workload import Layer, Network
 
 
@@ -32,6 +35,7 @@ def kernel(
     epilogue: str | Sequence[str] = (),
     channels_last: bool | None = None,
     tensor_cores: bool = True,
+    fuse: bool | None = None,
     top: int | None = None,
     pick: int = 1,
     tune: bool = False,
@@ -40,6 +44,7 @@ def kernel(
     """Rank a layer's configurations for a GPU and write the best as source. Only `tune` needs the GPU itself.
 
     `top` keeps that many of the ranking, and is how many `tune` times. `pick` takes another than the first.
+    A layer of an attention gives all of it, unless `fuse` is False. If it is True, any other group does too.
     """
     device, back_end = load_gpu(gpu), _back_end(emit, output, tensor_cores)
     if top is not None and top < 1:
@@ -47,13 +52,22 @@ def kernel(
     check_writable([output], (workload, gpu))
     network = load_network(workload, parse_sizes(size))
     chosen_layer = _chosen_layer(network, layer)
-    last = chosen_layer.op == "Conv" if channels_last is None else channels_last
+    number = _number_type(dtype, chosen_layer)
     steps = epilogue.replace(",", " ").lower().split() if isinstance(epilogue, str) else epilogue
-    strides = product.channels_last(chosen_layer) if last else None
-    problem = product.as_product(chosen_layer, _number_type(dtype, chosen_layer), steps, strides)
+    alone = "--emit cuda" if back_end == "cuda" else "--epilogue" if steps else ""
+    problem, notes = _group(network, chosen_layer, number, fuse, alone)
+    if problem is None:
+        last = chosen_layer.op == "Conv" if channels_last is None else channels_last
+        problem = product.as_product(chosen_layer, number, steps, product.channels_last(chosen_layer) if last else None)
+        notes += _notes(network, problem, device, layer is None, last)
+
+    def scheduled(config: Config) -> Schedule | FusedSchedule:
+        if isinstance(problem, Group):
+            return FusedSchedule(problem, device, config)
+        return schedule(problem, device, config, back_end, tensor_cores)
 
     start = time.perf_counter()
-    ranked = rank(problem, device, back_end)
+    ranked = rank_group(problem, device) if isinstance(problem, Group) else rank(problem, device, back_end)
     seconds = time.perf_counter() - start
     if not 1 <= pick <= len(ranked):
         raise UserError(f"--pick is {pick} and the ranking has {len(ranked)} configurations. Pick one of them.")
@@ -61,13 +75,39 @@ def kernel(
         timed = top or measure.TUNED
         ranked[:timed] = measure.tune(problem, device, back_end, ranked[:timed], tensor_cores)
     chosen = ranked[pick - 1]
-    plan = schedule(problem, device, chosen.config, back_end, tensor_cores)
+    plan = scheduled(chosen.config)
     reasons = tuple(explain(plan, chosen, ranked))
     source = source_of(plan, reasons)
     if output is not None:
         write_whole(output, source)
-    notes = tuple(_notes(network, problem, device, layer is None, last))
-    return Kernel(source, plan, chosen, tuple(ranked[:top]), len(ranked), seconds, reasons, notes)
+    return Kernel(source, plan, chosen, tuple(ranked[:top]), len(ranked), seconds, reasons, tuple(notes))
+
+
+def _group(
+    network: Network, layer: Layer, number: NumberType, fuse: bool | None, alone: str
+) -> tuple[Group | product.Product | None, list[str]]:
+    """The group to emit for a layer, if any, and notes. `alone` is an option that only single products take."""
+    if fuse and alone:
+        raise UserError(f"Fused kernels are in Triton, with the model's own steps. Leave out {alone} or --fuse.")
+    if fuse is False or alone:
+        return None, []
+    try:
+        group = group_around(network, layer, number, attention_only=fuse is None and layer.is_product)
+    except NoGroupError as error:
+        reason = (
+            str(error) or "it is no part of an attention, a gated pair of products, or a product with a normalisation"
+        )
+        if fuse or (error.args and not layer.is_product):
+            raise UserError(
+                f"Layer {layer.name} cannot be fused: {reason}. Choose a product, without --fuse."
+            ) from None
+        return None, [f"The kernel is of {layer.name} alone, since {reason}."] if error.args else []
+    notes = ["The times of fused kernels are estimates: none has been measured. On a GPU, use --tune."]
+    if left := network.layers[network.places[group.layers[-1].name]].epilogue[len(group.layers[-1].epilogue) :]:
+        notes.append(f"The kernel leaves out the {', '.join(x.op for x in left)} after {group.layers[-1].name}.")
+    if any(any(x.sparsity) for x in group.layers):
+        notes.append("The kernel is dense: it gains nothing from the layers' densities.")
+    return group, notes
 
 
 def _back_end(emit: str | None, output: Source | None, tensor_cores: bool) -> Emit:

@@ -11,10 +11,22 @@ from tilewright.gpu.device import Gpu
 from tilewright.gpu.emit import source_of
 from tilewright.gpu.emit.cuda import launch_of
 from tilewright.gpu.extras import optional
+from tilewright.gpu.fused.group import Group
+from tilewright.gpu.fused.schedule import FusedSchedule
 from tilewright.gpu.product import Product
 from tilewright.gpu.ranking import Ranked
 from tilewright.gpu.schedule import Schedule, schedule
-from tilewright.gpu.tensors import TOLERANCE, Arguments, expected, kernel_error, random_arguments
+from tilewright.gpu.tensors import (
+    FUSED_ROUNDINGS,
+    TOLERANCE,
+    Arguments,
+    Guarded,
+    empty_arguments,
+    expected,
+    expected_rows,
+    kernel_error,
+    random_arguments,
+)
 from tilewright.gpu.tiling import Emit
 from tilewright.gpu.triton_runtime import load
 
@@ -25,7 +37,7 @@ _INPUT_BYTES = 2**29  # of all sets together, ten times an L2
 
 
 class WrongResult(RuntimeError):
-    """A kernel's values differ from PyTorch's."""
+    """A kernel's values differ from the reference's."""
 
 
 def require_gpu(gpu: Gpu) -> None:
@@ -40,27 +52,38 @@ def require_gpu(gpu: Gpu) -> None:
         )
 
 
-def launcher_of(chosen: Schedule) -> Launcher:
+def launcher_of(chosen: Schedule | FusedSchedule) -> Launcher:
     source = source_of(chosen)
-    if chosen.emit == "cuda":
+    if isinstance(chosen, Schedule) and chosen.emit == "cuda":
         return launcher(compile_cuda(source, chosen.gpu.capability), launch_of(chosen))
     launch: Launcher = load(source).launch
     return launch
 
 
 class Bench:
-    """Random inputs for one product. Launches rotate over several sets, so that only small ones run from L2."""
+    """Random inputs for a product or a group. Launches rotate over several sets, so only small ones run from L2."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: Product | Group) -> None:
         self.product, self._torch = product, optional("torch", "triton")
-        size = sum(view.span * product.bytes_of(name) for name, view in product.views.items())
-        count = min(MAX_INPUT_SETS, max(1, _INPUT_BYTES // size))
+        self.name = product.name if isinstance(product, Group) else product.original.name
+        self.tolerance = TOLERANCE[product.number.name] * (FUSED_ROUNDINGS if isinstance(product, Group) else 1)
+        tensors = (
+            x
+            for value in empty_arguments(product, "meta").values()
+            for x in (value if isinstance(value, list) else [value])
+        )
+        count = min(MAX_INPUT_SETS, max(1, _INPUT_BYTES // sum(x.nbytes for x in tensors)))
         try:
             self.sets: list[Arguments] = [random_arguments(product, "cuda") for _ in range(count)]
-            self.expected = expected(product, self.sets[0])
+            self._guarded = Guarded(self.sets[0]["out"])
+            self.sets[0]["out"] = self._guarded.tensor
+            if isinstance(product, Group):
+                self._rows, self.expected = expected_rows(product, self.sets[0])
+            else:
+                self._rows, self.expected = [], expected(product, self.sets[0])
         except self._torch.OutOfMemoryError as error:
             raise DoesNotFit(
-                f"The GPU's free memory does not hold {product.original.name}'s tensors and the values to check "
+                f"The GPU's free memory does not hold {self.name}'s tensors and the values to check "
                 "them against. Tune a smaller batch, or leave out --tune."
             ) from error
 
@@ -68,9 +91,12 @@ class Bench:
         """The relative error of a function that writes `out`, or that returns its result."""
         out = self.sets[0]["out"].fill_(2**31 - 1 if self.product.number.is_integer else float("nan"))
         returned = launch(**self.sets[0])
-        error = kernel_error(out if returned is None else returned, self.expected)
-        if error > (TOLERANCE[self.product.number.name] if tolerance is None else tolerance):
-            raise WrongResult(f"{what} is off by {error:.2g} on {self.product.original}.")
+        if not self._guarded.is_intact:
+            raise WrongResult(f"{what} writes outside the output of {self.name}.")
+        result: Any = out if returned is None else returned
+        error = kernel_error(result.flatten(0, -2)[self._rows] if self._rows else result, self.expected)
+        if error > (self.tolerance if tolerance is None else tolerance) or result.isnan().any():
+            raise WrongResult(f"{what} is off by {error:.2g} on {self.name}, or leaves results out.")
         return error
 
     def time_us(self, launchers: Sequence[Launcher], rounds: int = 7) -> list[float]:
@@ -96,11 +122,16 @@ def time_us(launchers: Sequence[Launcher], sets: Sequence[Arguments], rounds: in
     return [statistics.median(times) for times in samples]
 
 
-def tune(product: Product, gpu: Gpu, emit: Emit, ranked: Sequence[Ranked], tensor_cores: bool = True) -> list[Ranked]:
+def tune(
+    product: Product | Group, gpu: Gpu, emit: Emit, ranked: Sequence[Ranked], tensor_cores: bool = True
+) -> list[Ranked]:
     """Check and time the given configurations, and order them by what was measured."""
     require_gpu(gpu)
     bench = Bench(product)
-    launchers = [launcher_of(schedule(product, gpu, x.config, emit, tensor_cores)) for x in ranked]
+    if isinstance(product, Group):
+        launchers = [launcher_of(FusedSchedule(product, gpu, x.config)) for x in ranked]
+    else:
+        launchers = [launcher_of(schedule(product, gpu, x.config, emit, tensor_cores)) for x in ranked]
     for launch, candidate in zip(launchers, ranked, strict=True):
         bench.check(launch, candidate.config)
     timed = sorted(zip(bench.time_us(launchers), range(len(ranked)), strict=True))

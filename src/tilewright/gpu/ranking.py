@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.errors import DoesNotFit
 from tilewright.gpu.device import Gpu
 from tilewright.gpu.model import predict, work_of
-from tilewright.gpu.plan import Choices, Planner
+from tilewright.gpu.plan import Array, Choices, Planner
 from tilewright.gpu.product import COLUMNS, DEPTH, ROWS, Product
 from tilewright.gpu.tiles import Tile
 from tilewright.gpu.tiling import Config, Emit, panels
@@ -44,9 +44,14 @@ def rank(product: Product, gpu: Gpu, emit: Emit = "triton") -> list[Ranked]:
     if not places.size:
         raise DoesNotFit(f"No tile fits an SM of {gpu.name}. Check its shared_memory, registers and intrinsics.")
     times = np.array(predict(work_of(product, gpu, plans).at(places), gpu.sms, gpu.timing))
+    return in_order(plans.choices.configs(places), times)
+
+
+def in_order(configs: Sequence[Config], times: Array) -> list[Ranked]:
+    """`times` has a row for each field of a `Prediction`."""
     order = np.argsort(times[0], kind="stable")
     totals, *limits = times[:, order].tolist()
-    return list(map(Ranked, plans.choices.configs(places[order]), totals, zip(*limits, strict=True)))
+    return list(map(Ranked, map(configs.__getitem__, order.tolist()), totals, zip(*limits, strict=True)))
 
 
 def _candidates(planner: Planner) -> Choices:

@@ -3,17 +3,31 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tilewright.gpu.emit.addressing import ARGUMENTS
 from tilewright.gpu.extras import optional
+from tilewright.gpu.fused.chain import Chain
+from tilewright.gpu.fused.group import Group
 from tilewright.gpu.product import DEPTH, Product
 from tilewright.workload import Layer, Operand
+from tilewright.workload.values import read
 
 Arguments = dict[str, Any]  # x, w, bias, residual and out
 TOLERANCE = {"fp16": 1e-3, "bf16": 8e-3, "int8": 0.0}  # one unit in the results' last place
+FUSED_ROUNDINGS = 3  # a fused kernel also rounds what one of its layers hands to the next
+CHECKED_ROWS = 256  # of a fused kernel's result
+GUARD_BYTES, GUARD_VALUE = 4096, 77
 
 
-def empty_arguments(product: Product, device: str) -> Arguments:
+def empty_arguments(product: Product | Group, device: str) -> Arguments:
     torch = optional("torch", "torch")
+    if isinstance(product, Group):
+        passed = (product.inputs | product.outputs).items()
+        return {
+            name: torch.empty_strided(x.shape, x.strides, dtype=getattr(torch, x.dtype), device=device)
+            for name, x in passed
+        }
     arguments = {}
     for name, view in product.views.items():
         dtype = getattr(torch, product.number.torch if name in ("I", "W") else product.number.torch_results)
@@ -26,9 +40,14 @@ def empty_arguments(product: Product, device: str) -> Arguments:
     return arguments
 
 
-def random_arguments(product: Product, device: str) -> Arguments:
+def random_arguments(product: Product | Group, device: str) -> Arguments:
     """Random inputs, scaled to give sums near one."""
     arguments = empty_arguments(product, device)
+    if isinstance(product, Group):
+        weights = {view.tensor: view.shape[0] for view in product.weights} if isinstance(product, Chain) else {}
+        for name, tensor in arguments.items():
+            tensor.normal_(0, weights.get(name, 1) ** -0.5) if tensor.is_floating_point() else tensor.random_(0, 2)
+        return arguments
     for name, value in arguments.items():
         for tensor in value if isinstance(value, list) else [value]:
             if product.number.is_integer:
@@ -60,6 +79,37 @@ def expected(product: Product, arguments: Arguments) -> Any:
     for step in product.epilogue:
         sums = steps[step](sums)
     return sums
+
+
+def expected_rows(group: Group, arguments: Arguments) -> tuple[list[int], Any]:
+    """Some rows of a group's result, spread evenly from the first to the last, and their values by NumPy in fp32."""
+    torch, out = optional("torch", "torch"), arguments["out"]
+    count = out.numel() // out.shape[-1]
+    rows = sorted({round(step * (count - 1) / (CHECKED_ROWS - 1)) for step in range(CHECKED_ROWS)})
+    flat = {name: _stored(arguments[name]).float().cpu().numpy() for name in group.inputs}
+    found = [group.expected(row, lambda view: read(view, flat[view.tensor])) for row in rows]
+    return rows, torch.tensor(np.array(found, np.float32), device=out.device)
+
+
+def _stored(tensor: Any) -> Any:
+    """A tensor's memory, from its first element to its last."""
+    return tensor.as_strided(
+        [1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))], [1]
+    )
+
+
+class Guarded:
+    """An output between two stretches of known bytes, which show whether a kernel wrote past it."""
+
+    def __init__(self, like: Any) -> None:
+        self._margin, span = GUARD_BYTES // like.element_size(), len(_stored(like))
+        self._whole = like.new_full([span + 2 * self._margin], GUARD_VALUE)
+        self.tensor = self._whole[self._margin :].as_strided(like.shape, like.stride())
+
+    @property
+    def is_intact(self) -> bool:
+        guards = self._whole[: self._margin], self._whole[-self._margin :]
+        return all(bool((guard == GUARD_VALUE).all()) for guard in guards)
 
 
 def relative_error(result: Any, reference: Any, order: float = 2) -> float:

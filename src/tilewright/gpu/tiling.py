@@ -113,7 +113,11 @@ def vector_width(product: Product, name: str, lengths: Mapping[str, int]) -> int
 
 
 def stores_by_descriptor(product: Product, columns: Box) -> bool:
-    return [contiguous_loop(product, "O")] == list(columns)
+    """A descriptor stores whole vectors, so it would write past the end of a row that stops within one."""
+    loop = contiguous_loop(product, "O")
+    return (
+        loop is not None and [loop] == list(columns) and product.sizes[loop] * product.bytes_of("O") % VECTOR_BYTES == 0
+    )
 
 
 def _is_plain_in_inputs(product: Product, loop: str) -> bool:

@@ -7,6 +7,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from tilewright.gpu.extras import optional
+from tilewright.gpu.fused.schedule import FusedSchedule
 from tilewright.gpu.schedule import Schedule
 from tilewright.gpu.tensors import empty_arguments
 
@@ -27,18 +28,20 @@ def load(source: str) -> ModuleType:
     return module
 
 
-def compile_triton(schedule: Schedule, source: str) -> Compiled:
+def compile_triton(schedule: Schedule | FusedSchedule, source: str) -> Compiled:
     """Compile what the launcher would launch. A later launch on such a GPU finds it in Triton's cache."""
     module, triton = load(source), optional("triton", "triton")
     target = optional("triton.backends.compiler", "triton").GPUTarget("cuda", schedule.gpu.capability, 32)
     compiled: list[Any] = []
-    for name in vars(module).keys() & {"product", "add_parts"}:
+    for name in vars(module).keys() & {"product", "add_parts", "attention", "join_parts"}:
         setattr(module, name, _CompileOnly(getattr(module, name), compiled))
     triton.runtime.driver.set_active(
         SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
     )
     try:
-        module.launch(**empty_arguments(schedule.product, "meta"))
+        module.launch(
+            **empty_arguments(schedule.group if isinstance(schedule, FusedSchedule) else schedule.product, "meta")
+        )
     finally:
         triton.runtime.driver.set_active(None)
     return Compiled(compiled[0].asm["ptx"], compiled[0].metadata.shared)

@@ -1,6 +1,7 @@
 """A kernel's choice for the terminal."""
 
-from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS
+from tilewright.gpu.fused.schedule import FusedSchedule
+from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS, Product
 from tilewright.gpu.ranking import Ranked
 from tilewright.gpu.result import Kernel
 from tilewright.report.tables import Row, Table, plain, table
@@ -10,19 +11,27 @@ SHOWN = 5
 
 
 def report(result: Kernel, top: int | None = None, all_steps: bool = False) -> list[str]:
-    nests = [f"{nest.step}:\n{nest}" for nest in result.steps] if all_steps else [str(result.schedule.nest)]
+    nests = [f"{nest.step}:\n{nest}" for nest in result.steps if all_steps] or [str(result.schedule.nest)]
     return [heading(result), ranking_table(result, top), "\n".join(result.explanation), *nests]
 
 
 def heading(result: Kernel) -> str:
-    product, gpu = result.schedule.product, result.schedule.gpu
+    schedule = result.schedule
+    if isinstance(schedule, FusedSchedule):
+        work = f"{plain(schedule.group.name)}\n{plain(schedule.group.summary)} in {schedule.group.number.name}"
+    else:
+        work = _product(schedule.product)
+    ranking = f"{result.considered:,} configurations ranked in {format_time(result.ranking_seconds)}"
+    return f"{work} on {plain(schedule.gpu.name)}: {ranking}"
+
+
+def _product(product: Product) -> str:
     shape = " × ".join(str(product.extent(side)) for side in (ROWS, COLUMNS, DEPTH))
     batch = product.extent(BATCH)
     return (
         f"{plain(product.original.name)}: {plain(product.original)}\n"
         f"{f'{batch} products' if batch > 1 else 'A product'} of {shape} in {product.number.name}"
-        f"{''.join(f', {step}' for step in product.epilogue)} on {plain(gpu.name)}: "
-        f"{result.considered:,} configurations ranked in {format_time(result.ranking_seconds)}"
+        f"{''.join(f', {step}' for step in product.epilogue)}"
     )
 
 

@@ -36,6 +36,13 @@ def command(
     no_tensor_cores: Annotated[
         bool, typer.Option("--no-tensor-cores", help="Emit the same CUDA schedule without Tensor Cores.")
     ] = False,
+    fuse: Annotated[
+        bool | None,
+        typer.Option(
+            "--fuse/--no-fuse",
+            help="One kernel for the layer's group: attention (the default), a gated pair, or a product and its norm.",
+        ),
+    ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Show, and with --tune time, the N best.")] = None,
     pick: Annotated[int, typer.Option(metavar="N", help="Emit the Nth of the ranking.")] = 1,
     tune: Annotated[bool, typer.Option("--tune", help="Time the best few on this machine's GPU.")] = False,
@@ -64,6 +71,7 @@ def command(
         epilogue=epilogue,
         channels_last=channels_last,
         tensor_cores=not no_tensor_cores,
+        fuse=fuse,
         top=top,
         pick=pick,
         tune=tune,

@@ -7,6 +7,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tilewright.gpu.device import Gpu, NumberType
 from tilewright.gpu.emit.addressing import ARGUMENTS
 from tilewright.gpu.schedule import Schedule
 
@@ -14,22 +15,28 @@ from tilewright.gpu.schedule import Schedule
 def render(template: str, schedule: Schedule, comments: Sequence[str], **values: object) -> str:
     product = schedule.product
     title = f"{product.original.name}: {product.original}"
-    paragraphs = (title, f"Written by Tilewright for the {schedule.gpu.name}, in {product.number.name}.", *comments)
-    header = [line for text in paragraphs for line in textwrap.wrap(_as_comment(text), 114, subsequent_indent="  ")]
-    return (
-        _environment()
-        .get_template(f"{template}.jinja")
-        .render(
-            header=[*header, "", *map(_as_comment, schedule.nest.lines())],
-            schedule=schedule,
-            product=product,
-            number=product.number,
-            config=schedule.config,
-            gpu=schedule.gpu,
-            arguments={text: product.views[name] for name, text in ARGUMENTS.items() if name in product.views},
-            **values,
-        )
+    return filled(
+        template,
+        header=header(title, schedule.gpu, product.number, comments, schedule.nest.lines()),
+        schedule=schedule,
+        product=product,
+        number=product.number,
+        config=schedule.config,
+        gpu=schedule.gpu,
+        arguments={text: product.views[name] for name, text in ARGUMENTS.items() if name in product.views},
+        **values,
     )
+
+
+def filled(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.jinja").render(**values)
+
+
+def header(title: str, gpu: Gpu, number: NumberType, comments: Sequence[str], nest: Sequence[str]) -> list[str]:
+    """The lines of the comment at the top of a file."""
+    paragraphs = (title, f"Written by Tilewright for the {gpu.name}, in {number.name}.", *comments)
+    lines = [line for text in paragraphs for line in textwrap.wrap(_as_comment(text), 114, subsequent_indent="  ")]
+    return [*lines, "", *map(_as_comment, nest)]
 
 
 def _as_comment(text: str) -> str:

@@ -11,6 +11,9 @@ import triton
 from tilewright.gpu.catalog import load_gpu
 from tilewright.gpu.device import NUMBER_TYPES, Gpu
 from tilewright.gpu.emit import source_of
+from tilewright.gpu.fused.attention import plain_attention
+from tilewright.gpu.fused.group import Group, Passed
+from tilewright.gpu.fused.schedule import FusedSchedule, rank_group
 from tilewright.gpu.product import Product, as_product, channels_last, dense_strides
 from tilewright.gpu.ranking import rank
 from tilewright.gpu.schedule import schedule
@@ -28,6 +31,7 @@ _library.define(
     "convolution(Tensor x, Tensor[] w, Tensor[] bias, Tensor? residual, str epilogue, "
     "int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"
 )
+_library.define("attention(Tensor q, Tensor k, Tensor v, bool causal, float scale, int[] strides) -> Tensor")
 
 
 @cache
@@ -122,14 +126,44 @@ def _windows(x: Tensor, w: Tensor, *settings: list[int]) -> tuple[Window, ...]:
     return tuple(map(Window.sliding, x.shape[2:], w.shape[2:], *spread))
 
 
-def _kernel(product: Product, device: Any) -> Callable[..., Tensor]:
+def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, strides: list[int]) -> Tensor:
+    """The result has these strides."""
+    tensors = [x if x.stride(-1) == 1 and 0 not in x.stride() else x.contiguous() for x in (q, k, v)]
+    layouts = (*((tuple(x.shape), x.stride()) for x in tensors), ((*q.shape[:-1], v.shape[-1]), tuple(strides)))
+    return _attention_kernel(q.device, q.dtype, layouts, causal, scale)(*tensors)
+
+
+@cache
+def _attention_kernel(
+    device: Any, dtype: Any, layouts: tuple[tuple[Sizes, Sizes], ...], causal: bool, scale: float
+) -> Callable[..., Tensor]:
+    number = NUMBERS[dtype]
+    tensors = {
+        name: Passed(*layout, number.torch) for name, layout in zip(("q", "k", "v", "out"), layouts, strict=True)
+    }
+    return _kernel(plain_attention(number, tensors, scale, causal), device)
+
+
+def _attention_result(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, strides: list[int]) -> Tensor:
+    return q.new_empty_strided((*q.shape[:-1], v.shape[-1]), strides)
+
+
+def _kernel(work: Product | Group, device: Any) -> Callable[..., Tensor]:
     gpu = gpu_of(device)
     if gpu is None:
         raise RuntimeError(f"Tilewright's kernels need an Ampere, Ada or Hopper GPU, and the tensors are on {device}.")
-    run: Callable[..., Tensor] = load(source_of(schedule(product, gpu, rank(product, gpu)[0].config))).run
+    if isinstance(work, Group):
+        source = source_of(FusedSchedule(work, gpu, rank_group(work, gpu)[0].config))
+    else:
+        source = source_of(schedule(work, gpu, rank(work, gpu)[0].config))
+    run: Callable[..., Tensor] = load(source).run
     return run
 
 
-for _name, _run, _result in (("matmul", _matmul, _matmul_result), ("convolution", _convolution, _convolution_result)):
+for _name, _run, _result in (
+    ("matmul", _matmul, _matmul_result),
+    ("convolution", _convolution, _convolution_result),
+    ("attention", _attention, _attention_result),
+):
     _library.impl(_name, _run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tilewright::{_name}", _result, lib=_library)

@@ -1,5 +1,6 @@
 """Putting our operators in the place of a graph's products and convolutions."""
 
+import operator
 import warnings
 from collections import defaultdict
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch._inductor import inductor_prims
 
+from tilewright.gpu.fused.attention import MAX_WIDTH
 from tilewright.gpu.torch_backend.epilogues import RESHAPES, Epilogue, Node, aten, is_static, longest_epilogue, value
 from tilewright.gpu.torch_backend.operators import NUMBERS, gpu_of
 
@@ -27,6 +29,48 @@ _INPUT = {
     aten.addmm.default: 1,
     aten.convolution.default: 0,
 }
+
+
+_ATTENTIONS = [
+    getattr(aten, f"_scaled_dot_product_{kind}").default
+    for kind in ("flash_attention", "efficient_attention", "cudnn_attention", "flash_attention_for_cpu")
+]
+
+
+def rewrite_attention(graph: Any) -> None:
+    """Attention without dropout or a mask, of which only the result is wanted. Training wants more."""
+    for node in (node for node in list(graph.nodes) if node.target in _ATTENTIONS):
+        names = (argument.name for argument in node.target._schema.arguments)
+        given = dict(zip(names, node.args, strict=False)) | node.kwargs
+        inputs = [given[name] for name in ("query", "key", "value")]
+        results = [user for user in node.users if user.users or user.target is not operator.getitem]
+        if len(results) != 1 or results[0].target is not operator.getitem or results[0].args[1] != 0:
+            continue
+        if (
+            given.get("dropout_p")
+            or given.get("attn_bias")
+            or given.get("attn_mask")
+            or not all(map(is_static, inputs))
+        ):
+            continue
+        q, k, v = map(value, inputs)
+        causal = bool(given.get("is_causal"))
+        # PyTorch's back ends differ in where a causal mask starts if there are more keys than queries.
+        plain = (
+            q.dim() == 4
+            and k.shape[:3] == v.shape[:3]
+            and len(q) == len(k)
+            and (q.shape[2] == k.shape[2] or not causal)
+        )
+        fits = q.dtype in NUMBERS and max(q.shape[-1], v.shape[-1]) <= MAX_WIDTH and q.numel() and k.numel()
+        if plain and fits and gpu_of(q.device):
+            scale = q.shape[-1] ** -0.5 if given.get("scale") is None else float(given["scale"])
+            with graph.inserting_before(node):
+                strides = list(value(results[0]).stride())
+                ours = _call(torch.ops.tilewright.attention.default, *inputs, causal, scale, strides)
+            results[0].replace_all_uses_with(ours)
+            for dead in (*node.users, node):
+                graph.erase_node(dead)
 
 
 def rewrite(graph: Any) -> None:

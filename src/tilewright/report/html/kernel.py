@@ -25,7 +25,9 @@ def page(result: Kernel) -> Page:
     hint = f"The best {len(ranked):,} of {result.considered:,}. Click one for its limits."
     blocks: list[Block] = [
         Columns([Section("Why this kernel", result.explanation), _limits(result.chosen)]),
-        Section("Tensorization", [_steps(result)], "Each step rewrites the loop nest."),
+        Section("Tensorization", [_steps(result)], "Each step rewrites the loop nest.")
+        if result.steps
+        else Section("Loop nest", [Code(str(result.schedule.nest))]),
         Section("Ranking", [_ranking(ranked), Picker(ranking, marked)], hint),
         Section("Source", [Code(result.source, file_name)]),
     ]
