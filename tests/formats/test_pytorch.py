@@ -1,5 +1,7 @@
 """PyTorch modules, against PyTorch's own count of their operations."""
 
+import pickle
+
 import numpy as np
 import pytest
 from onnx_graphs import macs, rows
@@ -122,7 +124,7 @@ def checked(torch, module, inputs, exact=False):
         expected = module(*inputs)
     expected = expected if isinstance(expected, torch.Tensor) else expected[0]
     np.testing.assert_allclose(next(iter(values.run(network, feed).values())), expected.numpy(), atol=1e-4, rtol=1e-4)
-    assert not network.not_modelled
+    assert not network.not_modelled and pickle.loads(pickle.dumps(network)) == network
     return network
 
 

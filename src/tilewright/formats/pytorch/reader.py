@@ -3,7 +3,6 @@
 import inspect
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from torch.fx import Node
 
 from tilewright.errors import UserError
 from tilewright.formats.pytorch import aten, caches
-from tilewright.formats.pytorch.reading import constant
+from tilewright.formats.pytorch.reading import Local, constant
 from tilewright.workload import Network, Quantization
 from tilewright.workload.graph import Graph
 
@@ -79,7 +78,7 @@ def _declare(graph: Graph, node: Node, weights: dict[str, Any] | None) -> None:
             is_real = part.dtype.is_floating_point and part.dtype.itemsize > 1
             dtype = "" if is_real else str(part.dtype).removeprefix("torch.")
             is_bare = weights is None or (node.op == "placeholder" and part.is_meta)
-            values = None if is_bare else partial(constant, node, position, weights or {})
+            values = None if is_bare else Local(constant, node, position, weights or {})
             graph.declare(name, _shape(node, part), weights is not None, _quantization(part.dtype), dtype, values)
 
 

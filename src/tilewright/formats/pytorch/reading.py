@@ -23,6 +23,16 @@ def name_of(op: Any) -> str:
     return name if name.endswith("__") else name.removesuffix("_")
 
 
+class Local(partial[Any]):
+    """What computes values from a node. Nodes cannot be pickled, so a pickled network has only its shapes."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: object) -> "Local":
+        return self
+
+
 class Reading:
     """A node whose results are declared: under its own name, or as `<name>.<position>` if it has several.
 
@@ -76,7 +86,7 @@ class Reading:
     def opaque(self, name: str = "", op: str = "", priced: Sequence[View] = ()) -> None:
         graph = self.graph
         reads = tuple(map(graph.view, self.inputs)) or (graph.declare(f"{self.node.name}/seed", (1,), constant=True),)
-        opaque = Opaque(reads, tuple(map(graph.view, self.results)), partial(_run, self.node))
+        opaque = Opaque(reads, tuple(map(graph.view, self.results)), Local(_run, self.node))
         graph.opaque(name or self.name, op or self.call().op, opaque, self.op in _GATHERS, priced)
 
 
