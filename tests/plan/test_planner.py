@@ -121,7 +121,7 @@ def excesses(monkeypatch):
     def watched(edge, attempt, weighting):
         asks = mapped(edge, attempt, weighting)
         if value := attempt.mapped.get(weighting.share):
-            bound = max(edge.relaxation.bound(weighting), attempt.relaxation.bound(weighting))
+            bound = max(edge._floor(weighting), attempt.relaxation.bound(weighting))
             seen.append(
                 (bound / value - 1, attempt.candidate, weighting.share, edge.relaxation.bound(weighting) / value)
             )

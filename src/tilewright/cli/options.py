@@ -72,6 +72,7 @@ Layer = Annotated[
 Layerwise = Annotated[bool, typer.Option("--layerwise", help="Send every tensor through the outermost memory.")]
 Resident = Annotated[bool, typer.Option("--resident", help="Let whole tensors stay on the chip between layers.")]
 Fuse = Annotated[bool, typer.Option("--fuse", help="Also fuse layers tile by tile. Most accelerators do by default.")]
+All = Annotated[bool, typer.Option("--all", help="Show every layer's row, where the default groups them.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write a page that works offline.")]
 Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write the main table for a spreadsheet.")]

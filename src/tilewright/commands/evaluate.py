@@ -46,6 +46,7 @@ def evaluate(
     bits: Bits = None,
     sparsity: Densities = None,
     layer: str | int | None = None,
+    all: bool = False,
     example_inputs: object = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
@@ -58,7 +59,7 @@ def evaluate(
     chosen = None if layer is None else find_layer(plan.network, layer)
     places = range(len(plan.layers)) if chosen is None else [plan.network.places[chosen]]
     checks = _run(plan, set(places), progress or (lambda done, total: None)) if execute else ()
-    return Evaluation.of(plan, settings=settings, chosen=chosen, checks=checks)
+    return Evaluation.of(plan, settings=settings, chosen=chosen, every_row=all, checks=checks)
 
 
 def _run(plan: Plan, places: set[int], progress: Callable[[int, int], None]) -> tuple[Check, ...]:

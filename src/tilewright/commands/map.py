@@ -64,6 +64,7 @@ def map(
     split: Sizes = None,
     input: Any = None,
     layer: str | int | None = None,
+    all: bool = False,
     example_inputs: object = None,
     progress: Progress | None = None,
     on_compile: Callable[[], None] = lambda: None,
@@ -127,7 +128,7 @@ def map(
         own = replace(own, chips=plan.hardware.chips, split=dict(wanted.split))
         own = replace(own, constrained=own.constrained or bool(rules.entries))  # Timeloop's architectures bring some
         chosen = None if layer is None else find_layer(plan.network, layer)
-        results.append(Result.of(plan, settings=own, chosen=chosen, spread=spread, tokens=tokens))
+        results.append(Result.of(plan, settings=own, chosen=chosen, every_row=all, spread=spread, tokens=tokens))
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) or len(results) > 1 else results[0]
 
 

@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.errors import DoesNotFit
+from tilewright.plan.tree import Plan
 from tilewright.plan.uses import Uses
 from tilewright.units import format_size
 from tilewright.workload import Role
 
 
-class Demand(NamedTuple):
+class Occupancy(NamedTuple):
     """The bits that an outermost memory has to hold while some layers run."""
 
     memory: str
@@ -53,17 +54,19 @@ class Footprint:
         }
         self.crowded = self._crowded()
 
-    def overflow(self, places: range, on_chip: Collection[str] = ()) -> Demand | None:
+    def overflow(self, places: range, on_chip: Collection[str] = ()) -> Occupancy | None:
         """What does not fit while some layers run together, with some tensors kept on the chip."""
         demands = (
             self.demand(x, places, on_chip) for x, crowded in self.crowded.items() if not crowded.isdisjoint(places)
         )
         return next((demand for demand in demands if demand.bits > self.sizes[demand.memory]), None)
 
-    def demand(self, memory: str, places: range, on_chip: Collection[str] = ()) -> Demand:
+    def demand(self, memory: str, places: range, on_chip: Collection[str] = ()) -> Occupancy:
         alive = dict.fromkeys(tensor for place in places for tensor in self._alive[place])
         activations = {x: self.uses.room(x, memory) for x in alive if memory in self._homes[x] and x not in on_chip}
-        return Demand(memory, places, self._static[Role.WEIGHT][memory], self._static[Role.CACHE][memory], activations)
+        return Occupancy(
+            memory, places, self._static[Role.WEIGHT][memory], self._static[Role.CACHE][memory], activations
+        )
 
     def check_static(self) -> None:
         """Refuse what no plan can help."""
@@ -77,7 +80,7 @@ class Footprint:
         if worst := max(filter(None, demands), key=lambda x: x.bits - self.sizes[x.memory], default=None):
             raise self.refusal(worst, advice)
 
-    def refusal(self, demand: Demand, advice: str = "") -> DoesNotFit:
+    def refusal(self, demand: Occupancy, advice: str = "") -> DoesNotFit:
         size, alive = self.sizes[demand.memory], sum(demand.activations.values())
         tenants = {"weights": demand.weights, "caches": demand.caches, "activations": alive}
         text = ", ".join(f"{name} {format_size(bits)}" for name, bits in tenants.items() if bits)
@@ -120,3 +123,14 @@ class Footprint:
                     changes[life.stop] -= self.uses.bits(tensor)
             crowded[memory] = {place for place, bits in enumerate(itertools.accumulate(changes)) if 2 * bits > room}
         return crowded
+
+
+def peak_occupancy(plan: Plan) -> list[Occupancy]:
+    """Each outermost memory at its fullest."""
+    footprint = Footprint(uses := Uses(plan.network, plan.hardware))
+    kept = ((x.tensor, group.places) for group in plan.groups for inner in group.nested() for x in inner.kept)
+    made = {x for x, places in kept if uses.writers[x] and uses.writers[x][0] in places and uses.last(x) in places}
+    on_chip = made - {*plan.network.outputs} - uses.bound
+    homes = dict.fromkeys(plan.hardware.levels(operand)[-1].name for operand in "WIO")
+    layers = [range(place, place + 1) for place in range(len(plan.layers))]
+    return [max((footprint.demand(home, x, on_chip) for x in layers), key=lambda x: x.bits) for home in homes]

@@ -41,6 +41,7 @@ class Result(Plan, Viewable):
 
     settings: Settings = field(default_factory=Settings)
     chosen: str | None = None  # the layer to show in full
+    every_row: bool = False  # in its report, where the default groups the layers
     spread: Spread | None = None  # on several chips, and for a language model on one too
     tokens: Tokens | None = None  # of a language model
 

@@ -6,6 +6,7 @@ from types import ModuleType
 from tilewright.formats.documents import Source
 from tilewright.formats.output import check_writable, write_whole
 from tilewright.report import spreadsheet
+from tilewright.report.tables import note, plain
 
 # By name, so that one command's page does not import the other commands.
 _VIEWS = {
@@ -34,6 +35,7 @@ class Exports:
     def write(self, result: object) -> None:
         for path, text in [(path, view(result)) for path, view in self._wanted]:
             write_whole(path, text)
+            note(f"Wrote {plain(path)}.")
 
 
 def html_of(result: object) -> str:

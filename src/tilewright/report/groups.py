@@ -9,6 +9,8 @@ from tilewright.plan.tree import SharedLoop
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import format_size
 
+_MOST_SHOWN = 3
+
 
 def fused_groups(plan: Plan) -> list[Group]:
     return [inner for group in plan.groups for inner in group.fused()]
@@ -19,6 +21,22 @@ def tables(plan: Plan) -> Iterator[Table]:
         yield table(("Fused", "Layers", "Shared loops, from the outermost", "Buffers"), rows, align="lllr")
     if whole := list(_whole_tensors(plan)):
         yield table(("Stays on chip", "Memory", "Size", "Written by", "Read by"), whole, align="llrll")
+
+
+def summary(plan: Plan) -> Iterator[str]:
+    """In place of the tables."""
+    alike: dict[object, list[Group]] = {}
+    for group in fused_groups(plan):
+        alike.setdefault(tuple(plan.layers[place].mapped.loops for place in group.places), []).append(group)
+    ranked = sorted(alike.values(), key=lambda own: -sum(plan.layers[x].cost.cycles for y in own for x in y.places))
+    for own in sorted(ranked[:_MOST_SHOWN], key=lambda own: own[0].places.start):
+        _, names, loops, size = _row(plan, own[0])
+        yield f"Fused: {names}{f' and {len(own) - 1:,} alike' * (len(own) > 1)}, in tiles of {loops}, with {size}."
+    if rest := sum(map(len, ranked[_MOST_SHOWN:])):
+        yield f"Fused too: {rest:,} other group{'s' * (rest > 1)}."
+    if whole := [kept for group in plan.groups if not group.loop for kept in group.kept]:
+        count, largest = f"{len(whole):,} tensor{'s' * (len(whole) > 1)}", format_size(max(x.bits for x in whole))
+        yield f"Whole on the chip: {count} of up to {largest}, in {', '.join(dict.fromkeys(x.memory for x in whole))}."
 
 
 def traffic(plan: Plan) -> str:

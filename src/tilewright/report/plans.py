@@ -9,7 +9,7 @@ from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import arithmetic, groups, language, layers, limits, loop_info
+from tilewright.report import arithmetic, groups, language, layers, limits, loop_info, overview
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (
     format_area,
@@ -21,38 +21,55 @@ from tilewright.units import (
     format_time,
 )
 
+_FEW_LAYERS = 8
+_NOTABLE_GAP = 0.02
+_SCREEN = 48  # lines, which leaves two for notes
+
 
 def report(result: Result | Comparison) -> Iterator[str]:
-    """Blocks of text. A chosen layer, or the only one, is shown in full."""
-    yield from language.answer(result.results if isinstance(result, Comparison) else [result])
-    yield from _report(result)
+    """Blocks of text, with the answer first. A chosen layer, or the only one, is shown in full."""
+    first = list(language.answer(result.results if isinstance(result, Comparison) else [result]))
+    blocks = [*first, *_report(result, _FEW_LAYERS)]
+    spare = _SCREEN - sum(block.count("\n") + 2 for block in blocks) + 1
+    if spare > 0 and isinstance(result, Result) and blocks[-1].startswith("--all"):
+        blocks[-2] = overview.block_table(result, _FEW_LAYERS + spare)
+    yield from blocks
 
 
-def _report(result: Result | Comparison) -> Iterator[str]:
+def _report(result: Result | Comparison, most_rows: int = 0) -> Iterator[str]:
     if isinstance(result, Comparison) and len({each.settings.phase for each in result.results}) > 1:
         for each in result.results:
-            yield from _report(each) if each.chosen else ["\n".join(map(plain, (_heading(each), *_summary(each))))]
+            yield from (
+                _report(each)
+                if each.chosen or each.every_row
+                else ["\n".join(map(plain, (_heading(each), *_summary(each))))]
+            )
         yield "--phase shows the layers of one phase."
         return
     if isinstance(result, Comparison):
         for each in result.results:
-            if each.chosen:
+            if each.chosen or each.every_row:
                 yield from _report(each)
         yield from comparison(result.results)
         return
     yield _heading(result)
+    yield "\n".join(map(plain, _summary(result)))
+    if any(leaf.cost.macro_energy_pj for leaf in result.layers):
+        yield arithmetic.macro_table(result)
     if result.chosen or len(result.layers) == 1:
         info = result.loop_info(result.chosen) if result.chosen else None
         place = result.network.places[result.chosen] if result.chosen else 0
         yield from (groups.loop_nest(result, x) for x in groups.fused_groups(result) if place in x.places)
         yield from layers.report(result.layers[place], result.hardware, info)
-    else:
+    elif result.every_row or len(result.layers) <= _FEW_LAYERS:
         yield mapping_table(result)
         yield cost_table(result)
         yield from groups.tables(result)
-    if any(leaf.cost.macro_energy_pj for leaf in result.layers):
-        yield arithmetic.macro_table(result)
-    yield "\n".join(map(plain, _summary(result)))
+        yield from (groups.loop_nest(result, x) for x in groups.fused_groups(result))
+    else:
+        yield from filter(None, (overview.kind_table(result), "\n".join(map(plain, groups.summary(result)))))
+        yield overview.block_table(result, most_rows)
+        yield "--all has every layer's row and mapping, and --layer NAME one layer in full."
 
 
 def to_json(result: Result | Comparison) -> dict[str, Any]:
@@ -137,16 +154,21 @@ def cost_table(result: Result) -> Table:
 
 
 def _summary(result: Result) -> Iterator[str]:
+    yield from totals(result)
+    yield from proof(result)
+
+
+def totals(result: Result) -> Iterator[str]:
     time = f" ({format_time(result.seconds)})" if result.seconds else ""
     each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
     yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
     if power := result.power:
         yield f"{power.rate:,.4g} inferences a second at {format_power(1e3 * power.watts)}."
     if len(result.layers) > 1:
+        yield from () if result.spread else overview.memory_lines(result)
         yield groups.traffic(result)
     yield from language.spread_lines(result)
     yield from explanation(result)
-    yield from proof(result)
 
 
 def explanation(result: Result) -> Iterator[str]:
@@ -165,7 +187,7 @@ def proof(result: Result) -> Iterator[str]:
         priced = sum(plan.priced for plan in result.layers)
         effort = f"{format_time(result.search_seconds)}, {priced:,} mappings priced"
         yield f"{_verdict(result)} ({result.settings.search} search, {effort})."
-    if result.gap:
+    if result.gap and (result.gap >= _NOTABLE_GAP or not result.overlaps):
         yield "A longer --time-limit narrows the gap."
 
 

@@ -18,6 +18,7 @@ def command(
     bits: options.Bits = None,
     sparsity: options.Sparsity = None,
     layer: options.Layer = None,
+    all: options.All = False,
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,
@@ -39,6 +40,7 @@ def command(
             bits=bits,
             sparsity=sparsity,
             layer=layer,
+            all=all,
             progress=progress,
         )
     exports.write(result)

@@ -67,6 +67,7 @@ def command(
         typer.Option(metavar="KIND=N,...", help="Pin the tensor, expert, data and pipeline parallelism."),
     ] = None,
     layer: options.Layer = None,
+    all: options.All = False,
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,
@@ -99,6 +100,7 @@ def command(
             chips=chips,
             split=split,
             layer=layer,
+            all=all,
             progress=progress,
             on_compile=note_compiling,
         )

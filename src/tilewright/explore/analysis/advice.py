@@ -107,7 +107,8 @@ def _avoidable(leaves: Sequence[Leaf], hardware: Hardware, memory: Memory, homes
                 and hardware.schedule is not Schedule.LAYERWISE
                 and _is_shared(hardware, memory.name)
             )
-            needed = 0 if may_stay else leaf.layer.elements(level.operand) * leaf.layer.repeats
+            is_own = level.operand in leaf.layer.operands  # and not only of a step that a fused tile takes
+            needed = 0 if may_stay or not is_own else leaf.layer.elements(level.operand) * leaf.layer.repeats
             own = level.accesses.read_down + level.accesses.write_from_below
             moved, spared = moved + own, spared + max(0, own - needed) * (level.operand in memory.operands)
     return spared / max(moved, 1)

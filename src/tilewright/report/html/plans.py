@@ -8,7 +8,7 @@ from tilewright.cost.loop_info import loop_info
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import checks, groups, language, layers, plans
+from tilewright.report import checks, groups, language, layers, overview, plans
 from tilewright.report import loop_info as loop_views
 from tilewright.report.html import plan_charts
 from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Renumbered, Section, Tabs
@@ -17,6 +17,7 @@ from tilewright.report.spreadsheet import Record
 from tilewright.report.tables import plain, table
 from tilewright.units import format_count, format_energy, format_power, format_share, format_size, format_time
 
+_MOST_ROWS = 24
 _CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
 _KEPT = "A fused group's loops are in the details of each of its layers."
 _STALLS = "Compute is what the layer would take with every unit busy."
@@ -38,8 +39,7 @@ def page(result: Result | Comparison) -> Page:
     blocks: list[Block] = [Section("Energy by layer", [energy], _CLICK), Columns([stalls, roofline]), Columns(others)]
     blocks.append(Section("Layers", [_tables(only)], _CLICK))
     blocks[2:2] = [Section("On the chip", kept, _KEPT)] if (kept := _on_chip(only)) else []
-    if overview := _overview(only):
-        blocks.insert(0, Section("Totals and limits", [*_answers(results), *overview]))
+    blocks[:0] = _overview(only)
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {language.chips(only)}"
@@ -115,13 +115,18 @@ def _answers(results: Sequence[Result]) -> list[Block]:
     return [language.answer_table(results)] if results[0].tokens else []
 
 
-def _overview(result: Result) -> list[str]:
-    traffic = [groups.traffic(result)] * (len(result.layers) > 1)
-    return list(map(plain, (*traffic, *language.spread_lines(result), *plans.explanation(result))))
+def _overview(result: Result) -> list[Block]:
+    """What the terminal shows."""
+    blocks: list[Block] = [Section("Totals and limits", [*_answers([result]), *map(plain, plans.totals(result))])]
+    if len(result.layers) > _MOST_ROWS / 2:
+        tables = (overview.kind_table(result), overview.block_table(result, _MOST_ROWS))
+        blocks.append(Section("Where the time goes", list(filter(None, tables))))
+    return blocks
 
 
 def _on_chip(result: Result) -> list[Block]:
-    return list(groups.tables(result))
+    tables: dict[str, Sequence[Block]] = {each.header[0]: [each] for each in groups.tables(result)}
+    return [Tabs({"In short": list(map(plain, groups.summary(result))), **tables})] if tables else []
 
 
 class _Mapped(NamedTuple):

@@ -96,6 +96,9 @@ class Fused:
         for place in (x for x in places[:-1] if layers[x].mask):
             shares |= dict.fromkeys({max(place - 1, places.start), place, place + 1}, least_live_share(layers[place]))
         traffic = compulsory(shop.bare.fuser, places, resident)
+        running = [x for x in places[:-1] if scores_of(layers[x])]
+        self.cramped = shop.relaxer.cramped(places, resident) if not running else {}
+        self.in_room = shop.relaxer.of(shares, traffic, resident, apart=self.cramped) if self.cramped else None
         reread = shop.finder.reread_bits(span, held, nests=len(places) <= MAX_NESTED_MEMBERS or pin is not None)
         unlimited = pin or len(layers) <= FEW_LAYERS or any(layers[x].mask for x in places)
         self.limit = math.inf if unlimited else sum(shop.apart_bits[x] for x in places)
@@ -108,19 +111,26 @@ class Fused:
                 key=traffic.__getitem__,
             )
             traffic[key] += int(reread) // shop.pricer.uses.precision(key[0]).of(key[1])
-        self.relaxation = shop.relaxer.of(shares, traffic, resident, [x for x in places[:-1] if scores_of(layers[x])])
+        self.relaxation = shop.relaxer.of(shares, traffic, resident, running)
+        self._renewed: set[float] = set()
         self.outcomes: list[Outcome] = []
         self.error: UserError | None = None
 
     def standing(self, weighting: Weighting) -> Standing:
         best = min(self.outcomes, key=lambda x: weighting.value(x.energy_pj, x.cycles), default=None)
+        value, floor = weighting.value(best.energy_pj, best.cycles) if best else math.inf, self._floor(weighting)
         if self.attempts is None:
-            return Standing(self.relaxation.bound(weighting), best, False)
-        bound = min((attempt.bound(weighting) for attempt in self.attempts), default=math.inf)
-        open_bound = min((attempt.bound(weighting) for attempt in self._open(weighting)), default=math.inf)
-        return Standing(bound, best, open_bound >= (weighting.value(best.energy_pj, best.cycles) if best else math.inf))
+            return Standing(floor, best, False)
+        open_bound = max(floor, min((attempt.bound(weighting) for attempt in self._open(weighting)), default=math.inf))
+        mapped = (x.mapped[weighting.share] for x in self.attempts if weighting.share in x.mapped)
+        return Standing(min([open_bound, *mapped]), best, open_bound >= value)
 
     def refine(self, weighting: Weighting) -> list[Ask]:
+        if self.cramped and weighting.share not in self._renewed:
+            if asks := [x for x in self.cramped.values() if not x.family.is_searched((), weighting.share)]:
+                return asks
+            self._renewed.add(weighting.share)
+            return []
         if self.attempts is None:
             candidates = Candidates(self.shop.bare, self.span.places, self.resident, self.held, self.limit).all(
                 self.pin
@@ -132,6 +142,11 @@ class Fused:
             return []
         attempt = min(self._open(weighting), key=lambda x: x.bound(weighting), default=None)
         return self._map(attempt, weighting) if attempt else []
+
+    def _floor(self, weighting: Weighting) -> float:
+        if self.in_room:
+            self.in_room.renew()
+        return max(self.relaxation.bound(weighting), self.in_room.bound(weighting) if self.in_room else 0.0)
 
     def _open(self, weighting: Weighting) -> Iterator["_Attempt"]:
         return (x for x in self.attempts or () if weighting.share not in x.mapped and not x.failed)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.mapping import PinnedGroup
-from tilewright.plan.footprint import Demand, Footprint
+from tilewright.plan.footprint import Footprint
 from tilewright.plan.fusion import Member
 from tilewright.plan.uses import Uses
 from tilewright.search.planner.edges import Alone, Edge, Fused, Workshop
@@ -56,7 +56,6 @@ class Graph:
         self.edges: list[Edge] = []
         self.steps: list[Step] = []
         self.truncated = False
-        self.overflow: Demand | None = None  # the least that was too much at the cut where all paths end
         self._numbers: dict[Hashable, int] = {}
         ending = defaultdict(list)
         for span in spans:
