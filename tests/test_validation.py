@@ -67,3 +67,7 @@ def test_sparseloops_cases(name):
     case, expected = published_sparse.tutorial()[name]
     ours = published_sparse.figures(evaluate(*case))
     assert {figure: ours[figure] for figure in expected} == pytest.approx(expected, abs=1)
+
+
+def test_the_stated_errors_of_the_estimates_are_today_s():
+    assert importlib.import_module("estimates").table() in (validation.PAGE.parent / "estimates.md").read_text()

@@ -23,7 +23,7 @@ def searched(
     chosen = given and _priced(explorer, given)
     front, tally, remainder = explorer.best(designs) if best else explorer.front(designs)
     if not front and explorer.requirement.binds and not chosen:
-        nearest, _, remainder = explorer.nearest(designs)
+        nearest, tally, remainder = explorer.nearest(designs)
         front, chosen = tuple(filter(explorer.requirement.is_met, nearest)), next(iter(nearest), None)
     if not (chosen := chosen or best_of(front, explorer.objective)):
         with located(f"No design of {designs.space.name} can run every layer. In the largest"):
@@ -72,7 +72,7 @@ def lacks(result: Exploration, point: Point) -> Iterator[str]:
     if power := hardware.power(point.energy_pj, point.cycles):
         if rate and power.rate < rate:
             yield f"reaches {format_rate(power.rate)} of {format_rate(rate)} inferences a second"
-        drawn_mw = point.energy_pj * (rate or power.rate) / 1e9 + hardware.leakage_mw
+        drawn_mw = result.requirement.drawn_mw(point) or 0
         if power_mw and drawn_mw > power_mw:
             pace = f"at {format_rate(rate)} a second" if rate else "without a rest"
             yield f"needs {format_power(drawn_mw)} {pace}, {format_power(drawn_mw - power_mw)} too much"

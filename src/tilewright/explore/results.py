@@ -53,16 +53,15 @@ class Exploration(Viewable):
     notes: tuple[str, ...] = ()
 
     def figures(self, point: Point) -> dict[str, float | bool | None]:
-        """`watts` is at the required rate, if there is one and the design reaches it."""
-        costs = point.energy_pj, point.cycles
-        flat_out, paced = point.hardware.power(*costs), point.hardware.power(*costs, self.requirement.rate)
+        """`watts` is at the required rate, if there is one."""
+        flat_out, drawn_mw = point.hardware.power(point.energy_pj, point.cycles), self.requirement.drawn_mw(point)
         return {
             "area_mm2": point.area_mm2,
             "energy_pj": point.energy_pj,
             "cycles": point.cycles,
             "seconds": flat_out and 1 / flat_out.rate,
             "rate": flat_out and flat_out.rate,
-            "watts": paced and paced.watts,
+            "watts": drawn_mw and drawn_mw / 1e3,
             "flat_out_watts": flat_out and flat_out.watts,
             "leakage_watts": point.hardware.leakage_mw / 1e3,
             "meets": self.meets(point),

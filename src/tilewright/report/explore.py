@@ -115,8 +115,8 @@ def figures(point: Point, result: Exploration | None = None) -> tuple[str, ...]:
     cells = area, format_energy(point.energy_pj), format_count(point.cycles), f"{point.edp / 1e12:.4g}"
     if not (result and result.chosen.hardware.clock_hz):
         return cells
-    flat_out, paced = (point.hardware.power(*point[1:3], rate) for rate in (None, result.requirement.rate))
-    return *cells, *((format_rate(flat_out.rate), format_power(1e3 * paced.watts)) if flat_out and paced else "--")
+    power, drawn_mw = point.hardware.power(point.energy_pj, point.cycles), result.requirement.drawn_mw(point)
+    return *cells, *((format_rate(power.rate), format_power(drawn_mw or 0)) if power else "--")
 
 
 def parts(hardware: Hardware) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ def bottlenecks(result: Result) -> Iterator[str]:
     best, *others = gains
     energy = f" and {format_share(best.energy)} of the energy" * (best.energy >= LEAST_GAIN)
     dearer = f", for {format_share(-best.energy)} more energy" * (best.energy <= -LEAST_GAIN)
-    rest = "".join(f"; twice {_part(x.doubling)} {format_share(max(x.cycles, 0))}" for x in others)
+    rest = "".join(f"; twice {_part(x.doubling)} {format_share(max(x.cycles, 0))}" for x in others[:2])
     yield f"Twice {_part(best.doubling)} would save {format_share(best.cycles)} of the cycles{energy}{dearer}{rest}."
     if best.doubling.what == "bandwidth":
         yield from _roofline(result, best.doubling.name)

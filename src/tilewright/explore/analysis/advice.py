@@ -15,7 +15,8 @@ from tilewright.search import Objective, plan_network, replan
 from tilewright.search.network import DEFAULT_WORK
 
 LEAST_GAIN = 0.01
-_MOST_TRIED = 3
+_MOST_TRIED = 4
+_FEW_SEARCHES = 16  # cost so little that every doubling is tried
 _WORK = DEFAULT_WORK / 4  # for each doubling; most searches need far less
 
 
@@ -31,8 +32,9 @@ def advice(plan: Plan, objective: Objective, schedule: Schedule) -> list[Gain]:
     """The largest gain first. A doubling is planned only while its estimate is above the best gain so far."""
     estimates = [(_estimate(plan, x) / max(plan.cycles, 1), x) for x in doubled(plan.hardware) if not x.port]
     gains: list[Gain] = []
-    for estimate, doubling in sorted(estimates, key=lambda pair: -pair[0])[:_MOST_TRIED]:
-        if estimate > max([LEAST_GAIN, *(gain.cycles for gain in gains)]):
+    every = len(estimates) * len(plan.layers) <= _FEW_SEARCHES and plan.gap == 0 and not plan.groups
+    for estimate, doubling in sorted(estimates, key=lambda pair: -pair[0])[: None if every else _MOST_TRIED]:
+        if every or estimate > max([LEAST_GAIN, *(gain.cycles for gain in gains)]):
             with suppress(UserError):  # such as whole tiles of a longer axis that no longer fit
                 other = _planned(plan, doubling, objective, schedule)
                 saved_pj = 1 - other.energy_pj / plan.energy_pj if plan.energy_pj else 0.0
@@ -83,12 +85,15 @@ def _saved(leaves: Sequence[Leaf], hardware: Hardware, doubling: Doubled) -> flo
     memory = hardware.memory(doubling.name)
     relieved = {memory.name} if doubling.what == "bandwidth" else _parents(hardware, memory)
     load = max([0.0, *(busy[name] for name in relieved)])
-    others = max([0.0, *(x for name, x in busy.items() if name not in relieved and (x > sum(steps) or name in homes))])
-    least_steps = sum(map(_fewest_steps, leaves, [hardware] * len(leaves)))
-    binds = load > 0.8 * cycles and any(hardware.instances(hardware.memory(name)) < hardware.units for name in relieved)
-    floor = max(min(least_steps, sum(steps)) if binds else sum(steps), vector, others)
+    least_steps = min(sum(steps), sum(_fewest_steps(leaf, hardware) for leaf in leaves))
+    # A mapping leaves units idle, and loads other ports, to spare the one that binds.
+    binds = load > cycles / 2 and any(hardware.instances(hardware.memory(name)) < hardware.units for name in relieved)
+    floor = max(least_steps if binds else sum(steps), vector, *(busy[name] for name in homes - relieved))
     spare = 1.0 if doubling.what == "bandwidth" else _avoidable(leaves, hardware, memory, homes)
-    return max(0.0, min(cycles - floor, load * min(0.5, spare)))
+    # More room also allows second buffers, which hide the refills.
+    waits = sum(level.exposed_cycles for cost in costs for level in cost.levels if level.memory == memory.name)
+    refills = min(waits, sum(cost.phases.refills for cost in costs)) * (doubling.what == "size")
+    return max(0.0, min(cycles - floor, load * min(0.5, spare) + refills))
 
 
 def _parents(hardware: Hardware, memory: Memory) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from tilewright.explore.designs.generation import Designs, Floats, Indices
 from tilewright.explore.search.incumbents import Point
 from tilewright.explore.search.mix import Mix
 from tilewright.hardware import Schedule
+from tilewright.plan.uses import Uses
 from tilewright.search import Objective, Request, solve_leaves
 from tilewright.workload import Layer
 
 _SAMPLED_LAYERS = 6
 _PROBE_WORK, _PROBE_TOLERANCE = 1e7, 0.05  # for each layer
 _MACS_AN_ELEMENT = 64  # about what an activation weighs in time, so that layers with few MACs are sampled too
+_SPILLED = 0.1  # of the traffic of tensors that can stay on the chip only in tiles
 _MOST_EXAMPLES = 256
 _NOISE = 0.03
 
@@ -33,6 +36,7 @@ class Forecast:
         self._layers, self._counts = _sample(mix)
         self._sampled = Bounds(designs, self._layers) if self._layers else None
         self._guess = np.zeros((2, len(designs)))
+        self._spilled_bits = _spilled_bits(designs, mix)
         forms: dict[Hashable, int] = {}
         ports = [tuple((x.operands, x.part.banks, x.part.word_bits) for x in stack) for stack in designs.outer]
         outer = np.array([forms.setdefault(frozenset(form), len(forms)) for form in ports])
@@ -48,7 +52,10 @@ class Forecast:
         """The bounds of these designs, from which their forecasts start anew."""
         kinds = self._kinds[numbers]
         least_pj, least_cycles, in_turn = self._bounds.with_guess(numbers, rough, self._stretch[kinds])
-        self._guess[:, numbers] = least_pj + self._excess_pj[kinds], in_turn
+        space = self._designs.space
+        words = self._spilled_bits[self._designs.choices[numbers, 2]] / space.dram.word_bits
+        energy_pj = least_pj + self._excess_pj[kinds] + words * space.dram.read_pj
+        self._guess[:, numbers] = energy_pj, in_turn + words / space.dram_rate
         return np.array([least_pj, least_cycles])
 
     def are_probed(self, numbers: Indices) -> np.ndarray:
@@ -91,6 +98,19 @@ class Forecast:
         array, inner, outer, vector, handover = (x[some, None] == x[others] for x in columns)
         alike = (array, inner, outer, outer, vector, handover, array & inner, array & outer)
         return np.asarray(sum(x.view(np.int8) for x in alike) / 4)
+
+
+def _spilled_bits(designs: Designs, mix: Mix) -> Floats:
+    """By stack. The bounds let tiles pass on the chip for nothing, and plans do not quite achieve that."""
+    sample, tensors = designs.hardware(0), []
+    for network, weight in zip(mix.networks, mix.network_weights, strict=True):
+        uses = Uses(network, sample)
+        tensors += [(uses.bits(x), weight * (1 + len(uses.readers[x]))) for x in list(uses.writers) if uses.readers[x]]
+    bits, passes = np.array(tensors, float).reshape(-1, 2).T
+    shared = ([x.part.size_bits for x in stack if {"I", "O"} <= set(x.operands)] for stack in designs.outer)
+    fused = designs.space.schedule is not Schedule.LAYERWISE
+    traffic = cache(lambda size_bits: (bits * passes)[bits > size_bits].sum())
+    return np.array([_SPILLED * fused * traffic(max(sizes, default=np.inf)) for sizes in shared])
 
 
 def _sample(mix: Mix) -> tuple[list[Layer], Floats]:

@@ -28,6 +28,12 @@ class Requirement(NamedTuple):
         rate = self.rate or (0 if least else clock_hz / np.maximum(cycles, 1))
         return np.maximum(slow, (energy_pj * rate / 1e9 + leakage_mw) / self.power_mw)
 
+    def drawn_mw(self, point: Point) -> float | None:
+        """At the required rate, whether or not the design reaches it. None without a clock."""
+        hardware = point.hardware
+        flat_out = hardware.power(point.energy_pj, point.cycles)
+        return point.energy_pj * (self.rate or flat_out.rate) / 1e9 + hardware.leakage_mw if flat_out else None
+
     def missed_by(self, point: Point) -> float:
         hardware = point.hardware
         return float(self.shortfall(point.energy_pj, point.cycles, hardware.leakage_mw, hardware.clock_hz))
