@@ -266,7 +266,8 @@ def _total(nest: Anatomy, mapping: Mapping, levels: list[LevelCost], crossings: 
     cycles, steps = sum(phases), _step_cycles(nest) * repeats
     count, balanced = math.prod(dim.steps for dim in nest.dims), nest.arithmetic.least_step_cycles
     compute = _cycles(-(-layer.iterations // nest.hardware.units), balanced) * repeats
-    imbalance = steps - _cycles(count, balanced) * repeats
+    at_random = nest.arithmetic.skipping.weights.share * nest.arithmetic.skipping.inputs.share < 1
+    imbalance = steps - _cycles(count, balanced) * repeats if at_random else 0
     idle, stalls = steps + phases.fill - compute, cycles - steps - phases.fill - phases.startup
     vector_cycles, busiest = math.ceil(nest.vector_cycles) * repeats, max(ports, key=lambda port: port.busy_cycles)
     causes = {"start-up": phases.startup, "idle units": idle - imbalance, "imbalance": imbalance}
