@@ -22,7 +22,8 @@ from tilewright.mapping import Constraints, Loop, Mapping, Ordered
 from tilewright.precision import Precision
 from tilewright.search import Objective, Request, exact, lower_bound, map_network, solve_all, solve_leaves
 from tilewright.search.mapper import entry, solver, workers
-from tilewright.search.records.pools import FACTORS
+from tilewright.search.records.layout import reserved
+from tilewright.search.records.pools import FACTORS, Pools
 from tilewright.search.space import candidates
 from tilewright.workload import parse_einsum
 
@@ -221,8 +222,9 @@ def test_a_search_that_is_cut_short_proves_its_gap(monkeypatch):
 def test_a_lattice_too_large_for_the_pools_still_gets_a_mapping_and_a_gap(monkeypatch):
     request = Request(product(720, 720, 720), load_hardware("cpu"))
     best = optimum(request)[0]
-    pools = workers.workspace.pools
-    monkeypatch.setattr(workers.workspace, "pools", pools._replace(points=pools.points[:5000]))
+    pools = reserved(Pools, 1)
+    pools["most_points"] = 5000
+    monkeypatch.setattr(workers.workspace, "pools", pools)
     found = exact(request, 60)
     cost = evaluate(request.layer, request.hardware, found.mapping)
     assert 0 < found.gap < 0.1

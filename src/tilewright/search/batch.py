@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 TURN = 1e8
 MOST_AT_ONCE = 8
+NARROW = 0.01  # gaps under this get only a third of the work
 
 
 class Budget(NamedTuple):
@@ -65,11 +66,13 @@ class Batch:
     def _share_out(self) -> None:
         budget, count = self.budget, len(self.requests)
         shared = budget.work < math.inf or budget.seconds < math.inf
-        first = min(3 * TURN, budget.work / 2 / max(count, 1), 1e9 * budget.seconds / 2 / max(count, 1))
+        first = min(TURN, budget.work / 2 / max(count, 1), 1e9 * budget.seconds / 2 / max(count, 1))
         self._on_threads(lambda number: self._turn(number, first if shared else math.inf), range(count))
         while self.solvers and sum(self.spent) < budget.work:
             gaps = {number: solver.gap for number, solver in sorted(self.solvers.items())}
             widest = sorted(gaps, key=lambda number: -gaps[number])[:MOST_AT_ONCE]
+            if gaps[widest[0]] < NARROW and sum(self.spent) > budget.work / 3:
+                break
             chosen = [number for number in widest if gaps[number] >= min(gaps[widest[0]] / 2, 0.1)]
             self._on_threads(lambda number: self._turn(number, TURN), chosen)
         self._on_threads(lambda number: self._answer(number, self.solvers[number].conclude()), sorted(self.solvers))

@@ -16,7 +16,7 @@ from tilewright.search.request import Found, Objective, Request
 from tilewright.search.variants import over_variants, variants
 from tilewright.workload import Network
 
-DEFAULT_WORK = 1e10  # for the exact mapper, in roughly nanoseconds of one core
+DEFAULT_WORK = 1.4e10  # for the exact mapper, in roughly nanoseconds of one core
 DEFAULT_TIME_LIMIT = 7.0  # for the classic strategies
 
 Progress = Callable[[int, int], None]

@@ -49,7 +49,7 @@ class AxisRules(NamedTuple):
 
 def least_factor(size: int, most: int) -> int:
     """The least factor that leaves as few steps of a loop as `most` does."""
-    return (size - 1) // ((size - 1) // most + 1) + 1
+    return math.ceil(size / math.ceil(size / most))  # exact for any loop's size, and quicker than whole division
 
 
 def useful(size: int, unrolled: int, factor: int) -> bool:

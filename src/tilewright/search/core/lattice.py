@@ -13,12 +13,11 @@ that divides one. With 6 steps:
 """
 
 from tilewright.search.compiler.jit import kernel
-from tilewright.search.records.limits import MAX_LINKS, MAX_TILES
+from tilewright.search.records.limits import MAX_LINKS, MAX_POINTS, MAX_TILES
 from tilewright.search.records.problem import LoopState
 from tilewright.search.records.progress import Prime, TileSize
 from tilewright.search.records.search import Search
 
-MAX_POINTS = 1 << 22
 THINNEST = 32  # leaves a single point
 NO_LINK = -1
 

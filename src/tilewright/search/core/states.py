@@ -23,11 +23,11 @@ def hierarchy(stops: Stops) -> tuple[list[tuple[int, ...]], tuple[int, int], Any
     groups = list(dict.fromkeys([from_the_top[0], *chosen[0], *chosen[1]]))
     first, second = (sum(1 << groups.index(group) for group in partition) for partition in chosen)
     homes = tuple(map(len, stops))
-    states = [
-        (levels, wide, levels == homes, _pending(groups, levels), _pending(groups, _next(targets, levels)))
+    places = [
+        (levels, (levels == homes, _pending(groups, levels), _pending(groups, _next(targets, levels))))
         for levels in itertools.product(*(range(home + 1) for home in homes))
-        for wide in (False, True)
     ]
+    states = [(levels, wide, *rest) for levels, rest in places for wide in (False, True)]
     layout = [("levels", np.int64, 3), ("wide", np.bool_), ("done", np.bool_)]
     layout += [("pending_groups", np.int64), ("later_groups", np.int64)]
     return groups, (first, second), np.array(states, layout)
@@ -54,5 +54,5 @@ def _next(targets: list[list[int]], levels: tuple[int, ...]) -> tuple[int, ...]:
 
 def _pending(groups: list[tuple[int, ...]], levels: tuple[int, ...]) -> int:
     """The groups whose cuts all lie above the levels."""
-    above = (all(at < target for at, target in zip(levels, group, strict=True) if target) for group in groups)
-    return sum(flag << g for g, flag in enumerate(above))
+    w, i, o = levels
+    return sum([1 << g for g, (a, b, c) in enumerate(groups) if not (0 < a <= w or 0 < b <= i or 0 < c <= o)])

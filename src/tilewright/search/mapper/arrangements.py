@@ -34,11 +34,13 @@ def load_slots(search: Search) -> None:
 def arrange(search: Search, rows: Candidates, first: int) -> int:
     """Write the arrangements that no other outdoes into the rows from `first`, and return where they end."""
     count, end = _list_cells(search), first
+    search.survey.rounds_up = False
     if count == 0:
         return _add(search, rows, first, end)
     cells = search.survey.cells
     for rounds_up in range(2):
         depth = 0 if end == first else -1
+        search.survey.rounds_up = rounds_up == 1 and end == first
         while depth >= 0:
             if depth == count:
                 end, depth = _add(search, rows, first, end), depth - 1
@@ -63,8 +65,14 @@ def _list_cells(search: Search) -> int:
         for axis in range(slot.axis, slot.end_axis if slot.factor > 1 and slot.end_axis > slot.axis + 1 else 0):
             cell = survey.cells[count]
             cell.dim, cell.axis, cell.end_axis, cell.need, cell.factor = slot.dim, axis, slot.end_axis, slot.factor, 0
+            cell.first_axis = slot.axis
             count += 1
     survey.cells[count].dim = -1
+    for number in range(count):
+        cell = survey.cells[number]
+        cell.rest = 1.0
+        for later in range(number + 1, count):
+            cell.rest *= survey.cells[later].need if survey.cells[later].axis == cell.first_axis else 1
     search.budget.work -= 60
     return count
 
@@ -91,6 +99,11 @@ def _may_follow(search: Search, cell: Cell, following: Cell, rounds_up: int) -> 
     if cell.axis + 1 < cell.end_axis:
         following.need = -(-cell.need // cell.factor)
         return rounds_up == 1 or following.need * cell.factor == cell.need
+    units = 1.0
+    for axis in range(cell.first_axis, cell.end_axis):
+        units *= search.survey.free[axis]
+    if units < cell.rest:
+        return False
     freedom, factors = search.dims[cell.dim].freedom, search.unrolled[cell.dim]
     if following.dim == cell.dim or not (rounds_up or freedom.spreads_evenly):
         return True

@@ -79,12 +79,12 @@ def _solve_candidate(search: Search, candidate: list[float], pools: Pools) -> in
 def _compile_on_first_call() -> Callable[..., int]:
     version = checksum()
 
-    def run(task: int, searches: Any, candidates: Candidates, pools: Pools) -> int:
+    def run(task: int, searches: Any, candidates: Candidates, pools: Any) -> int:
         search = searches[0]
         search.version = version
         search.budget.optional = task == REFINE
         if task >= SOLVE:
-            return _solve_all(search, candidates, pools)
+            return _solve_all(search, candidates, pools[0])
         return survey(search, candidates, task == GREEDY_SURVEY)
 
     compiled: Callable[..., int] = numba.njit(cache=True, nogil=True, pipeline_class=ENTRY_POINT, **OPTIONS)(run)

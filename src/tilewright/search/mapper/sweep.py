@@ -26,7 +26,7 @@ from tilewright.search.records.search import Search
 @kernel
 def sweep(search: Search, pools: Pools, points: int) -> bool:
     """False if the pools are too small, or if time or an optional search's work is up."""
-    if points > len(pools.points):
+    if points > pools.most_points:
         return False
     _reset(search, pools, points)
     floors = search.floors

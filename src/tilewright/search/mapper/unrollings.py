@@ -99,22 +99,36 @@ def _is_worth_a_look(search: Search, slot: Slot, following: Slot, cutoff: Rank) 
         return False
     if min(units, slot.later_units) < WORTH_A_BOUND or cutoff.primary == math.inf:
         return True
-    load_slots(search)
-    set_steps(search)
-    search.candidate.fill = search.candidate.startup
+    _load_without_fill(search)
     return beats(partial_rank(search, slot.later_loops, units * slot.later_pins, cycles), cutoff)
 
 
 @kernel
+def _load_without_fill(search: Search) -> None:
+    load_slots(search)
+    set_steps(search)
+    if search.space.fill_differs:
+        search.candidate.fill = search.candidate.startup
+
+
+@kernel
+def _may_win(search: Search, cutoff: Rank) -> bool:
+    return set_lengths(search, True) and set_floors(search, cutoff) and set_surpluses(search, cutoff)
+
+
+@kernel
 def _keep(search: Search, kept: Candidates, count: int, cutoff: Rank, greedy: bool) -> tuple[int, Rank]:
-    """Keep those arrangements of the slots' factors whose bounds beat the cutoff."""
+    """Keep those arrangements of the slots' factors whose bounds beat the cutoff. Bounding is the quicker test."""
+    _load_without_fill(search)
+    if not _may_win(search, cutoff):
+        return count, cutoff
     for row in range(count, arrange(search, kept, count)):
         load(search, kept[row])
         set_steps(search)
-        if set_lengths(search, True) and set_floors(search, cutoff) and set_surpluses(search, cutoff):
+        if not search.survey.rounds_up or _may_win(search, cutoff):
             bound = plain_rank(search, search.floors.energy + surplus(search, -1), search.floors.cycles)
             for column in range(len(kept[row])):
                 kept[count][column] = kept[row][column]
             kept[count][PRIMARY], kept[count][SECONDARY] = bound
-            count, cutoff = count + 1, bound if greedy else cutoff
+            count, cutoff = count + 1, bound if greedy and beats(bound, cutoff) else cutoff
     return count, cutoff

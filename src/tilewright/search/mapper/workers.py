@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.search.core.lattice import MAX_POINTS, THINNEST
+from tilewright.search.core.lattice import THINNEST
 from tilewright.search.core.objective import beats
 from tilewright.search.core.problem import Problem
 from tilewright.search.mapper import entry
 from tilewright.search.records import pools
 from tilewright.search.records.bounds import Rank
 from tilewright.search.records.layout import reserved
+from tilewright.search.records.limits import MAX_POINTS
 from tilewright.search.records.search import Search
 
 SLICE = 3e7  # work is counted, never timed, so that a search that ends does not depend on the clock
@@ -27,18 +28,11 @@ KEPT_CELLS = 1 << 20
 
 
 class Workspace(threading.local):
-    """One thread's pools. Only the pages that a search touches take memory: at most 180 MB."""
+    """One thread's pools. Only the pages that a search touches take memory."""
 
     def __init__(self) -> None:
-        self.pools = pools.Pools(
-            points=reserved(pools.Point, MAX_POINTS),
-            wanted=reserved(int, MAX_POINTS // 32 + 1),
-            entries=reserved(pools.Entry, 1 << 20),
-            labels=reserved(pools.Label, 1 << 19),
-            cuts=reserved(pools.PricedCut, 1 << 18),
-            arcs=reserved(pools.Arc, 1 << 20),
-            nogoods=reserved(pools.Nogood, pools.MAX_NOGOODS),
-        )
+        self.pools = reserved(pools.Pools, 1)
+        self.pools["most_points"] = MAX_POINTS
         self.kept = reserved(float, KEPT_CELLS)
         self.worker = reserved(Search, 1)
 

@@ -1,13 +1,14 @@
-"""The records of which a search needs many. They are in arrays beside the `Search`, one set for each thread."""
+"""The records of which a search needs many. They are beside the `Search`, one set for each thread."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from tilewright.cost.timing import Tally
-from tilewright.search.records.limits import MAX_TRACKED, Index
+from tilewright.search.records.limits import MAX_POINTS, MAX_TRACKED, Index
 from tilewright.search.records.progress import StoredLanes
 
 NOGOOD_SUMS = 10
+MAX_CUTS = 1 << 18
 MAX_NOGOODS = 1 << 17
 
 # A candidate is an unrolling with a lower bound. Its factors take a column for each loop and axis.
@@ -96,11 +97,14 @@ class Nogood:
     sums: Annotated[list[float], NOGOOD_SUMS]
 
 
-class Pools(NamedTuple):
-    points: list[Point]
-    wanted: list[int]  # a bit for each point; the others hold nothing of this sweep
-    entries: list[Entry]
-    labels: list[Label]
-    cuts: list[PricedCut]
-    arcs: list[Arc]
-    nogoods: list[Nogood]  # the latest, as a ring
+class Pools:
+    """One record, so that a kernel is passed one pointer and not seven arrays."""
+
+    most_points: int
+    points: Annotated[list[Point], MAX_POINTS]
+    wanted: Annotated[list[int], MAX_POINTS // 32 + 1]  # a bit for each point; the others hold nothing of this sweep
+    entries: Annotated[list[Entry], 1 << 20]
+    labels: Annotated[list[Label], 1 << 19]
+    cuts: Annotated[list[PricedCut], MAX_CUTS]
+    arcs: Annotated[list[Arc], 1 << 20]
+    nogoods: Annotated[list[Nogood], MAX_NOGOODS]  # the latest, as a ring

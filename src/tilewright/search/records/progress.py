@@ -153,8 +153,10 @@ class Cell:
 
     dim: int
     axis: int
+    first_axis: int
     end_axis: int
     need: int  # of this axis and the family's later ones
+    rest: float  # what the loops that follow need of the family
     free: int
     factor: int
 
@@ -166,6 +168,7 @@ class Survey:
     factors: Annotated[list[Annotated[list[int], MAX_AXES]], MAX_LOOPS]  # of the slots, by loop and first axis
     cells: Annotated[list[Cell], MAX_SLOTS + 1]
     free: Annotated[list[int], MAX_AXES]  # as the cells leave them
+    rounds_up: bool  # the last arrangements did
 
 
 class CurrentCandidate:
