@@ -4,7 +4,7 @@
 # The array of an SM is its Tensor Cores' MACs of one cycle, as an outer product.
 # No energies are published. These are estimates from the 7 nm figures of Jouppi et al., ISCA 2021, with the MAC's
 # set so that large products draw about the board's limit of 400 W.
-# benchmarks/silicon/fit.py fits the constants that are marked so, and docs/validation.md gives the errors.
+# `benchmarks/silicon.py --fit` sets the constants that are marked as fitted; docs/validation.md gives the errors.
 format: 2
 name: a100
 clock: 1.41 GHz
