@@ -60,20 +60,18 @@ def given_plan(
     network, asked = restored(network, result, parse_sparsity(sparsity))
     settings = replace(settings, sparsity=str(asked), phase=phase)
     pins = Constraints(mapping=mapping) if isinstance(mapping, Mapping) else mapping
+    saved_schedule = Schedule(result.settings.schedule) if result and result.settings.schedule else None
     if result and (before := result.settings).chips > 1:  # the split is a function of what was asked
         from tilewright.chips import plan_chips
 
         def of_one_chip(own: Network, chip: Hardware) -> Plan:
             return replayed(own, chip, load_rules(pins, own, chip))
 
-        network, hardware, _ = load_design(network, arch, None)
-        wanted, schedule = (
-            Wanted(before.chips, (*before.split.items(),)),
-            Schedule(before.schedule or hardware.schedule),
-        )
+        network, hardware, _ = load_design(network, arch, None, schedule=saved_schedule)
+        wanted, schedule = Wanted(before.chips, (*before.split.items(),)), saved_schedule or hardware.schedule
         plan, _ = plan_chips(checked_for(network, hardware), hardware, schedule, wanted, of_one_chip)
         return plan, replace(settings, chips=before.chips, split=before.split, schedule=before.schedule)
-    network, hardware, rules = load_design(network, arch, pins, whole=True)
+    network, hardware, rules = load_design(network, arch, pins, whole=True, schedule=saved_schedule)
     network, hardware = checked_for(network, hardware), replace(hardware, chips=1)
     lacking = [layer.name for layer in network.layers if not rules.for_layer(layer).mapping]
     # A stored result may be older than the price of an operator, but it has always had every product.

@@ -91,6 +91,8 @@ def simulate(
         network = None
         if mapping is not None:
             plan = given_plan(loaded.network, arch, mapping)[0]
+            if (chips := plan.hardware.chips) > 1:
+                raise UserError(f"--mapping is a plan for {chips:,} chips, and the simulator runs one. Map it on one.")
         elif machine.folds and not options.keys() - {"layerwise", "time_limit"}:
             network = checked_for(load_design(loaded.network, arch, None).network, machine.hardware)
             plan = scalesim_plan(network, machine, threads)

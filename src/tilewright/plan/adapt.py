@@ -1,13 +1,15 @@
 """A network as one accelerator runs it: what its epilogues cannot do is split off, and what must stay wide does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from tilewright.hardware import Hardware
+from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import can_do
 from tilewright.mapping.work import unit_for
+from tilewright.plan.library import with_next_kernel, with_plain_matrices
 from tilewright.precision import Precision
-from tilewright.workload import Expr, Layer, Network, Operand, Statement, Tensor, View
+from tilewright.workload import Expr, Layer, Network, Operand, Operation, Statement, Tensor, View
 from tilewright.workload.body import FUNCTIONS, Argument, steps_of, substituted
 from tilewright.workload.graph import Names
 from tilewright.workload.steps import Step, layer_of
@@ -16,24 +18,37 @@ WIDE = "float32"
 _WIDE_BITS = {WIDE: 32, "int32": 32}
 
 
-def adapted(network: Network, hardware: Hardware) -> Network:
+def adapted(network: Network, hardware: Hardware, schedule: Schedule | None = None) -> Network:
     """Adapting a second time changes nothing."""
     if not hardware.vector_units:
         return network
     tensors, names = dict(network.tensors), Names()
     for layer in network.layers:
         names.take(layer.name)
-    layers = tuple(part for layer in network.layers for part in _split(layer, hardware, tensors, names))
+    is_library = hardware.fusion == "attention"
+    passed_on = with_next_kernel(network) if is_library else set()
+
+    def allowed(layer: Layer) -> Callable[[set[Operation]], bool]:
+        """A library's products end in no more than arithmetic."""
+        if is_library and layer.output.tensor not in passed_on:
+            return lambda needed: needed <= {Operation.ARITHMETIC} and can_do(hardware, needed)
+        return partial(can_do, hardware)
+
+    layers = tuple(part for layer in network.layers for part in _split(layer, allowed(layer), tensors, names))
     network = replace(network, layers=layers, tensors=tensors)
+    if is_library and (schedule or hardware.schedule) is not Schedule.FUSED:
+        network = with_plain_matrices(network)
     if hardware.number_format != "int" or not any(_is_host(unit.name, hardware) for unit in hardware.vector_units):
         return network
     return widened(network, left_in_float(network) or _around_the_host(network, hardware), hardware.bits)
 
 
-def _split(layer: Layer, hardware: Hardware, tensors: dict[str, Tensor], names: Names) -> Iterator[Layer]:
+def _split(
+    layer: Layer, allowed: Callable[[set[Operation]], bool], tensors: dict[str, Tensor], names: Names
+) -> Iterator[Layer]:
     """The product, and perhaps a layer with its epilogue from the first statement that the chip cannot do there."""
     needs = [{x for step in steps_of([each.value]) if (x := FUNCTIONS[step.function])} for each in layer.epilogue]
-    cut = next((place for place, needed in enumerate(needs) if not can_do(hardware, needed)), None)
+    cut = next((place for place, needed in enumerate(needs) if not allowed(needed)), None)
     if cut is None or not layer.is_product or layer.opaque:
         yield layer
         return
