@@ -51,7 +51,7 @@ memories:  # from the innermost
       - {name: results, carries: [O read_down, write_from_below]}
       - {name: l2, carries: [write_from_above, read_up]}
   - name: l2
-    size: 40 MiB
+    size: 20 MiB  # of 40: each of its two partitions keeps its own copy of what its SMs read
     operands: [W, I, O]
     formats: {W: "2:4"}
     serves: all

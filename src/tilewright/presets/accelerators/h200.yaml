@@ -1,7 +1,7 @@
 # NVIDIA H200 SXM 141 GB: the H100's processor with faster memory; not fitted
 #
 # The SMs, memories, 989 TFLOP/s (so 1.83 GHz) and NVLink are from NVIDIA's H100 whitepaper and the H200's datasheet.
-# L2's bandwidth is not published, and is the A100's for each cycle.
+# L2's bandwidth is not published, and is the one that was fitted for `kernel`.
 # The array of an SM is its Tensor Cores' MACs of one cycle, as an outer product.
 # No energies are published. These are estimates from the 7 nm figures of Jouppi et al., ISCA 2021, with the MAC's
 # set so that large products draw about the board's limit of 700 W.
@@ -52,13 +52,13 @@ memories:  # from the innermost
       - {name: results, carries: [O read_down, write_from_below]}
       - {name: l2, carries: [write_from_above, read_up]}
   - name: l2
-    size: 50 MiB
+    size: 25 MiB  # of 50: each of its two partitions keeps its own copy of what its SMs read
     operands: [W, I, O]
     formats: {W: "2:4"}
     serves: all
     width: 32 B
     energy: 200 pJ
-    bandwidth: 5120 B/cycle
+    bandwidth: 8060 GB/s
   - name: hbm
     size: 141 GiB
     operands: [W, I, O]
