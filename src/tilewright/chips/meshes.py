@@ -13,6 +13,7 @@ from tilewright.plan.mesh import Demand, Mesh, Spread
 
 # A stored bit counts as this many readings of it: first next to nothing, then enough to come before time.
 THRIFTS = (0.01, 1e4)
+_CLEAR_GAIN = 0.03
 
 
 class Split(NamedTuple):
@@ -44,7 +45,7 @@ class Splitter:
             fastest = min((split.cycles for split in found if split.fits), default=math.inf)
             if not found or (self._may_fit(mesh) and self._fixed + self._busy / mesh.stage_chips < fastest):
                 found.append(self.fitted(mesh, ("",) * len(mesh.axes)))
-        return min(found, key=lambda split: (not split.fits, split.cycles if split.fits else _excess(split)))
+        return min(found, key=lambda split: (not split.fits, _handicapped(split) if split.fits else _excess(split)))
 
     def fewest(self, above: int = 0) -> Split | None:
         """The best split of the fewest chips that hold the network, among the counts that people build."""
@@ -101,6 +102,11 @@ class Splitter:
 
 def fullest(split: Split) -> Demand:
     return max(split.spread.demands, key=lambda x: x.bits / (x.size_bits or math.inf))
+
+
+def _handicapped(split: Split) -> float:
+    """The times are rough, so a second axis has to gain clearly."""
+    return split.cycles * (1 + _CLEAR_GAIN * (len(split.spread.mesh.axes) > 1))
 
 
 def _excess(split: Split) -> float:

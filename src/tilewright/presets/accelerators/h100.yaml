@@ -21,9 +21,9 @@ startup: 3.35 us  # fitted: a kernel's launch within a CUDA graph, its first loa
 leakage: 80 W  # an estimate of the idle board
 fusion: attention  # libraries have a kernel for it, and one for each other layer
 
-array:
-  - {name: rows, size: 64, dataflow: [positions]}
-  - {name: columns, size: 32, dataflow: [filters]}
+array:  # a matrix instruction has a fixed shape
+  - {name: rows, size: 64, dataflow: [M 64, positions]}
+  - {name: columns, size: 32, dataflow: [K 32, filters]}
   - {name: sms, size: 132, multicast: false, dataflow: [filters, positions, groups, reduction <= 16]}
 
 memories:  # from the innermost
@@ -40,7 +40,7 @@ memories:  # from the innermost
       - {name: drain, carries: [read_up]}
   - name: shared_memory
     size: 228 KiB
-    operands: [W, I, O]
+    operands: [W, I]
     formats: {W: "2:4"}
     serves: [rows, columns]
     width: 128 B
@@ -49,8 +49,7 @@ memories:  # from the innermost
     ports:  # 128 B a cycle suffice on the chip, whose fragments reuse what they load
       - {name: weights, carries: [W read]}
       - {name: inputs, carries: [I read]}
-      - {name: results, carries: [O read_down, write_from_below]}
-      - {name: l2, carries: [write_from_above, read_up]}
+      - {name: l2, carries: [write]}
   - name: l2
     size: 25 MiB  # of 50: each of its two partitions keeps its own copy of what its SMs read
     operands: [W, I, O]
@@ -71,8 +70,8 @@ memories:  # from the innermost
 
 vector_units:
   - name: cuda_cores
-    lanes: 128
-    memory: shared_memory
+    lanes: 16896  # 128 in each SM
+    memory: l2
     operations:  # an SM has 16 special function units
       arithmetic: {rate: 1, energy: 1.5 pJ}
       sigmoid: {rate: 0.125, energy: 6 pJ}
