@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tilewright.commands.arguments import Bits, Sizes, checked
 from tilewright.commands.planning import Given, given_plan
 from tilewright.commands.sparsity import Densities
+from tilewright.errors import UserError
 from tilewright.formats.hardware import Arch
 from tilewright.formats.workloads import Workload
 from tilewright.plan import Plan
@@ -56,6 +57,8 @@ def evaluate(
     `execute` also runs the plan, or only `layer` with those fused to it, on real values.
     """
     plan, settings = given_plan(workload, arch, mapping, size, bits, example_inputs, sparsity)
+    if execute and plan.hardware.chips > 1:
+        raise UserError(f"--execute runs one chip, and the plan is for {plan.hardware.chips:,}. Leave it out.")
     chosen = None if layer is None else find_layer(plan.network, layer)
     places = range(len(plan.layers)) if chosen is None else [plan.network.places[chosen]]
     checks = _run(plan, set(places), progress or (lambda done, total: None)) if execute else ()

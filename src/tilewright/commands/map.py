@@ -94,13 +94,13 @@ def map(
         raise UserError("The list of accelerators is empty. Give at least one.")
     model, wanted_of = language_model(workload), parse_chips(chips, split)
     phases = [parse_choice(phase, PHASES, "--phase")] if phase else [*model.phases] if model else [None]
-    designs = []
+    unfused, designs = Schedule.LAYERWISE if not asked and (even or settings.search != "exact") else None, []
     for each_phase in phases:
         given = with_widths(load_network(workload, settings.size, example_inputs, phase=each_phase), settings.bits)
         given = sparsified(given, densities, input)
         tokens = Tokens(each_phase, **model.sized(settings.size)) if model and each_phase else None
         for each in accelerators:
-            network, hardware, rules = load_design(given, each, constraints)
+            network, hardware, rules = load_design(given, each, constraints, schedule=unfused or asked)
             designs.append((checked_for(network, hardware), hardware, rules, tokens))
     if layer is not None:
         for network, hardware, _, _ in designs:
