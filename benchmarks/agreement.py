@@ -131,7 +131,7 @@ def real_layers(runs: list[Run]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=3000, help="random mappings")
-    parser.add_argument("--layers", type=int, default=8, help="of each kind, for each accelerator")
+    parser.add_argument("--layers", type=int, default=6, help="of each kind, for each accelerator")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--arch", nargs="*", default=list(presets("accelerators")))
     parser.add_argument("--zigzag", nargs="*", default=ZIGZAG.split(), help="ZigZag's accelerators")

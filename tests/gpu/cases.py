@@ -28,6 +28,7 @@ CASES = {
     "linear": einsum(LINEAR, epilogue=("bias", "gelu"), m=256, k=384, c=128),
     "ragged": einsum(LINEAR, epilogue=("bias", "residual", "relu"), m=200, k=328, c=136),
     "primes": einsum(LINEAR, epilogue=("gelu_tanh", "residual"), m=37, k=53, c=71),
+    "formulas": einsum(LINEAR, epilogue=("bias", "mish", "residual", "hardswish"), m=40, k=72, c=48),
     "one row": einsum(LINEAR, epilogue=("bias",), m=1, k=1000, c=512),
     "row-major": einsum("O[m,k] += I[m,c] * W[c,k]", "bf16", ("bias",), m=130, k=192, c=96),
     "both transposed": einsum("O[k,m] += I[c,m] * W[c,k]", epilogue=("bias",), m=72, k=40, c=100),

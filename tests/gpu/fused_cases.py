@@ -123,6 +123,21 @@ def module_errors(name):
     return errors
 
 
+def own_epilogue_error():
+    """A convolution with its bias, a learnt slope and an activation, against the module."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(8, 24, 3, padding=1), nn.PReLU(24), nn.SiLU()).half().float().eval()
+    x = torch.randn(2, 8, 6, 5).half().float()
+    result = tilewright.kernel((module, (x,)), epilogue="layer")
+    tensors = x, module[0].weight, module[0].bias, module[1].weight[:, None, None].expand(2, 24, 6, 5)
+    shapes = (result.schedule.product.views[name].shape for name in ("I", "W", "bias", "residual"))
+    with torch.no_grad():
+        ours = load(result.source).run(
+            *(each.half().reshape(shape) for each, shape in zip(tensors, shapes, strict=True))
+        )
+        return kernel_error(ours.flatten(1, 2), module(x))
+
+
 def random_attention(seed):
     rng = Random(seed)
     number, batch, key_heads = NUMBER_TYPES[rng.choice(["fp16", "fp16", "bf16"])], rng.randint(1, 2), rng.randint(1, 2)

@@ -101,6 +101,19 @@ def test_the_names_of_layers_and_tensors_stay_text():
     assert ast.dump(ast.parse(renamed.source.encode())) == ast.dump(ast.parse(plain.source))
 
 
+def test_a_layers_own_epilogue_is_printed_from_its_formula():
+    result = tilewright.kernel(PREFILL, layer="layer0.gate", epilogue="layer")
+    assert result.to_dict()["epilogue"] == ["sums * sigmoid(sums)"]
+    assert result.source == tilewright.kernel(PREFILL, layer="layer0.gate", epilogue="silu").source
+    assert parameters_of_run(tilewright.kernel("bert-base", layer="layer0.up", epilogue="layer").source) == [
+        "x",
+        "w",
+        "bias",
+    ]
+    with pytest.raises(UserError, match="already reads that tensor"):
+        tilewright.kernel("bert-base", layer="layer0.up", epilogue="layer,bias")
+
+
 def test_a_fused_kernel_has_a_page():
     assert "running softmax" in full_size("decode")._repr_html_()
 
@@ -129,6 +142,11 @@ def test_a_modules_group_gives_the_modules_values(interpreted, cases, name):
     reference, *errors = interpreted(cases.module_errors, name)
     assert reference < 1e-5
     assert max(errors) <= FUSED_ROUNDINGS * TOLERANCE["fp16"]
+
+
+@pytest.mark.extras
+def test_a_layers_own_epilogue_gives_the_modules_values(interpreted, cases):
+    assert interpreted(cases.own_epilogue_error) <= TOLERANCE["fp16"]
 
 
 @pytest.mark.extras

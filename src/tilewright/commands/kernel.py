@@ -144,7 +144,7 @@ def _notes(network: Network, problem: product.Product, gpu: Gpu, unnamed: bool, 
     elif layer.windows(layer.windowed) and product.channels_last(layer)["I"] != problem.views["I"].strides:
         yield "Convolutions are much faster with the channels innermost. Try --channels-last."
     if layer.epilogue and not problem.epilogue:
-        yield f"The kernel leaves out the {', '.join(x.op for x in layer.epilogue)} after the layer. See --epilogue."
+        yield f"The kernel leaves out the {', '.join(x.op for x in layer.epilogue)} after it. Add --epilogue layer."
     if any(layer.sparsity):
         yield f"The kernel is dense: it gains nothing from the densities {layer.sparsity}."
     if layer.repeats > 1:

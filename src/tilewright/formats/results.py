@@ -92,6 +92,8 @@ def _layer_to_dict(plan: Leaf, hardware: Hardware) -> dict[str, object]:
         "spatial_stall_cycles": cost.spatial_stall_cycles,
         "temporal_stall_cycles": cost.temporal_stall_cycles,
         "fill_cycles": cost.fill_cycles,
+        "startup_cycles": cost.startup_cycles,
+        "overlapped_cycles": cost.overlapped_cycles,
         "imbalance_cycles": cost.imbalance_cycles,
         "mac_energy_pj": cost.mac_energy_pj,
         "macro_energy_pj": cost.macro_energy_pj,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.gpu.device import SHARED, Gpu, Timing
+from tilewright.gpu.epilogue import Step, tensors_of
 from tilewright.gpu.plan import Array, Plans
 from tilewright.gpu.product import COLUMNS, DEPTH, ROWS, Product
 from tilewright.gpu.tiles import Tile
@@ -89,19 +90,24 @@ def work_of(product: Product, gpu: Gpu, plans: Plans) -> Work:
         barriers=of_tile(_barriers),
         steps=plans.steps,
         stored_bytes=outputs * np.where(whole, number.result_bytes, 4),
-        epilogue_bytes=whole * outputs * number.result_bytes * sum(_PASSES[step] for step in product.epilogue),
+        epilogue_bytes=whole * outputs * number.result_bytes * sum(map(_passes, product.epilogue)),
         tiles=plans.tiles,
         row_tiles=of_tile(lambda x: x.rows.count),
         column_tiles=of_tile(lambda x: x.columns.count),
         stages=plans.choices.stages,
         occupancy=plans.occupancy,
         part_bytes=~whole * plans.choices.split_k * 4.0 * product.layer.elements("O"),
-        compulsory_bytes=np.full_like(tma, sum(touched.values()) + touched["O"] * ("residual" in product.epilogue)),
+        compulsory_bytes=np.full_like(tma, sum(touched.values()) + touched["O"] * ("residual" in product.views)),
         asynchronous=of_tile(lambda x: x.intrinsic.reads == SHARED),
         tma=tma,
         descriptor_store=whole * of_tile(lambda x: x.descriptor_store),
         persistent=plans.persistent.astype(float),
     )
+
+
+def _passes(step: Step) -> float:
+    """An expression is taken to cost as much as a GELU, beside what it reads."""
+    return _PASSES[step] if isinstance(step, str) else sum(_PASSES[name] for name in ("gelu", *tensors_of([step])))
 
 
 def _barriers(tile: Tile) -> float:

@@ -126,7 +126,7 @@ class Planner:
         # A block that ends after one tile sends its results through the room that its pipeline had.
         once = np.maximum(choices.stages * stage, results) + _SCRATCH_BYTES
         persistent = whole & (choices.of_tile(lambda x: x.may_persist) > 0) & (tiles > self.gpu.sms * occupancy(once))
-        buffers = (1 + ("residual" in self.product.epilogue)) / choices.of_tile(lambda x: 1 + x.may_halve)
+        buffers = (1 + ("residual" in self.product.views)) / choices.of_tile(lambda x: 1 + x.may_halve)
         shared = np.where(persistent, choices.stages * stage + buffers * results + _SCRATCH_BYTES, once)
         return Plans(choices, tiles, steps, stage, shared, occupancy(shared), persistent)
 
@@ -141,7 +141,7 @@ class Planner:
 
         def held(tile: Tile) -> int:
             operands = 0 if tile.intrinsic.reads == SHARED else (tile.warp_rows + tile.warp_columns) // 2
-            return tile.sums + operands + len(tile.early_loads(self.product.epilogue)) * tile.sums // 2
+            return tile.sums + operands + len(tile.early_loads(self.product.views)) * tile.sums // 2
 
         warps = choices.of_tile(lambda x: x.warps)
         addresses = _ADDRESS_REGISTERS + choices.of_tile(lambda x: x.loads == "pointer") * stage_bytes / (256 * warps)

@@ -10,11 +10,11 @@ from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
-from tilewright.errors import UserError, suggestion
+from tilewright.errors import UserError
 from tilewright.gpu.device import NumberType
+from tilewright.gpu.epilogue import Step, steps_named, tensors_of
 from tilewright.workload import Index, Layer, LoopKind, Operand
 
-EPILOGUES = ("bias", "gelu", "gelu_tanh", "relu", "residual")
 MAX_SIZE = 2**31 - 2**16  # coordinates are 32-bit, and a short tile overshoots
 ROWS, COLUMNS, DEPTH, BATCH = LoopKind.POSITIONS, LoopKind.FILTERS, LoopKind.REDUCTION, LoopKind.GROUPS
 _SIDES = {"M": {"I", "O", "residual"}, "K": {"W", "O", "bias", "residual"}, "C": {"I", "W"}}  # who has which
@@ -58,7 +58,7 @@ class Product:
     layer: Layer
     views: dict[str, View]
     number: NumberType
-    epilogue: tuple[str, ...] = ()
+    epilogue: tuple[Step, ...] = ()
     stacked: str | None = None
 
     @cached_property
@@ -103,11 +103,11 @@ def as_product(
     """See a layer as a matrix product, or say why it is none. Operands without `strides` are row-major as written."""
     if problem := why_no_product(layer):
         raise UserError(f"Layer {layer.name} cannot run on Tensor Cores: {problem}")
-    _check_epilogue(epilogue, number)
+    steps = steps_named(epilogue, layer, number)
     views = {name: _view(x.indices, (strides or {}).get(name)) for name, x in layer.operands.items()}
-    if "bias" in epilogue:
+    if "bias" in tensors_of(steps):
         views["bias"] = _view([x for x in layer.output.indices if set(x.loops) & set(layer.operands["W"].loops)])
-    if "residual" in epilogue:
+    if "residual" in tensors_of(steps):
         views["residual"] = views["O"]
     sizes = {loop: size for loop, size in layer.loops if size > 1}
     names = _identifiers(sizes)
@@ -121,7 +121,7 @@ def as_product(
         raise UserError(f"Layer {layer.name}: a kernel's loops end at {MAX_SIZE:,}. Shorten {large[0].lower()}.")
     x, w, out = (Operand(name, tuple(index for index, _ in views[name].dimensions), name) for name in "IWO")
     simple = Layer(layer.name, tuple(sizes.items()), (x, w), out, layer.op, bits=number.precision)
-    return Product(layer, simple, views, number, tuple(epilogue), stacked)
+    return Product(layer, simple, views, number, steps, stacked)
 
 
 def why_no_product(layer: Layer) -> str | None:
@@ -169,16 +169,6 @@ def channels_last(layer: Layer) -> dict[str, tuple[int, ...]]:
         order = sorted(range(len(places)), key=places.__getitem__)
         strides[name] = dense_strides([index.extent for index in operand.indices], order)
     return strides
-
-
-def _check_epilogue(epilogue: Sequence[str], number: NumberType) -> None:
-    for step in epilogue:
-        if step not in EPILOGUES:
-            raise UserError(f"An epilogue has no step called {step}. {suggestion(step, EPILOGUES)}")
-        if epilogue.count(step) > 1:
-            raise UserError(f"The epilogue has {step} twice. Keep one.")
-        if step.startswith("gelu") and number.is_integer:
-            raise UserError(f"{step} needs floating-point sums and {number.name} has integers. Use fp16 or bf16.")
 
 
 def _view(indices: Sequence[Index], strides: Sequence[int] | None = None) -> View:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilewright.formats.fields import FORMAT
 from tilewright.formats.mappings import mapping_to_dict
 from tilewright.gpu.emit.addressing import ARGUMENTS
+from tilewright.gpu.epilogue import described
 from tilewright.gpu.fused.group import Group
 from tilewright.gpu.fused.schedule import FusedSchedule
 from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS, Product
@@ -72,7 +73,7 @@ def _product_to_dict(product: Product) -> dict[str, object]:
             for name, view in product.views.items()
         },
         "dtype": product.number.name,
-        "epilogue": list(product.epilogue),
+        "epilogue": list(map(described, product.epilogue)),
     }
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.gpu.emit.addressing import ARGUMENTS
+from tilewright.gpu.epilogue import SUMS, tensors_of
 from tilewright.gpu.extras import optional
 from tilewright.gpu.fused.chain import Chain
 from tilewright.gpu.fused.group import Group
 from tilewright.gpu.product import DEPTH, Product
 from tilewright.workload import Layer, Operand
-from tilewright.workload.values import read
+from tilewright.workload.values import evaluate, places, read
 
 Arguments = dict[str, Any]  # x, w, bias, residual and out
 TOLERANCE = {"fp16": 1e-3, "bf16": 8e-3, "int8": 0.0}  # one unit in the results' last place
@@ -77,7 +78,12 @@ def expected(product: Product, arguments: Arguments) -> Any:
         "gelu_tanh": lambda sums: torch.nn.functional.gelu(sums, approximate="tanh"),
     }
     for step in product.epilogue:
-        sums = steps[step](sums)
+        if isinstance(step, str):
+            sums = steps[step](sums)
+            continue
+        given = {SUMS: sums} | {name: values[name] for name in tensors_of([step])}
+        names = {name: (x.reshape(bias_shape) if name == "bias" else x).cpu().numpy() for name, x in given.items()}
+        sums = torch.tensor(evaluate(step, names, places), device=sums.device)
     return sums
 
 

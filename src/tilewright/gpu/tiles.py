@@ -1,7 +1,7 @@
 """A tile of the output for one product: its loops, the intrinsic that sums it, and each warp's share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tilewright.gpu.device import SHARED, WARP_THREADS, Intrinsic
@@ -62,10 +62,10 @@ class Tile(NamedTuple):
             return self.warp_rows > self.intrinsic.m
         return self.warp_columns == self.columns.length and self.intrinsic.reads == SHARED
 
-    def early_loads(self, epilogue: Sequence[str]) -> tuple[str, ...]:
+    def early_loads(self, tensors: Container[str]) -> tuple[str, ...]:
         """What a block can ask for before it sums, so as not to wait for it afterwards."""
         fitting = ("bias", "residual") if 2 * self.sums <= MAX_SUMS_PER_THREAD else ("bias",)
-        return tuple(name for name in fitting if name in epilogue)
+        return tuple(name for name in fitting if name in tensors)
 
 
 def side_of(product: Product, side: LoopKind, loops: tuple[str, ...], length: int) -> Side:

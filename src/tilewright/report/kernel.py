@@ -1,5 +1,6 @@
 """A kernel's choice for the terminal."""
 
+from tilewright.gpu.epilogue import described
 from tilewright.gpu.fused.schedule import FusedSchedule
 from tilewright.gpu.product import BATCH, COLUMNS, DEPTH, ROWS, Product
 from tilewright.gpu.ranking import Ranked
@@ -31,7 +32,7 @@ def _product(product: Product) -> str:
     return (
         f"{plain(product.original.name)}: {plain(product.original)}\n"
         f"{f'{batch} products' if batch > 1 else 'A product'} of {shape} in {product.number.name}"
-        f"{''.join(f', {step}' for step in product.epilogue)}"
+        f"{''.join(f', {described(step)}' for step in product.epilogue)}"
     )
 
 

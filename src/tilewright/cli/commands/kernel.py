@@ -24,7 +24,11 @@ def command(
         str | None, typer.Option(metavar="fp16|bf16|int8", help="The inputs' type: fp16, or int8 if quantized.")
     ] = None,
     epilogue: Annotated[
-        str, typer.Option(metavar="STEP,...", help="Fuse bias, gelu, gelu_tanh, relu or residual, in the order given.")
+        str,
+        typer.Option(
+            metavar="STEP,...",
+            help="Fuse bias, residual or activations such as gelu, in this order; `layer` is the model's own.",
+        ),
     ] = "",
     channels_last: Annotated[
         bool | None,

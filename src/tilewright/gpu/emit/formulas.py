@@ -1,33 +1,15 @@
-"""The graph's expressions and views as Triton text."""
+"""The graph's expressions and views as source text."""
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.gpu.emit.addressing import linear
+from tilewright.gpu.functions import CUDA, TRITON
 from tilewright.gpu.product import MAX_SIZE
 from tilewright.workload import Expr, View
 from tilewright.workload.body import POSITIONS, Argument, steps_of
-
-# In fp32. A row's function has `inside`, which is false where the row has been padded to a power of two.
-TRITON = {
-    **{name: f"tl.{name}({{0}})" for name in ("abs", "exp", "log", "sqrt", "erf", "sigmoid", "sin", "cos")},
-    **{name: f"tl.{name}({{0}})" for name in ("floor", "ceil")},
-    **{name: f"{{0}} {sign} {{1}}" for name, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()},
-    "copy": "{0}",
-    "neg": "-{0}",
-    "max": "tl.maximum({0}, {1})",
-    "min": "tl.minimum({0}, {1})",
-    "tanh": "2 * tl.sigmoid(2 * {0}) - 1",
-    "softplus": "tl.maximum({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
-    "sign": "tl.where({0} > 0, 1.0, 0.0) - tl.where({0} < 0, 1.0, 0.0)",
-    "less": "tl.where({0} < {1}, 1.0, 0.0)",
-    "equal": "tl.where({0} == {1}, 1.0, 0.0)",
-    "where": "tl.where({0} != 0, {1}, {2})",
-    "band": 'tl.where(({1} >= {2}) & ({1} <= {3}), {0}, -float("inf"))',
-    "row_sum": "tl.sum(tl.where(inside, {0}, 0.0), 1)[:, None]",
-    "row_max": 'tl.max(tl.where(inside, {0}, -float("inf")), 1)[:, None]',
-}
 
 
 class Coordinate(NamedTuple):
@@ -37,28 +19,34 @@ class Coordinate(NamedTuple):
     inside: str = ""
 
 
-def unprintable(values: Sequence[Expr]) -> list[str]:
-    """The functions in some expressions that kernels do not have."""
-    return sorted({step.function for step in steps_of(values)} - TRITON.keys())
-
-
-def statements(value: Expr, result: str, leaf: Callable[[View | str], str]) -> Iterator[str]:
+def statements(value: Expr, result: str, leaf: Callable[[View | str], str], cuda: bool = False) -> Iterator[str]:
     """An assignment for each distinct step, of which the last sets `result`. `leaf` gives a name's or a view's text."""
+    functions, number, line = (CUDA, _in_cuda, "const float {} = {};") if cuda else (TRITON, _in_triton, "{} = {}")
     texts: dict[Argument, str] = {}
+
+    def text(argument: Argument) -> str:
+        return number(argument) if isinstance(argument, int | float) else texts.get(argument) or leaf(str(argument))
+
     for step in steps_of([value]):
         for view in (x for x in step.arguments if isinstance(x, View) and x not in texts):
             texts[view] = f"{result}_{len(texts)}"
-            yield f"{texts[view]} = {leaf(view)}"
-        arguments = [texts.get(x) or (leaf(x) if isinstance(x, str) else _number(x)) for x in step.arguments]
+            yield line.format(texts[view], leaf(view))
+        right = functions[step.function].format(*map(text, step.arguments))
         texts[step] = result if step == value else f"{result}_{len(texts)}"
-        yield f"{texts[step]} = {TRITON[step.function].format(*arguments)}"
+        yield line.format(texts[step], right)
 
 
-def _number(value: Argument) -> str:
-    assert isinstance(value, int | float)
+def _in_triton(value: float) -> str:
     if not math.isfinite(value):
         return f'float("{value}")'
     return f"({float(value)!r})" if value < 0 else repr(float(value))
+
+
+def _in_cuda(value: float) -> str:
+    if not abs(value) < 3e38:
+        special = math.copysign(math.inf, value) if value == value else value
+        return f"__uint_as_float({struct.unpack('I', struct.pack('f', special))[0]:#x}u)"
+    return f"({value:.9e}f)"
 
 
 def address(view: View, coordinates: Sequence[Coordinate]) -> str:

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tilewright.gpu.device import Gpu, NumberType
 from tilewright.gpu.emit.addressing import ARGUMENTS
+from tilewright.gpu.emit.formulas import statements
 from tilewright.gpu.schedule import Schedule
 
 
@@ -19,6 +20,9 @@ def render(template: str, schedule: Schedule, comments: Sequence[str], **values:
         template,
         header=header(title, schedule.gpu, product.number, comments, schedule.nest.lines()),
         schedule=schedule,
+        formula=lambda value, **texts: "\n".join(
+            statements(value, "stepped", lambda x: texts[str(x)], schedule.emit == "cuda")
+        ),
         product=product,
         number=product.number,
         config=schedule.config,

@@ -74,7 +74,7 @@ class _Text:
     def early_loads(self) -> tuple[str, ...]:
         """A persistent block would have to carry them through its flattened loop."""
         plan = self.schedule.plan
-        return () if plan.persistent or self.is_split else plan.tile.early_loads(self.schedule.product.epilogue)
+        return () if plan.persistent or self.is_split else plan.tile.early_loads(self.schedule.product.views)
 
     def by_descriptor(self, name: str) -> bool:
         if name in ("O", "residual"):

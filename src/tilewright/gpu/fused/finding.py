@@ -1,7 +1,7 @@
 """The fused group, if any, that a layer of a network is part of."""
 
 from tilewright.gpu.device import NumberType
-from tilewright.gpu.emit.formulas import unprintable
+from tilewright.gpu.functions import unprintable
 from tilewright.gpu.fused.attention import attention_around
 from tilewright.gpu.fused.chain import chain_around
 from tilewright.gpu.fused.group import Group, NoGroupError
