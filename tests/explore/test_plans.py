@@ -14,9 +14,11 @@ import tilewright
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.bounds.plans import PlanBounds
 from tilewright.explore.designs.generation import generate
+from tilewright.formats.builtin.transformers import LLAMA_8B
 from tilewright.formats.documents import dump_yaml, load_yaml
 from tilewright.formats.hardware import load_hardware
 from tilewright.formats.space import load_space
+from tilewright.formats.workload_file import read_workload
 from tilewright.hardware import Schedule
 from tilewright.search import plan_network
 
@@ -71,7 +73,7 @@ def test_no_bound_exceeds_the_least_energy_or_the_least_cycles_of_any_plan():
         designs = generate(load_space(random_space(rng) | {"schedule": "fused"} | extra), 1)
         network = random_chain(rng)
         bounds = PlanBounds(designs, [network], [1])
-        number = int(rng.choice(np.flatnonzero((bounds.handovers > 0) == (seed % 4 > 0))))
+        number = int(rng.choice(np.flatnonzero((bounds.handovers > 0) == (seed % 4 > 0 or bool(extra)))))
         least = np.maximum(*(bounds.of(np.array([number]), rough) for rough in (False, True)))[:, 0]
         try:
             frugal, fast = (
@@ -172,3 +174,17 @@ def test_a_saved_design_has_the_command_for_its_figures_and_its_costs_follow_an_
     file["memories"][0]["size"] = "1 MiB"
     before, after = chosen.hardware.memories[0], load_hardware(file).memories[0]
     assert after.area_mm2 > 100 * before.area_mm2 and after.read_pj > 5 * before.read_pj
+
+
+def test_an_accelerator_with_a_host_has_the_figures_that_map_gives_it():
+    """The epilogue that its vector unit cannot do becomes a layer of its own."""
+    layer = {"einsum": "H[m,k] += X[m,c] * W[c,k]", "loops": {"m": 8, "k": 8, "c": 8}, "fused": [{"op": "Gelu"}]}
+    network = read_workload({"layers": [layer]}, "the file", "dense", {})
+    result = tilewright.explore(network, arch="tpu-v1", vary="clock=700MHz", workers=1)
+    assert result.chosen[1:3] == mapped(network, "tpu-v1")
+
+
+def test_a_language_model_needs_its_phase():
+    model = LLAMA_8B | {"num_hidden_layers": 1}
+    with pytest.raises(UserError, match="Add --phase prefill or --phase decode"):
+        tilewright.explore(model, arch="npu", vary="clock=1GHz")

@@ -1,20 +1,19 @@
 """`explore`: the best accelerators for an area, a power and a rate, and sweeps of one's own."""
 
 import math
-import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from os import PathLike
 from typing import cast
 
 from tilewright import search
 from tilewright.commands import explore_options as options
-from tilewright.commands.arguments import Bits, Sizes, checked, parse_bits, parse_choice, parse_sizes
+from tilewright.commands.arguments import Bits, Sizes, checked, parse_choice
+from tilewright.commands.explore_workloads import Workloads, listed
 from tilewright.commands.planning import schedule_of
-from tilewright.commands.sparsity import Asked, Densities, checked_for, parse_sparsity, sparsified
-from tilewright.errors import UserError, collected_notes
+from tilewright.commands.sparsity import Densities
+from tilewright.errors import UserError, collected_notes, note
 from tilewright.explore.analysis.baseline import check_pool, rebuilt_baseline
 from tilewright.explore.analysis.robustness import robustness
 from tilewright.explore.analysis.sensitivity import doublings, limits
@@ -26,20 +25,16 @@ from tilewright.explore.runs.store import open_store
 from tilewright.explore.runs.workers import cluster_workers, local_workers
 from tilewright.explore.search.explorer import Explorer
 from tilewright.explore.search.incumbents import Point
-from tilewright.explore.search.mix import Mix
 from tilewright.explore.search.pruning import Progress
+from tilewright.formats import timeloop
 from tilewright.formats.documents import Source, dump_yaml
 from tilewright.formats.hardware import Arch, hardware_to_dict, load_hardware
 from tilewright.formats.output import write_whole
 from tilewright.formats.space import load_space
-from tilewright.formats.workloads import Workload, load_network
+from tilewright.formats.workloads import Workload
 from tilewright.hardware import Hardware
-from tilewright.hardware.estimates import sized_for
 from tilewright.hardware.space import Space
-from tilewright.mapping import precision_of
-from tilewright.precision import Widths
 from tilewright.search import Objective
-from tilewright.workload import widths as network_widths
 
 DEFAULT_SPACE = "edge"
 
@@ -74,6 +69,7 @@ def explore(
     size: Sizes = None,
     bits: Bits = None,
     sparsity: Densities = None,
+    phase: str | None = None,
     progress: Progress | None = None,
     on_compile: Callable[[], None] = lambda: None,
 ) -> Exploration:
@@ -93,46 +89,24 @@ def explore(
         vary=varied or None, baseline=baseline, workers=workers, scheduler=scheduler,
     )  # fmt: skip
     options.check_numbers(pick, time_limit)
-    densities = parse_sparsity(sparsity)
-    listed, sizes, widths = _listed(workloads), parse_sizes(size), parse_bits(bits)
-    options.check_files(save, store, space, arch, baseline, *listed)
-    budget_mm2, factors = (
-        None if area is None else options.parse_budget(area),
-        options.parse_weights(weights, len(listed)),
-    )
+    options.check_files(save, store, space, arch, baseline, *listed(workloads))
+    budget_mm2 = None if area is None else options.parse_budget(area)
     with collected_notes() as notes:
-        mix = Mix(
-            [sparsified(network_widths.with_widths(load_network(x, sizes), widths), densities) for x in listed], factors
-        )
-        layers = [layer for network in mix.networks for layer in network.layers]
-
-        def adapted(hardware: Hardware) -> Hardware:
-            if hardware.chips > 1:
-                raise UserError(f"explore sizes one chip, and {hardware.name} has {hardware.chips}. Give it one.")
-            for network in mix.networks:
-                checked_for(network, hardware)
-            hardware = sized_for(hardware, (precision_of(layer, hardware) for layer in layers if layer.macs))
-            return replace(hardware, schedule=schedule or hardware.schedule)
-
-        given, shape = (None if x is None else load_hardware(x) for x in (arch, baseline))
-        sweep = (
-            [x._replace(hardware=adapted(x.hardware)) for x in variants(arch, given, varied)]
-            if arch and given and varied
-            else []
-        )
-        given, shape = given and adapted(given), shape and adapted(shape)
-    loaded = with_widths(
-        load_space(DEFAULT_SPACE if space is None else space, node=node, clock=clock), widths.precision, layers
-    )
-    loaded, designs = replace(loaded, schedule=schedule or loaded.schedule), None
-    if not sweep and (budget_mm2 or not given):
-        check_unrollings(loaded, layers)
-        designs = generate(loaded, budget_mm2 or math.inf)
+        work = Workloads(listed(workloads), weights, size, bits, sparsity, phase)
+        given, shape = (None if x is None else _accelerator(x) for x in (arch, baseline))
+        sweep = variants(arch, given, varied) if arch and given and varied else []
+        sweep = [variant._replace(hardware=work.fitted(variant.hardware, schedule)) for variant in sweep]
+        given, shape = (x and work.fitted(x, schedule) for x in (given, shape))
+        loaded = load_space(DEFAULT_SPACE if space is None else space, node, clock)
+        loaded = with_widths(replace(loaded, schedule=schedule or loaded.schedule), work.widths.precision, work.layers)
+        designs = None
+        if not sweep and (budget_mm2 or not given):
+            check_unrollings(loaded, work.layers)
+            designs = generate(loaded, budget_mm2 or math.inf)
+            work.fitted(designs.hardware(0), schedule)
     _check_clocks(requirement.binds, [x.hardware for x in sweep] or [given, loaded if designs else None])
     if pick is not None and pick > (most := len(designs or sweep)):
         raise UserError(f"--pick is {pick} and the front has at most {most:,} designs. Give one of its rows.")
-    for network in mix.networks:
-        notes += checked_for(replace(network, notes=()), given or cast(Designs, designs).hardware(0)).notes
     if shape:
         check_pool(shape, loaded, _area_of(given or cast(Designs, designs).hardware(-1)))
     with ExitStack() as stack:
@@ -140,7 +114,7 @@ def explore(
         search.prepare(on_compile)
         pool = stack.enter_context(local_workers(workers) if scheduler is None else cluster_workers(scheduler))
         explorer = Explorer(
-            mix, goal, time_limit, kept, pool, progress or (lambda done, total: None), requirement, seconds
+            work.mix, goal, time_limit, kept, pool, progress or (lambda done, total: None), requirement, seconds
         )
         start = time.perf_counter()
         if designs:
@@ -153,7 +127,12 @@ def explore(
                 result = replace(result, chosen=_picked(result, pick))
             elif sweep or not given:
                 check_met(result)
-        header = _commands(listed, save, goal, sizes, widths, densities, time_limit)
+        flags: dict[str, object] = {
+            "--arch": save,
+            "--objective": goal is not Objective.EDP and goal,
+            "--time-limit": time_limit,
+        }
+        header = work.commands(flags)
         try:
             if explain or (given and not sweep):
                 with _keeping(result):
@@ -179,12 +158,10 @@ def _keeping(result: Exploration) -> Iterator[None]:
         raise unfinished from error
 
 
-def _listed(workloads: Workload) -> list[Workload]:
-    pair = isinstance(workloads, tuple) and workloads and callable(workloads[0])  # a module with its inputs
-    listed = list(workloads) if isinstance(workloads, list | tuple) and not pair else [workloads]
-    if not listed:
-        raise UserError("The list of workloads is empty. Give at least one.")
-    return listed
+def _accelerator(arch: Arch) -> Hardware:
+    if timeloop.specification(arch):
+        note("explore takes Timeloop's architecture without its constraints, so `map` may give other figures.")
+    return load_hardware(arch)
 
 
 def _check_clocks(needed: bool, chips: Sequence[Hardware | Space | None]) -> None:
@@ -213,31 +190,6 @@ def _area_of(hardware: Hardware) -> float:
 def _answers(explorer: Explorer, hardware: Hardware, designs: Designs | None, budget_mm2: float | None) -> Answers:
     trials = robustness(explorer, hardware, None if designs is None else designs.space, budget_mm2 or math.inf)
     return Answers(limits(explorer, hardware), doublings(explorer, hardware), trials)
-
-
-def _commands(
-    workloads: Sequence[Workload],
-    path: Source | None,
-    goal: Objective,
-    sizes: dict[str, int],
-    bits: Widths,
-    densities: Asked,
-    seconds: float | None,
-) -> str:
-    """A comment with the commands that give a saved design's figures again."""
-    flags = {
-        "--arch": str(path),
-        "--objective": "" if goal is Objective.EDP else str(goal),
-        "--size": ",".join(f"{name}={size}" for name, size in sizes.items()),
-        "--bits": ",".join(f"{name}={width}" for name, width in bits._asdict().items() if width),
-        "--sparsity": str(densities),
-        "--time-limit": f"{seconds:g}" if seconds else "",
-    }
-    words = [word for flag, value in flags.items() if value for word in (flag, value)]
-    names = (str(workload) if isinstance(workload, str | PathLike) else "WORKLOAD" for workload in workloads)
-    lines = (shlex.join(["tilewright", "map", name, *words]) for name in names)
-    printable = ("".join(char if char.isprintable() else " " for char in line) for line in lines)
-    return "# Its figures come from:\n" + "".join(f"#   {line}\n" for line in printable)
 
 
 def _save(result: Exploration, path: Source | None, header: str) -> None:

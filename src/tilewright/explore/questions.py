@@ -12,6 +12,7 @@ from tilewright.explore.search.explorer import Explorer
 from tilewright.explore.search.incumbents import Point, best_of, pareto
 from tilewright.explore.search.pruning import Tally
 from tilewright.hardware import Hardware
+from tilewright.plan.adapt import adapted
 from tilewright.search import Objective, plan_network
 from tilewright.units import format_area, format_power, format_rate
 
@@ -94,5 +95,5 @@ def _priced(explorer: Explorer, hardware: Hardware) -> Point:
         return point
     # The planner knows best why a network does not fit.
     for network in explorer.mix.networks:
-        plan_network(network, hardware, objective=explorer.objective)
+        plan_network(adapted(network, hardware), hardware, objective=explorer.objective)
     raise DoesNotFit(f"A layer does not fit {hardware.name}. Enlarge its memories.")

@@ -61,6 +61,9 @@ def command(
     size: options.Size = None,
     bits: options.Bits = None,
     sparsity: options.Sparsity = None,
+    phase: Annotated[
+        str | None, typer.Option(metavar="prefill|decode", help="The step of a language model to design for.")
+    ] = None,
     json: options.Json = False,
     html: options.Html = None,
     csv: options.Csv = None,
@@ -103,6 +106,7 @@ def command(
                 time_limit=time_limit,
                 size=size,
                 bits=bits,
+                phase=phase,
                 sparsity=sparsity,
                 progress=progress,
                 on_compile=note_compiling,

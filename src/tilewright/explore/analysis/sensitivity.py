@@ -7,6 +7,7 @@ from tilewright.explore.analysis.doubling import doubled
 from tilewright.explore.search.explorer import Explorer
 from tilewright.explore.search.incumbents import Point
 from tilewright.hardware import Hardware
+from tilewright.plan.adapt import adapted
 from tilewright.search import plan_network
 
 
@@ -26,7 +27,9 @@ class Doubling(NamedTuple):
 def limits(explorer: Explorer, hardware: Hardware) -> Limits:
     cycles, energy = defaultdict[str, float](float), defaultdict[str, float](float)
     for network, weight in zip(explorer.mix.networks, explorer.mix.network_weights, strict=True):
-        for leaf in plan_network(network, hardware, objective=explorer.objective, time_limit=explorer.seconds).layers:
+        for leaf in plan_network(
+            adapted(network, hardware), hardware, objective=explorer.objective, time_limit=explorer.seconds
+        ).layers:
             cost = leaf.cost
             cycles[cost.bottleneck] += weight * cost.cycles
             energy["MACs"] += weight * cost.mac_energy_pj

@@ -156,7 +156,8 @@ def _families(space: Space, inner: tuple[Stack, ...], outer: tuple[Stack, ...]) 
     even = np.array([is_even(stack) for stack in inner], dtype=bool)
     groups = defaultdict(list)
     for number in np.argsort(outer_mm2, kind="stable"):
-        groups[_sizes(outer[number], 0, math.inf), is_even(outer[number])].append(number)
+        if not space.vector_units or any({"I", "O"} <= set(level.operands) for level in outer[number]):
+            groups[_sizes(outer[number], 0, math.inf), is_even(outer[number])].append(number)
     for (first_bits, outer_even), members in groups.items():
         numbers = np.array(members)
         allowed = (space.hierarchies == "all") | ((even & outer_even) == (space.hierarchies == "even"))
@@ -177,7 +178,9 @@ def _sizes(stack: Stack, position: int, default: float) -> tuple[float, ...]:
 
 def _why_none(space: Space, families: list[_Family], budget_mm2: float) -> str:
     if not families:
-        return f"No hierarchy keeps the rules of {space.name}. Lower size_ratio, allow fewer levels, or add memories."
+        unit = " with a buffer of I and O for its vector unit" * bool(space.vector_units)
+        return f"No hierarchy{unit} keeps the rules of {space.name}. "
+            "Lower size_ratio, allow fewer levels, or add memories."
     smallest = min(family.inner_mm2.min() + family.outer_mm2[0] for family in families)
     if smallest > budget_mm2:
         # Rounded up, so that the figure works as a budget.

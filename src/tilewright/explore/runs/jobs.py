@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.explore.search.incumbents import Incumbents
 from tilewright.hardware import Hardware
+from tilewright.plan.adapt import adapted
 from tilewright.search import Objective, Request, plan_network, solve_all
 from tilewright.workload import Layer, Network
 
@@ -103,7 +104,7 @@ def run(job: Job, model: str) -> Done:
 def price(item: Layer | Network, hardware: Hardware, objective: Objective, seconds: float | None) -> Priced:
     if isinstance(item, Network):
         try:
-            plan = plan_network(item, hardware, objective=objective, time_limit=seconds, threads=1)
+            plan = plan_network(adapted(item, hardware), hardware, objective=objective, time_limit=seconds, threads=1)
         except DoesNotFit:
             return UNFIT
         work = _PLANNER_SHARE * plan.search_work + _LAYER_WORK * len({layer.anonymous() for layer in item.layers})
