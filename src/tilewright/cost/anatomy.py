@@ -111,12 +111,15 @@ class Anatomy:
         padded = child is not None and self._padded(operand, child)
         overlapping = self._overlapping_outputs() if output else 0
         down = (self.link(child, Flow.WRITE_FROM_ABOVE), self.link(parent, Flow.READ_DOWN))
-        stored = self.storage(operand, parent)
-        passing, skips = (1.0, False) if child else self.sparing(operand, parent)
-        if not child and not output and stored.compressed:
-            # The units' reads are too short to pack into words, but zeros take none.
-            down = (_NO_LINK, down[1].scaled(stored.bits / stored.dense_bits))
         up = (self.link(child, Flow.READ_UP), self.link(parent, Flow.WRITE_FROM_BELOW)) if output else down
+        passing, skips = (1.0, False) if child else self.sparing(operand, parent)
+        # A format packs a tile into fewer words. The units' reads are too short for that, but their zeros take none,
+        # and nor do those that a way of counting grants to partial sums.
+        stored = self.storage(operand, child), self.storage(operand, parent)
+        by_word = output and counting.compresses_sums if child else not output
+        if by_word and (stored[0].compressed or stored[1].compressed):
+            down, up = ((x[0].scaled(stored[0].ratio), x[1].scaled(stored[1].ratio)) for x in (down, up))
+        widths = [x.bits if child and not by_word else x.dense_bits for x in stored]
         holding_bits = {"never": 0, "shared": 0, "one access": down[1].width_bits, "always": math.inf}[
             counting.holds_inputs
         ]
@@ -135,8 +138,8 @@ class Anatomy:
             source=self.side(operand, parent.served if output else below | (parent.served - self.unicast), padded),
             group=self.side(operand, below | (parent.served & self.systolic), padded),
             bits=self.bits.of(operand),
-            child_bits=self.storage(operand, child).bits,
-            parent_bits=stored.bits if child else stored.dense_bits,
+            child_bits=widths[0],
+            parent_bits=widths[1],
             passing=passing,
             skips=skips,
             partial_bits=self.bits.partial if output else self.bits.of(operand),

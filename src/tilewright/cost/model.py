@@ -189,8 +189,9 @@ def _ends(
 
     def end(level: Level | None, narrow: bool) -> End:
         stored = nest.storage(operand, level if child or operand != "O" else None)
-        share = share_of(nest.layer, operand, density) if narrow and stored.compressed else 1.0
-        return End(share, stored.bits if narrow else boundary.partial_bits)
+        packed = stored.compressed and (narrow or nest.hardware.counting.compresses_sums)
+        bits = stored.bits if narrow else boundary.partial_bits * (stored.ratio if packed else 1)
+        return End(share_of(nest.layer, operand, density) if packed else 1.0, bits)
 
     above, made = end(parent, finished), unspared(nest, boundary) if boundary.passing < 1 else 1.0
     return end(child, finished and leaves_narrow(nest, boundary)), End(above.share * made, above.bits * made)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
@@ -42,12 +42,9 @@ class Zeros:
         array["window"] = nest.hardware.zeros.lookahead * math.prod(digit.size for digit in repeats)
         array["sparse"], array["skips"] = True, sum(_AXES[operand] for operand in self._queued)
         for boundary, link in _links(assembly):
-            channel = channels[link["up" if boundary.operand == "O" else "down"]]
-            for side in ("parent", "child"):
-                if (stored := self._compressed(boundary, side)) and boundary.child.level:
-                    channel[f"{side}_bits"] = stored.bits
-                elif stored:
-                    channel["made"] = stored.bits / stored.dense_bits
+            for way, side in product(("down", "up") if boundary.operand == "O" else ("down",), ("parent", "child")):
+                if stored := self._compressed(boundary, side):
+                    channels[link[way]][f"{side}_bits" if boundary.child.level else "made"] *= stored.ratio
         return assembly
 
     def paced(self, assembly: Assembly) -> Assembly:
@@ -92,7 +89,7 @@ class Zeros:
         narrow = dense.operand != "O" or below.finished or packed
         return dense._replace(
             accesses=tuple(made),
-            held_bits=int(dense.held_bits * stored.bits / stored.dense_bits) if narrow else dense.held_bits,
+            held_bits=int(dense.held_bits * stored.ratio) if narrow else dense.held_bits,
             spared=tuple(count - own for count, own in zip(dense.accesses, made, strict=True)),
             variances=tuple(variances),
         )
@@ -104,10 +101,10 @@ class Zeros:
     def _compressed(self, boundary: Boundary, side: str) -> Storage | None:
         """The format in which one end's elements move. Outputs take it once they are finished and off the units."""
         stop = boundary.parent if side == "parent" else boundary.child
-        if boundary.operand == "O" and not (boundary.child.level and boundary.finished):
-            return None
-        if boundary.operand == "O" and side == "child" and boundary.is_shared:
-            return None
+        if boundary.operand == "O":
+            finished = boundary.finished and not (side == "child" and boundary.is_shared)
+            if not boundary.child.level or not (finished or self.nest.hardware.counting.compresses_sums):
+                return None
         stored = self._stored(boundary.operand, stop) if stop.level else None
         return stored if stored and stored.compressed else None
 

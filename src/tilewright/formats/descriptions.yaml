@@ -86,6 +86,7 @@ CountingEntry:
   shares_overlaps: One read serves all the windows that hold its element, not only equal ones.
   shares_diagonals: Without shares_overlaps, equal windows of different outputs still share a read.
   pays_drains: Reading outputs to send them up costs energy.
+  compresses_sums: Partial sums move between memories as if they had the outputs' zeros.
 AxisEntry:
   name: What memories, constraints and mappings call this axis.
   size: The number of units along it.

@@ -133,6 +133,7 @@ class CountingEntry(Document):
     shares_overlaps: bool = True
     shares_diagonals: bool = True
     pays_drains: bool = True
+    compresses_sums: bool = False
 
 
 class HardwareFile(Document):

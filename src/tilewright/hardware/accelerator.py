@@ -113,12 +113,13 @@ class Counting(NamedTuple):
     shares_overlaps: bool = True
     shares_diagonals: bool = True
     pays_drains: bool = True
+    compresses_sums: bool = False
 
 
 COUNTINGS = {
     "tilewright": Counting(),
     "zigzag": Counting(holds_inputs="always", skips_first_read=False, packs_sums=True, moves_padding=True),
-    "timeloop": Counting(holds_inputs="shared", shares_overlaps=False, pays_drains=False),
+    "timeloop": Counting(holds_inputs="shared", shares_overlaps=False, pays_drains=False, compresses_sums=True),
 }
 
 

@@ -29,6 +29,10 @@ class Storage(NamedTuple):
     def compressed(self) -> bool:
         return self.bits < self.dense_bits
 
+    @property
+    def ratio(self) -> float:
+        return self.bits / self.dense_bits
+
 
 def storage(layer: Layer, operand: str, encoding: Encoding | None, bits: int, confidence: float) -> Storage:
     """A tensor stays dense where its format cannot hold it, or would not make it smaller."""
