@@ -179,8 +179,10 @@ def _sizes(stack: Stack, position: int, default: float) -> tuple[float, ...]:
 def _why_none(space: Space, families: list[_Family], budget_mm2: float) -> str:
     if not families:
         unit = " with a buffer of I and O for its vector unit" * bool(space.vector_units)
-        return f"No hierarchy{unit} keeps the rules of {space.name}. "
+        return (
+            f"No hierarchy{unit} keeps the rules of {space.name}. "
             "Lower size_ratio, allow fewer levels, or add memories."
+        )
     smallest = min(family.inner_mm2.min() + family.outer_mm2[0] for family in families)
     if smallest > budget_mm2:
         # Rounded up, so that the figure works as a budget.
