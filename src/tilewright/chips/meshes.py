@@ -8,11 +8,11 @@ from tilewright.chips.collectives import roofline
 from tilewright.chips.path import Axis, Shared, shared
 from tilewright.chips.program import Call
 from tilewright.chips.stages import demands, staged
-from tilewright.hardware import Flow, Hardware
+from tilewright.hardware import Hardware
 from tilewright.plan.mesh import Demand, Mesh, Spread
 
-# A stored bit counts as this many readings of it: first next to nothing, then enough to come before time.
-THRIFTS = (0.01, 1e4)
+# Storing all weights and caches once more counts as this many times the whole work: next to nothing, or much.
+TIES, THRIFT = 0.002, 10.0
 _CLEAR_GAIN = 0.03
 
 
@@ -36,7 +36,8 @@ class Splitter:
         self.hardware = hardware
         self._shared: dict[tuple[Axis, ...], Shared] = {(): Shared(calls, results, ())}
         self._fixed, self._busy = map(sum, zip(*(roofline(x.kernel, hardware) for x in calls), strict=True))
-        self.whole = self.split(Mesh(), (), 0.0)
+        self.whole = self.split(Mesh(), (), ())
+        self._cycles_a_bit = self._busy / max(1, sum(x.weights + x.caches for x in self.whole.spread.demands))
 
     def best(self, chips: int) -> Split:
         """The fastest that fits, or else the one that comes nearest."""
@@ -53,21 +54,19 @@ class Splitter:
         return next((split for split in splits if split.fits), None)
 
     def fitted(self, mesh: Mesh, kinds: Sequence[str]) -> Split:
-        port = self.hardware.levels("W")[-1].port("W", Flow.READ_DOWN)
-        assert port
-        for thrift in THRIFTS:
-            if (split := self.split(mesh, kinds, thrift / (port.width_bits * port.reached_rate))).fits:
-                break
-            if not self._may_fit(mesh):
+        """The fastest paths if they fit. Else more and more axes, from the innermost, put memory before time."""
+        count = len(mesh.axes)
+        for thrifty in range(count + 1) if self._may_fit(mesh) else [count]:
+            if (split := self.split(mesh, kinds, [TIES] * (count - thrifty) + [THRIFT] * thrifty)).fits:
                 break
         return split
 
-    def split(self, mesh: Mesh, kinds: Sequence[str], thrift: float) -> Split:
+    def split(self, mesh: Mesh, kinds: Sequence[str], thrifts: Sequence[float]) -> Split:
         axes: tuple[Axis, ...] = ()
         found = []
-        for at, (chips, kind) in enumerate(zip(mesh.axes, kinds, strict=True)):
+        for at, (chips, kind, thrift) in enumerate(zip(mesh.axes, kinds, thrifts, strict=True)):
             calls, results, _ = self._shared[axes]
-            axes += (Axis(chips, math.prod(mesh.axes[at + 1 :]), thrift, kind),)
+            axes += (Axis(chips, math.prod(mesh.axes[at + 1 :]), thrift * self._cycles_a_bit, kind),)
             if axes not in self._shared:
                 self._shared[axes] = shared(calls, results, self.hardware, axes[-1])
             found.append(self._shared[axes].kinds)

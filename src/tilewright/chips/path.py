@@ -17,7 +17,7 @@ from tilewright.hardware import Hardware
 from tilewright.hardware.links import Collective
 from tilewright.workload import Role
 
-BEAM = 24  # states kept at each step, beside the one in which all is copied
+BEAM = 64  # states kept at each step, beside the one in which all is copied
 
 State = tuple[Layout, ...]
 Frontier = tuple[tuple[State, int], ...]
@@ -197,4 +197,5 @@ def _followed(calls: Sequence[Call], moves: Sequence[Move], results: Collection[
         for at, kernel in move.after:
             exchanged(call.names[at], kernel)
     kinds = tuple(kind for kind in ("tensor", "expert", "data") if any(move.choice.kind == kind for move in moves))
+    kinds = kinds or ("split",) * any(move.choice.loop for move in moves)
     return Shared(made, tuple(current.get(name, name) for name in results), kinds)

@@ -51,7 +51,7 @@ def _problems(hardware: Hardware) -> Iterator[str]:
     yield from (f"macro: {problem}" for problem in wiring_problems(hardware))
     if not 0.5 <= hardware.confidence < 1:
         yield f"the confidence is {hardware.confidence:.0%}. Give at least 50% and less than 100%, such as 99.9%."
-    yield from _repeats((unit.name for unit in (*hardware.vector_units, *hardware.links)), "vector units or links")
+    yield from _repeats([*(x.name for x in hardware.vector_units), *(x.name for x in hardware.links)], "units or links")
     for near, far in itertools.pairwise(hardware.links):
         if far.chips <= near.chips:
             yield f"link {far.name} joins {far.chips} chips, no more than {near.name}. List the links from the nearest."

@@ -74,9 +74,9 @@ def vector_work(layer: Layer, hardware: Hardware, unit: str = ARRAY) -> Work:
     if not hardware.vector_units or not (unit or layer.is_product):
         return Work()
     vector = hardware.vector_unit(unit) if unit else hardware.vector_units[0]
-    counts = Counter(operations_of(layer))
+    counts = operations_of(layer)
     if layer.is_product and _dequantizes(layer, hardware):
-        counts[Operation.ARITHMETIC] += layer.elements("W")
+        counts[Operation.ARITHMETIC] = counts.get(Operation.ARITHMETIC, 0) + layer.elements("W")
     issued = max(lane_cycles(counts, vector), layer.iterations if unit else 0)
     return Work(
         issued / (vector.lanes * hardware.instances(hardware.memory(vector.memory))),

@@ -61,7 +61,7 @@ class Result(Plan, Viewable):
         if not self.tokens:
             return None
         joules = (self.energy_pj + (self.power.leakage_pj if self.power else 0)) / 1e12
-        return Service(self.seconds, self.seconds and self.tokens.count / self.seconds, joules / self.tokens.count)
+        return Service(self.seconds, self.seconds and self.tokens.read / self.seconds, joules / self.tokens.read)
 
     @property
     def utilisation(self) -> float:

@@ -11,7 +11,7 @@ class Tokens(NamedTuple):
     sequence: int
 
     @property
-    def count(self) -> int:
+    def read(self) -> int:
         """Those that the step reads."""
         return self.batch * (self.sequence if self.phase == "prefill" else 1)
 

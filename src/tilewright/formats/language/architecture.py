@@ -7,9 +7,9 @@ from tilewright.precision import Widths
 
 
 class Experts(NamedTuple):
-    """Each token goes to `chosen` of `count` feed-forwards, and through any `shared` one of that width."""
+    """Each token goes to `chosen` of a `number` of feed-forwards, and through any `shared` one of that width."""
 
-    count: int
+    number: int
     chosen: int
     hidden: int
     blocks: frozenset[int]

@@ -17,9 +17,9 @@ class Transformer(Sketch):
         self.model, self.batch, self.new, self.total = model, batch, new, total
         self._routing: dict[int, tuple[int, int]] = {}
         if (experts := model.experts) and experts.blocks:
-            asked = experts.count, experts.chosen, batch * new
+            asked = experts.number, experts.chosen, batch * new
             self._routing = dict(zip(sorted(experts.blocks), routed(*asked, len(experts.blocks)), strict=True))
-            self.notes.append(UNIFORM_ROUTING.format(used=expected_experts(*asked), count=experts.count))
+            self.notes.append(UNIFORM_ROUTING.format(used=expected_experts(*asked), count=experts.number))
 
     def embeddings(self) -> str:
         model, shape = self.model, (self.batch, self.new)
@@ -175,7 +175,7 @@ class Transformer(Sketch):
         """Which experts the tokens pick changes no cost, so the first `used` stand for them."""
         width, tokens = self.model.width, self.batch * self.new
         flat = self.viewed(x, self.reshaped(self.view(x), (tokens, width)))
-        scores = self.dense(f"{name}.router", flat, experts.count, bias=False)
+        scores = self.dense(f"{name}.router", flat, experts.number, bias=False)
         shares = self.declare(f"{name}.shares", (tokens, experts.chosen))
         picks = self.declare(f"{name}.picks", (tokens, experts.chosen), dtype="int64")
         self.opaque(f"{name}.top", "TopK", Opaque((self.view(scores),), (shares, picks)))
@@ -183,7 +183,7 @@ class Transformer(Sketch):
         self.opaque(sent.tensor, "Dispatch", Opaque((self.view(flat), picks), (sent,)))
 
         def product(part: str, source: str, depth: int, filters: int) -> str:
-            whole = self.view(self.weight(f"{name}.experts.{part}.weight", experts.count, depth, filters))
+            whole = self.view(self.weight(f"{name}.experts.{part}.weight", experts.number, depth, filters))
             weights, shape = self.viewed(whole.tensor, self.sliced(whole, 0, range(used))), (used, rows, filters)
             return self._product(f"{name}.experts.{part}", "Experts", "erc,eck->erk", source, weights, shape)
 
