@@ -16,6 +16,7 @@ from tilewright.formats.hardware import load_hardware
 from tilewright.hardware import Schedule
 from tilewright.mapping import Constraints, Residence, Rules
 from tilewright.plan import Leaf
+from tilewright.plan.prefetch import shortened
 from tilewright.report.plans import report
 from tilewright.search import Objective, Request, map_network, plan_network, solve_all
 
@@ -55,6 +56,11 @@ def resident_tensors(plan):
     return {tensor for tensor, home in homes.items() if home}
 
 
+def is_priced_by_its_mapping(leaf, hardware):
+    alone, ahead = evaluate(leaf.layer, hardware, leaf.mapping), leaf.cost.overlapped_cycles
+    return leaf.cost in (alone, shortened(alone, ahead))
+
+
 def residence_for(network, place, kept):
     layer = network.layers[place]
     own = {operand.tensor for operand in layer.operands.values()}
@@ -89,12 +95,13 @@ def test_the_plan_is_the_best_of_all_choices(chip, seed):
     plan = map_resident(network, hardware, objective=objective, threads=1)
 
     best = min(objective.rank(*totals)[0] for totals in every_plan(network, hardware, objective))
-    assert objective.rank(plan.energy_pj, plan.cycles)[0] == pytest.approx(best, rel=1e-9)
+    in_turn = sum(layer.cost.cycles + layer.cost.overlapped_cycles for layer in plan.layers)
+    assert objective.rank(plan.energy_pj, in_turn)[0] == pytest.approx(best, rel=1e-9) and plan.gap == 0
     kept = resident_tensors(plan)
     for place, layer in enumerate(plan.layers):
         assert layer.layer == network.layers[place]
         assert layer.mapping.residence == residence_for(network, place, kept)
-        assert evaluate(layer.layer, hardware, layer.mapping) == layer.cost
+        assert is_priced_by_its_mapping(layer, hardware)
 
 
 def test_with_room_only_the_networks_own_input_and_output_cross_the_chips_edge(chip):
@@ -144,4 +151,4 @@ def test_out_of_time_the_plan_is_whole_and_no_worse(chip):
     assert plan.energy_pj <= map_network(network, hardware, objective=Objective.ENERGY, time_limit=1e-9).energy_pj
     for place, layer in enumerate(plan.layers):
         assert layer.mapping.residence == residence_for(network, place, resident_tensors(plan))
-        assert evaluate(layer.layer, hardware, layer.mapping) == layer.cost
+        assert is_priced_by_its_mapping(layer, hardware)

@@ -196,10 +196,16 @@ def _verdict(result: Result) -> str:
     space = " among even mappings" * result.settings.even + " under the constraints" * result.settings.constrained
     if result.gap is None:
         return f"Mapped for {objective}{space}, with no proof"
+    space += " before weights are fetched ahead" * (_fetched_ahead(result) > _NOTABLE_GAP / 2 * result.cycles)
     subject = f"The {result.settings.schedule} plan" if result.overlaps else "Each layer"
     if result.gap:
         return f"{subject} is proven within {max(result.gap, 1e-4):.2%} of its best {objective}{space}"
     return f"{subject} is proven optimal in {objective}{space}"
+
+
+def _fetched_ahead(result: Result) -> int:
+    """The cycles that layers outside fused groups gain."""
+    return sum(leaf.cost.overlapped_cycles for leaf in result.layers if not leaf.tile)
 
 
 def labels_of(results: tuple[Result, ...]) -> list[str]:

@@ -33,6 +33,7 @@ def map_network(
     time_limit: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    work: float = DEFAULT_WORK,
 ) -> Plan:
     """Map every layer on its own. Raises the error of the first layer that cannot be mapped."""
     prepare(strategy=strategy)
@@ -41,7 +42,9 @@ def map_network(
         Request(layer, hardware, Objective(objective), rules.for_layer(layer), even) for layer in network.layers
     ]
     layers = []
-    for answer in solve_all(requests, strategy=strategy, time_limit=time_limit, threads=threads, progress=progress):
+    for answer in solve_all(
+        requests, strategy=strategy, time_limit=time_limit, threads=threads, progress=progress, work=work
+    ):
         if isinstance(answer, UserError):
             raise answer
         layers.append(answer)

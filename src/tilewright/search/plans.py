@@ -1,8 +1,10 @@
 """The plan for a network under a schedule, and the plan that given groups and mappings make."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware, Schedule
@@ -19,6 +21,9 @@ from tilewright.plan.uses import Uses
 from tilewright.search.network import DEFAULT_WORK, Progress, map_network, prepare, solve_all
 from tilewright.search.request import Objective, Request
 from tilewright.workload import Network
+
+_FIRST_WORK = 6e8  # for the layers alone, where the plan will most likely beat them
+_MARGIN = 1.02  # tiles that do not divide their loops may gain that much on a proof
 
 
 def default_schedule(network: Network, hardware: Hardware, rules: Rules, strategy: str, even: bool) -> Schedule:
@@ -57,34 +62,40 @@ def plan_network(
     uses = Uses(network, hardware)
     footprint, alone = Footprint(uses), schedule is Schedule.LAYERWISE or len(network.layers) < 2
     footprint.check_static()
+    alone_with = partial(
+        map_network, network, hardware, objective=objective, rules=rules, strategy=strategy, even=even, threads=threads
+    )
     apart = None
     try:
         advice = "Keep tiles of them on the chip with --fuse" * (len(network.layers) > 1)
         footprint.check(((range(place, place + 1), ()) for place in range(len(network.layers))), advice)
-        apart = map_network(
-            network,
-            hardware,
-            objective=objective,
-            rules=rules,
-            strategy=strategy,
-            even=even,
-            time_limit=time_limit if alone or time_limit is None else time_limit / 3,
-            threads=threads,
-            progress=progress if alone else _half(progress, 0),
-        )
+        if alone:
+            return replace(alone_with(time_limit=time_limit, progress=progress), rules=rules)
+        apart = alone_with(time_limit=time_limit and time_limit / 3, progress=_half(progress, 0), work=_FIRST_WORK)
     except UserError:
         if alone:
             raise
-    if apart and alone:
-        return replace(apart, rules=rules)
     from tilewright.search.planner.planning import Options, Planner
 
     deadline = None if time_limit is None else start + time_limit
     options = Options(objective, rules, strategy, even, deadline, threads, _half(progress, 1))
     plan = Planner(uses, footprint, options).plan(schedule, apart)
+    if apart and apart.gap and deadline is None and not rules.groups and not _surely_beats(plan, apart, objective):
+        rival = replace(fetched_ahead(alone_with(), uses), gap=plan.gap, search_work=plan.search_work)
+        plan = min(plan, rival, key=lambda x: objective.rank(x.energy_pj, x.cycles))
     if progress:
         progress(2000, 2000)
     return replace(plan, search_seconds=time.monotonic() - start, rules=rules)
+
+
+def _surely_beats(plan: Plan, apart: Plan, objective: Objective) -> bool:
+    """Whether a plan is better than layer by layer would be, had that been searched to the end.
+
+    By Cauchy and Schwarz, total energy times total time is at least the square of the sum of each product's root.
+    """
+    least = [objective.rank(x.cost.energy_pj, x.cost.cycles)[0] / (1 + (x.gap or 0)) for x in apart.layers]
+    total = sum(map(math.sqrt, least)) ** 2 if objective is Objective.EDP else sum(least)
+    return objective.rank(plan.energy_pj, plan.cycles)[0] * _MARGIN <= total
 
 
 def replayed(network: Network, hardware: Hardware, rules: Rules, objective: Objective | None = None) -> Plan:

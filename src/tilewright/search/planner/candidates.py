@@ -39,7 +39,7 @@ class Candidates:
         lacking = masked or all(self._bits(x.traffic) > _NEAR * self.least for x in found)
         if lacking and (len(self.places) <= MAX_NESTED_MEMBERS or pin.layers):
             found += self._nested(loops, self.places, lambda group: group, 2, pin)
-        return found
+        return list({candidate.group: candidate for candidate in found}.values())
 
     def _flat(self, sharing: Sharing, places: range, wrap: Wrap, pin: PinnedGroup = _FREE) -> list[Candidate]:
         """Doing without second buffers is tried where they might take the room of something else."""

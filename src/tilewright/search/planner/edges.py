@@ -17,7 +17,7 @@ from tilewright.search.planner.leaves import Ask, Family, Leaves
 from tilewright.search.planner.relaxation import Relaxation, Relaxer
 from tilewright.search.planner.spans import FEW_LAYERS, Span, Spans
 from tilewright.search.planner.staging import BareFusions, Candidate, bits_of, compulsory
-from tilewright.search.planner.weighting import Weighting
+from tilewright.search.planner.weighting import Weighting, interpolated
 
 
 class Outcome(NamedTuple):
@@ -77,10 +77,10 @@ class Alone:
     def standing(self, weighting: Weighting) -> Standing:
         bound = max(self.family.bound(self.reserved, weighting.share), self.relaxation.bound(weighting))
         leaf = self.family.best(self.reserved, weighting)
-        return Standing(bound, leaf and Outcome.of([leaf]), self.family.is_searched(self.reserved, weighting.share))
+        return Standing(bound, leaf and Outcome.of([leaf]), self.family.is_searched(self.reserved, weighting))
 
     def refine(self, weighting: Weighting) -> list[Ask]:
-        searched = self.family.is_searched(self.reserved, weighting.share)
+        searched = self.family.is_searched(self.reserved, weighting)
         return [] if searched else [Ask(self.family, self.reserved)]
 
 
@@ -112,7 +112,7 @@ class Fused:
             )
             traffic[key] += int(reread) // shop.pricer.uses.precision(key[0]).of(key[1])
         self.relaxation = shop.relaxer.of(shares, traffic, resident, running)
-        self._renewed: set[float] = set()
+        self._renewed: set[Weighting] = set()
         self.outcomes: list[Outcome] = []
         self.error: UserError | None = None
 
@@ -126,10 +126,10 @@ class Fused:
         return Standing(min([open_bound, *mapped]), best, open_bound >= value)
 
     def refine(self, weighting: Weighting) -> list[Ask]:
-        if self.cramped and weighting.share not in self._renewed:
-            if asks := [x for x in self.cramped.values() if not x.family.is_searched((), weighting.share)]:
+        if self.cramped and weighting not in self._renewed:
+            if asks := [x for x in self.cramped.values() if not x.family.is_searched((), weighting)]:
                 return asks
-            self._renewed.add(weighting.share)
+            self._renewed.add(weighting)
             return []
         if self.attempts is None:
             candidates = Candidates(self.shop.bare, self.span.places, self.resident, self.held, self.limit).all(
@@ -157,7 +157,7 @@ class Fused:
         attempt.worked_out = fusion, jobs, asks
         every = [ask for own in asks for ask in own.values()]
         hopeless = next((x for x, reserved in every if x.bound(reserved, share) == math.inf), None)
-        if not hopeless and (wanted := [ask for ask in every if not ask.family.is_searched(ask.reserved, share)]):
+        if not hopeless and (wanted := [ask for ask in every if not ask.family.is_searched(ask.reserved, weighting)]):
             return wanted
         try:
             if hopeless:
@@ -202,7 +202,9 @@ class _Attempt:
     def bound(self, weighting: Weighting) -> float:
         if self.failed:
             return math.inf
-        return self.mapped.get(weighting.share) or self.relaxation.bound(weighting)
+        return self.mapped.get(weighting.share) or max(
+            self.relaxation.bound(weighting), interpolated(self.mapped, weighting.share)
+        )
 
 
 def _best(ask: Ask, weighting: Weighting) -> Leaf:

@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     """`reserved` is None for a search in unlimited room. `spare` is the room that the leaf leaves in each memory."""
 
     reserved: Reserved | None
-    share: float | None  # None for a leaf that comes with no proof
+    weighting: Weighting | None  # None for a leaf that comes with no proof
     bound: float
     leaf: Leaf | None
     spare: dict[str, float]
@@ -35,6 +35,10 @@ class Answer(NamedTuple):
             return self.reserved is None or reserved is not None
         taken = dict(reserved)
         return all(bits <= taken.get(memory, 0) for memory, bits in self.reserved)
+
+    def settles(self, weighting: Weighting) -> bool:
+        own = self.weighting
+        return own is not None and own.share == weighting.share and own.effort >= weighting.effort
 
     def fits(self, reserved: Reserved) -> bool:
         return (
@@ -57,8 +61,8 @@ class Family:
         if (reserved, share) not in self._bounds:
             known: dict[float, float] = {}
             for answer in self.answers:
-                if answer.share is not None and answer.had_room_of(reserved):
-                    known[answer.share] = max(answer.bound, known.get(answer.share, 0.0))
+                if answer.weighting and answer.had_room_of(reserved):
+                    known[answer.weighting.share] = max(answer.bound, known.get(answer.weighting.share, 0.0))
             self._bounds[reserved, share] = math.inf if math.inf in known.values() else interpolated(known, share)
         return self._bounds[reserved, share]
 
@@ -66,11 +70,11 @@ class Family:
         leaves = (answer.leaf for answer in self.answers if answer.leaf and answer.fits(reserved))
         return min(leaves, key=lambda x: weighting.value(x.cost.energy_pj, x.cost.cycles), default=None)
 
-    def is_searched(self, reserved: Reserved | None, share: float) -> bool:
+    def is_searched(self, reserved: Reserved | None, weighting: Weighting) -> bool:
         """Whether another search could not do better."""
         return any(
             answer.leaf is None
-            or (answer.share == share and (answer.reserved == reserved or answer.fits(reserved or ())))
+            or (answer.settles(weighting) and (answer.reserved == reserved or answer.fits(reserved or ())))
             for answer in self.answers
             if answer.had_room_of(reserved)
         )
@@ -86,11 +90,10 @@ class Ask(NamedTuple):
 
 
 class Leaves:
-    def __init__(self, hardware: Hardware, even: bool, solve: Solve) -> None:
-        self.hardware, self.even, self._solve = hardware, even, solve
+    def __init__(self, hardware: Hardware, even: bool, solve: Solve, tolerance: Callable[[Weighting], float]) -> None:
+        self.hardware, self.even, self._solve, self._tolerance = hardware, even, solve, tolerance
         self._families: dict[tuple[Layer, Constraints, Homes], Family] = {}
         self._unlimited = cache(self._without_limits)
-        self.priced = 0
 
     def family(self, layer: Layer, constraints: Constraints, homes: Homes) -> Family:
         key = (alike(layer, self.hardware), constraints, homes)
@@ -106,12 +109,16 @@ class Leaves:
         for (family, reserved), solved in zip(distinct, answers, strict=True):
             if isinstance(solved, UserError):
                 family.error = solved
-                family.add(Answer(reserved, weighting.share, math.inf, None, {}))
+                family.add(Answer(reserved, weighting, math.inf, None, {}))
             else:
-                self.priced += solved.leaf.priced
-                self.offer(Ask(family, reserved), solved.leaf, weighting.share, unit * solved.lower_bound)
+                finished = (
+                    weighting._replace(effort=math.inf)
+                    if (solved.leaf.gap or 0) <= self._tolerance(weighting)
+                    else weighting
+                )
+                self.offer(Ask(family, reserved), solved.leaf, finished, unit * solved.lower_bound)
 
-    def offer(self, ask: Ask, leaf: Leaf, share: float | None = None, bound: float = 0.0) -> None:
+    def offer(self, ask: Ask, leaf: Leaf, weighting: Weighting | None = None, bound: float = 0.0) -> None:
         layer, unit = ask.family.request.layer, leaf.mapping.unit
         spare = spare_room(layer, self.hardware, unit, leaf.cost)
         if (
@@ -120,7 +127,7 @@ class Leaves:
             and placed(layer, self.hardware, unit)[0] != placed(layer, self._unlimited(), unit)[0]
         ):
             spare = dict.fromkeys(spare, -1)  # its rows fit only in unlimited room
-        ask.family.add(Answer(ask.reserved, share, bound, leaf, spare))
+        ask.family.add(Answer(ask.reserved, weighting, bound, leaf, spare))
 
     def _request(self, ask: Ask, weighting: Weighting) -> Request:
         request, share = ask.family.request, weighting.share

@@ -21,14 +21,15 @@ from tilewright.search.planner.graph import Graph, choices_of
 from tilewright.search.planner.leaves import Ask, Leaves
 from tilewright.search.planner.pins import Pins, allowed_spans, pinned_spans, refusal
 from tilewright.search.planner.relaxation import Relaxer
-from tilewright.search.planner.search import EXACT, Budget, Search
+from tilewright.search.planner.search import EXACT, GOOD_GAP, Budget, Search
 from tilewright.search.planner.spans import FEW_LAYERS, Span, Spans
 from tilewright.search.planner.staging import BareFusions
 from tilewright.search.planner.weighting import ENERGY, TIME, Weighting
 from tilewright.search.request import Objective, Request
 
-WORK = 3e9  # for each schedule
-_LEAF_WORK, _CALL_WORK = 1e8, 1.5e6
+RESIDENT_WORK, FUSED_WORK = 2.5e9, 3.5e9
+_CORES = 2  # that the budget counts on for the leaves, whatever the machine has
+_LEAST_WORK, _CALL_WORK = 1e6, 2e6
 _TOLERANCE, _BOUND_TOLERANCE = 0.002, 0.02
 
 
@@ -54,8 +55,8 @@ class Planner:
         self.finder = Spans(self.fuser, self.constraints)
         self.bare, self.choices = BareFusions(self.finder), choices_of(uses)
         self.apart_bits = [math.inf] * len(uses.layers)
-        self.leaves = Leaves(uses.hardware, options.even, self._solve)
-        self.budget = Budget(WORK, options.deadline)
+        self.leaves = Leaves(uses.hardware, options.even, self._solve, self._tolerance)
+        self.budget = Budget(options.deadline)
 
     def plan(self, schedule: Schedule, apart: Plan | None) -> Plan:
         """`apart` is the plan layer by layer, if there is one."""
@@ -67,13 +68,17 @@ class Planner:
             self.leaves.offer(Ask(self.leaves.family(leaf.layer, constraints, ()), ()), leaf)
         self.apart_bits = [apart.offchip_bits_of(leaf) for leaf in apart.layers] if apart else self.apart_bits
         scale = apart.energy_pj / apart.cycles if apart and apart.energy_pj else float(self.uses.hardware.units)
-        rounds = [list[Span]()] * (not pins) + [spans] * bool(spans)
+        rounds = [list[Span]()] * (not pins) + [spans] * (schedule is Schedule.FUSED)
         raw = [apart] if plans and apart else []
+        search = None
         for own in rounds:
-            search = self._search(own, pins, scale)
+            if own is spans and not spans and search and search.is_within(GOOD_GAP):
+                break
+            search = self._search(own, pins, scale, FUSED_WORK if own is spans else RESIDENT_WORK)
             if search.best:
                 raw.append(assembled(self.uses, search.graph, search.best))
                 plans.append(fetched_ahead(raw[-1], self.uses))
+        assert search is not None
         if not plans:
             raise refusal(search.graph, pins, schedule)
         best = min(reversed(plans), key=lambda x: objective.rank(x.energy_pj, x.cycles))
@@ -82,7 +87,7 @@ class Planner:
         proven = None if self.options.strategy != "exact" or gap == math.inf else gap if gap > 3 * EXACT else 0.0
         return replace(best, gap=proven, search_work=self.budget.spent)
 
-    def _search(self, spans: list[Span], pins: Pins, scale: float) -> Search:
+    def _search(self, spans: list[Span], pins: Pins, scale: float, work: float) -> Search:
         uses = self.uses
         fusable = {place for span in spans for place in span.places}
         movable = {
@@ -96,29 +101,35 @@ class Planner:
         shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints, self.finder, self.apart_bits)
         graph = Graph(shop, self.footprint, self.choices, spans, pins)
         search = Search(graph, shop, self.options.objective, scale, self.budget, self._report)
+        self.budget.grant(work)
         search.run()
         return search
 
     def _report(self, search: Search) -> None:
         if self.options.progress:
-            self.options.progress(min(self.budget.spent, int(2 * WORK)), int(2 * WORK))
+            whole = int(RESIDENT_WORK + FUSED_WORK)
+            self.options.progress(min(self.budget.spent, whole), whole)
 
     def _solve(self, requests: Sequence[Request], weighting: Weighting) -> Sequence[Solved | UserError]:
         options = self.options
         self.budget.spend(_CALL_WORK * len(requests))
         if options.strategy != "exact":
             return self._solve_classically(requests)
-        work = _LEAF_WORK
-        if options.deadline is not None:
-            work = max(0.0, options.deadline - time.monotonic()) * 1e9 / (4 * len(requests) + 16)
-        tolerance = 0.0  # which also breaks ties, as a single figure needs
-        if options.objective is Objective.EDP and weighting.share in (ENERGY, TIME):
-            tolerance = _BOUND_TOLERANCE
-        elif options.objective is Objective.EDP and len(self.uses.layers) > FEW_LAYERS:
-            tolerance = _TOLERANCE
+        work = min(weighting.effort, max(self.budget.left() / len(requests), _LEAST_WORK))
+        tolerance = self._tolerance(weighting)
         return solve_leaves(
-            requests, tolerance=tolerance, work=work, threads=options.threads, on_work=self.budget.spend
+            requests,
+            tolerance=tolerance,
+            work=work,
+            threads=options.threads,
+            on_work=lambda own: self.budget.spend(own / _CORES),
         )
+
+    def _tolerance(self, weighting: Weighting) -> float:
+        """None also breaks ties, as energy or time alone needs."""
+        if self.options.objective is not Objective.EDP or len(self.uses.layers) <= FEW_LAYERS:
+            return 0.0
+        return _BOUND_TOLERANCE if weighting.share in (ENERGY, TIME) else _TOLERANCE
 
     def _solve_classically(self, requests: Sequence[Request]) -> list[Solved | UserError]:
         """These prove nothing, so each result stands in for its own bound."""

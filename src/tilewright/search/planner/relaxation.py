@@ -24,11 +24,11 @@ class Relaxation:
     def __init__(self) -> None:
         self.early, self.vector, self.others = Shares(), Shares(), Shares()
         self.energy_pj = self.port_cycles = self.saved_cycles = 0.0
-        self._known: tuple[float, float] | None = None
+        self._known: tuple[Weighting, float] | None = None
 
     def bound(self, weighting: Weighting) -> float:
-        if self._known is None or self._known[0] != weighting.share:
-            self._known = weighting.share, self._bound(weighting)
+        if self._known is None or self._known[0] != weighting:
+            self._known = weighting, self._bound(weighting)
         return self._known[1]
 
     def renew(self) -> None:

@@ -9,11 +9,26 @@ import numpy as np
 
 from tilewright.search.planner.edges import Outcome, Workshop
 from tilewright.search.planner.graph import Graph, Step
-from tilewright.search.planner.weighting import BALANCED, ENERGY, TIME, Weighting, lowest_corner, needed
+from tilewright.search.planner.weighting import BALANCED, ENERGY, TIME, Corner, Weighting, lowest_corner, needed
 from tilewright.search.request import Objective
 
-# Each gap is tried for with this share of the budget. The first few give a good plan early.
-GOALS = ((0.3, 1.0), (0.15, 1.0), (0.06, 1.0), (0.03, 1.0), (0.012, 1.0), (0.003, 0.15), (0.0, 0.04))
+
+class Goal(NamedTuple):
+    """A gap to try for, with a share of the budget, and the work that each leaf's search may take."""
+
+    gap: float
+    allowance: float
+    effort: float
+
+
+GOOD_GAP = 0.012
+# The first few give a good plan early, and the last two are for networks that took little.
+GOALS = (
+    *(Goal(gap, 1.0, effort) for gap, effort in ((0.3, 1e7), (0.15, 1e7), (0.06, 4e7), (0.03, 4e7), (GOOD_GAP, 4e7))),
+    Goal(GOOD_GAP, 1.0, 4e8),
+    Goal(0.003, 0.2, 4e8),
+    Goal(0.0, 0.12, 4e8),
+)
 EXACT = 1e-7  # smaller gaps are rounding
 _ROUND_WORK, _STEP_WORK, _EDGE_WORK = 100_000, 5, 15_000
 
@@ -21,16 +36,20 @@ _ROUND_WORK, _STEP_WORK, _EDGE_WORK = 100_000, 5, 15_000
 class Budget:
     """Work in roughly nanoseconds, which is the same on every machine, or else a time on the clock."""
 
-    def __init__(self, work: float, deadline: float | None) -> None:
-        self.work, self.deadline, self.spent = work, deadline, 0
+    def __init__(self, deadline: float | None) -> None:
+        self.deadline, self.spent, self._start, self._work = deadline, 0, 0, 0.0
+
+    def grant(self, work: float) -> None:
+        self._start, self._work = self.spent, work
 
     def spend(self, work: float) -> None:
         self.spent += int(work)
 
-    def lasts(self, since: int, share: float) -> bool:
+    def left(self, share: float = 1.0) -> float:
+        """Of a share of the last grant."""
         if self.deadline is not None:
-            return time.monotonic() < self.deadline
-        return self.spent - since < share * self.work
+            return 1e9 * (self.deadline - time.monotonic())
+        return share * self._work - (self.spent - self._start)
 
 
 class Route(NamedTuple):
@@ -57,7 +76,6 @@ class Search:
         self.budget, self.report = budget, report
         self.bounds: dict[float, float] = {}
         self.best: Route | None = None
-        self._start = budget.spent
 
     @property
     def least(self) -> float:
@@ -74,37 +92,60 @@ class Search:
         return self.objective.rank(energy_pj, cycles)[0]
 
     def run(self) -> None:
-        if self.objective is Objective.EDP:
-            for share in (ENERGY, TIME):
-                self._descend(share, 0.0, 0.0, enough=0.0)
-        for goal, allowance in GOALS:
+        for goal in GOALS:
+            if self.best and (self.is_within(goal.gap) or self.budget.left(goal.allowance) <= 0):
+                continue
             if self.objective is Objective.EDP:
-                self._cut_corners(goal, allowance)
-            else:
-                self._descend(ENERGY if self.objective is Objective.ENERGY else TIME, goal, allowance)
+                self._cut_corners(goal)
+            else:  # breaking ties takes work too
+                self._descend(
+                    ENERGY if self.objective is Objective.ENERGY else TIME, goal._replace(effort=max(goal.effort, 1e8))
+                )
             if self.best is None:
                 return
 
-    def _cut_corners(self, goal: float, allowance: float) -> None:
-        """The product is least at a corner of the plans' lower hull, and each weighted sum finds or excludes one."""
+    def is_within(self, gap: float) -> bool:
+        return self.best is not None and self.figure(*self.best[1:]) <= self.least * (1 + gap + EXACT)
+
+    def _cut_corners(self, goal: Goal) -> None:
+        """The product is least at a corner of the plans' lower hull, and each weighted sum finds or excludes one.
+
+        Energy alone and time alone only have to fence that hull in, so rough bounds do.
+        """
+        for end in (ENERGY, TIME):
+            self._descend(end, goal._replace(effort=goal.effort / 8), enough=0.0)
         tried: set[float] = set()
-        while self.best is None or self.budget.lasts(self._start, allowance):
+        while not tried or (self.best and not self.is_within(goal.gap) and self.budget.left(goal.allowance) > 0):
             corner = lowest_corner(self.bounds)
-            target = self.best.energy_pj * self.best.cycles * self.scale / (1 + goal + EXACT) if self.best else math.inf
-            near = [
-                x for x in self.bounds if abs(x - corner.tangent) < min(0.1, 2 * goal) and 0 < x < 1 and x not in tried
-            ]
-            share = near[0] if near else min(max(corner.tangent, 0.01), 0.99) if corner.product else BALANCED
-            if corner.product >= target or share in tried:
+            if end := self._loose_end(corner, tried):
+                tried.add(end[0])
+                self._descend(end[0], goal._replace(gap=0.05, effort=goal.effort / 2), enough=end[1])
+                continue
+            radius = max(0.1 * (not tried), min(0.1, 2 * goal.gap))
+            near = (x for x in self.bounds if abs(x - corner.tangent) < radius and 0 < x < 1 and x not in tried)
+            share = next(near, min(max(corner.tangent, 0.01), 0.99) if corner.product else BALANCED)
+            if share in tried:
                 return
             tried.add(share)
-            self._descend(share, goal / 3, allowance, enough=needed(share, target) if 0 < share < 1 else math.inf)
+            target = self.figure(*self.best[1:]) * self.scale / (1 + goal.gap + EXACT) if self.best else math.inf
+            self._descend(share, goal._replace(gap=goal.gap / 3), enough=needed(share, target))
 
-    def _descend(self, share: float, tolerance: float, allowance: float, enough: float = math.inf) -> None:
-        """Raise the bound at a share until it is `enough`, or within `tolerance` of a known plan."""
-        graph, weighting, slack = self.graph, Weighting(share, self.scale), 1 + tolerance + EXACT
+    def _loose_end(self, corner: Corner, tried: set[float]) -> tuple[float, float] | None:
+        """Energy or time, if its bound makes this corner and lies far below the best plan's, and what would do."""
+        if not self.best or not tried:
+            return None
+        ends = ((ENERGY, corner.energy_pj, self.best.energy_pj), (TIME, corner.time, self.best.cycles * self.scale))
+        loose = (x for x in ends if x[0] not in tried and x[1] <= self.bounds[x[0]] * (1 + EXACT) < 0.85 * x[2])
+        return next(((share, 0.9 * best) for share, _, best in loose), None)
+
+    def _descend(self, share: float, goal: Goal, enough: float = math.inf) -> None:
+        """Raise the bound at a share until it is `enough`, or within the goal of a known plan."""
+        graph, weighting, slack = self.graph, Weighting(share, self.scale, goal.effort), 1 + goal.gap + EXACT
         roomy = self.shop.relaxer.asks()
-        self.shop.leaves.learn((x for x in roomy if not x.family.is_searched(x.reserved, share)), weighting)
+        wanted = [ask for ask in roomy if not ask.family.is_searched(ask.reserved, weighting)]
+        if not wanted and not enough and share in self.bounds:
+            return
+        self.shop.leaves.learn(wanted, weighting)
         bounds, values, costs = (np.empty(len(graph.edges)) for _ in range(3))
         outcomes: dict[int, Outcome | None] = {}
 
@@ -121,7 +162,7 @@ class Search:
             unknown = list(dict.fromkeys(x.edge for x in path if costs[x.edge] < values[x.edge]))
             if not unknown or total >= enough * slack:
                 break
-            if not self.budget.lasts(self._start, allowance) and (self.best or graph.shortest(values)[1]):
+            if self.budget.left(goal.allowance) <= 0 and (self.best or graph.shortest(values)[1]):
                 break
             self._refine(unknown, weighting)
             for number in unknown:

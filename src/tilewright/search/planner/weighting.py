@@ -16,6 +16,7 @@ class Weighting(NamedTuple):
 
     share: float
     scale: float
+    effort: float = 0.0  # the work that each leaf's search may take
 
     @property
     def of_energy(self) -> float:
