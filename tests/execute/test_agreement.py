@@ -10,7 +10,9 @@ from generators import features, random_case
 from tilewright.commands.check import check, compare
 from tilewright.cost import Accesses, evaluate
 from tilewright.execute import execute
-from tilewright.workload import Index
+from tilewright.formats.hardware import load_hardware
+from tilewright.search import Request, solve_all
+from tilewright.workload import Index, parse_einsum
 
 CASES = 400
 
@@ -43,6 +45,17 @@ def test_the_array_works_in_as_many_steps_as_the_model_says_and_no_port_outruns_
         working = math.ceil(execution.steps // layer.repeats * hardware.mac_cycles) * layer.repeats
         assert working == cost.compute_cycles + cost.spatial_stall_cycles - cost.fill_cycles
         assert execution.cycles >= max(working, *(math.ceil(port.busy_cycles) for port in execution.ports))
+
+
+def test_the_cycles_of_optimal_products_are_close_to_the_executors():
+    sizes = [(128, 768, 768), (32, 512, 128), (1, 1000, 512), (64, 64, 64), (24, 100, 48)]
+    layers = [parse_einsum("O[m,k] += I[m,c] * W[c,k]", dict(zip("mkc", x, strict=True))) for x in sizes]
+    chips = {"tpu-v1": layers, "tpu-v2": layers[1:], "npu": layers[1:], "eyeriss": layers[1:], "cpu": layers[3:]}
+    requests = [Request(layer, load_hardware(name)) for name, own in chips.items() for layer in own]
+    pairs = zip(requests, solve_all(requests), strict=True)
+    errors = [abs(check(x.layer, x.hardware, leaf.mapping).cycle_error) for x, leaf in pairs]
+    assert sum(error <= 0.05 for error in errors) >= 0.9 * len(errors), errors
+    assert max(errors) <= 0.15
 
 
 def test_the_executor_counts_without_the_layers_own_formula_for_touched_elements(monkeypatch):

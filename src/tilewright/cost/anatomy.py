@@ -157,11 +157,19 @@ class Anatomy:
             latency_cycles=parent.memory.latency_cycles,
             hop_pj_per_bit=self.hardware.hop_pj_per_bit,
             finishing_cycles=self.vector_cycles if finishes else 0.0,
+            trailing_cycles=self._trailing_cycles(down[1]) if home and not output else 0.0,
             overlaps_step=child is self.routes[operand][0] and _has_own_ports(child),
             delays_weights=operand != "I" or not self.side_by_side,
             delays_inputs=operand != "W" or not self.side_by_side,
             fold_steps=skew / self.arithmetic.step_cycles if folds else 0.0,
         )
+
+    def _trailing_cycles(self, fetches: Link) -> float:
+        link = self.link(self.routes["O"][-1], Flow.WRITE_FROM_BELOW)
+        if link.port == fetches.port or len(self.routes["O"]) == 1:
+            return 0.0
+        bits = self.layer.elements("O") * self.storage("O", self.routes["O"][-1]).bits
+        return bits / link.width_bits * link.access_cycles / self.hardware.instances(self.routes["O"][-1].memory)
 
     def _fetch_ports(self, operand: str) -> set[int]:
         levels = self.routes.get(operand, ())

@@ -57,6 +57,7 @@ class Boundary(NamedTuple):
     hop_pj_per_bit: float
     fold_steps: float  # the fill and drain of one fold, in steps: skipping saves folds as it saves steps
     finishing_cycles: float  # that the vector unit takes, if a product's epilogue is done here
+    trailing_cycles: float  # under an input's home, what the outputs take to reach theirs if that is by another port
     overlaps_step: bool  # a single buffer's transfer begins during the last step of its period
     delays_weights: bool  # this and the next: its first transfer lies on the path of that input's first fetches
     delays_inputs: bool

@@ -52,8 +52,8 @@ def timed(boundary: Boundary, cut: Price, buffers: int) -> Timing:
     pace = max(pace, round_up(boundary.finishing_cycles) - first - again)
     child, child_back, parent, parent_back = loads_of(cut)
     # After its last fetch, or before its first write-back, a home's port is left idle while one tile is used. For
-    # about half of that time it has other tiles to move.
-    idle = min(min(first, parent) // 1, round_up(cut.step_cycles / cut.periods / 2))
+    # about half of that time it has other tiles to move. The tile's outputs may take longer, on another port.
+    idle = min(min(first, parent) // 1, round_up(max(cut.step_cycles / 2, boundary.trailing_cycles) / cut.periods))
     loads = (
         max(0.0, child - first - again),
         max(0.0, child_back - back),
