@@ -7,7 +7,7 @@ import time
 from tilewright.cost import estimate
 from tilewright.cost.capacity import overflows
 from tilewright.mapping import Cut, Loop, Mapping, route
-from tilewright.search import Found
+from tilewright.search import Found, prepare
 from tilewright.search.mapper.answer import best_mapping
 from tilewright.search.mapper.solver import Solver
 from tilewright.search.space import candidates, pinned_order
@@ -16,6 +16,7 @@ from tilewright.workload import Relevance
 
 def proven(request, seconds):
     """The exact mapper as a strategy, without its last look at ragged tiles: the optimum of the space listed here."""
+    prepare()
     solver = Solver(request, time.monotonic() + seconds)
     solver.advance(math.inf)
     return Found(best_mapping(solver.problem), solver.gap, 0)

@@ -237,6 +237,26 @@ def test_a_lattice_of_tens_of_millions_of_points_is_mapped_nearly_as_well_as_any
     assert 0 < exact(Request(layer, load_hardware("cpu")), 60).gap < 0.03
 
 
+def test_a_coarse_lattice_still_tiles_loops_of_prime_sizes():
+    def energy_per_mac(b, k, c, p):
+        sizes = {"b": b, "k": k, "c": c, "p": p, "q": p, "r": 3, "s": 3}
+        layer = parse_einsum("O[b,k,p,q] += I[b,c,p+r,q+s] * W[k,c,r,s]", sizes)
+        (solved,) = solve_leaves([Request(layer, load_hardware("cpu"), Objective.ENERGY)], tolerance=0.01)
+        return solved.value / layer.macs
+
+    assert energy_per_mac(127, 1021, 509, 251) <= 1.02 * energy_per_mac(128, 1024, 512, 256)
+
+
+def test_a_bound_holds_after_a_survey_that_was_cut_short(monkeypatch):
+    request = Request(product(96, 120, 360), load_hardware("eyeriss"))
+    search, complete = solver.Solver(request), solver.Solver(request).least_bound(Objective.LATENCY)
+    with monkeypatch.context() as patch:
+        patch.setattr(solver, "LONGEST_SURVEY_SLICE", 3e5)
+        search.least_bound(Objective.ENERGY)
+    assert not search.surveyed
+    assert search.least_bound(Objective.LATENCY) == pytest.approx(complete, rel=1e-9)
+
+
 def test_pins_are_kept():
     spatial = (("rows", (Unroll("C", 5, exact=True),)), ("columns", (Unroll("K", 7, exact=True),)))
     constraints = Constraints(spatial, (Ordered("K", 2), Ordered("M")))

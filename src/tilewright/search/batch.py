@@ -104,7 +104,9 @@ class Batch:
         request, most = self.requests[number], self.budget.work_each
         if request.constraints.mapping:
             return self._answer(number, Found(request.constraints.mapping, 0.0, 1))
-        solver = self.solvers.get(number) or Solver(request, helpers=self.helpers, tolerance=self.budget.tolerance)
+        solver = self.solvers.get(number) or Solver(
+            request, helpers=self.helpers, tolerance=self.budget.tolerance, work=most
+        )
         with self.lock:
             self.solvers[number], solver.workers.deadline = solver, self.deadline
         if not solver.advance(min(work, most - solver.spent)) or solver.spent >= most:

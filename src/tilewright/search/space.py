@@ -33,7 +33,7 @@ class Freedom(NamedTuple):
     extent: int
     pinned_axes: int  # where the user fixed its unrolling
     gapless: bool  # no unit may be left without work
-    splitting_axes: int  # unrolled on these, it cannot be padded in time
+    splitting_axes: int  # unrolled on these, its temporal factors cannot overshoot
     spreads_evenly: bool  # on several axes at once, its unrolling must divide it
     ordered: int  # the product of its sizes in the pinned order
     ordered_least: int  # the fewest steps that need all of those
@@ -84,18 +84,16 @@ def temporal_size(freedom: Freedom, factors: Sequence[int], axes: int) -> int:
 
 
 def candidates(request: Request) -> Iterator[Candidate]:
-    """Every unrolling that the request allows, with each choice of temporal sizes."""
+    """Every unrolling that the request allows."""
     axes = request.hardware.axes
     loops = freedoms(request, axes)
     for options in itertools.product(*(axis_options(request, axis) for axis in axes)):
-        sizes = []
+        steps = {}
         for name, freedom in loops.items():
             factors = [dict(option).get(name, 1) for option in options]
-            size = temporal_size(freedom, factors, len(axes)) if admissible(freedom, factors, len(axes)) else 0
-            sizes.append([size] * bool(size))
-        spatial = {axis.name: option for axis, option in zip(axes, options, strict=True)}
-        for steps in itertools.product(*sizes):
-            yield Candidate(spatial, dict(zip(loops, steps, strict=True)))
+            steps[name] = admissible(freedom, factors, len(axes)) and temporal_size(freedom, factors, len(axes))
+        if all(steps.values()):
+            yield Candidate({axis.name: option for axis, option in zip(axes, options, strict=True)}, steps)
 
 
 def freedoms(request: Request, axes: Sequence[Axis]) -> dict[str, Freedom]:

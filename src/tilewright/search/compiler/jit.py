@@ -34,11 +34,13 @@ def checksum(*more: str) -> int:
 
     Numba notices edits only in an entry point's own file, but it does key its cache on what that closes over.
     """
-    packages = (f"search/{name}/*.py" for name in ("records", "compiler", "core", "bounds", "mapper"))
-    patterns = *packages, "search/space.py", "cost/boundary.py", "cost/traffic.py", "*/windows.py", *more
-    patterns += "cost/arithmetic.py", "cost/storage.py", "cost/timing.py", "hardware/macro.py"
-    sources = sorted(path for pattern in patterns for path in Path(__file__).parents[2].glob(pattern))
-    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
+    root = Path(__file__).parents[2]
+    kernels = [path for name in ("core", "bounds", "mapper") for path in root.glob(f"search/{name}/*.py")]
+    patterns = ["search/records/*.py", "search/compiler/*.py", "search/space.py", "*/windows.py", "hardware/macro.py"]
+    patterns += [*(f"cost/{name}.py" for name in ("boundary", "traffic", "arithmetic", "storage", "timing")), *more]
+    sources = [path for pattern in patterns for path in root.glob(pattern)]
+    sources += [path for path in kernels if b"@kernel" in path.read_bytes()]
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(sources)))
 
 
 for shared in (

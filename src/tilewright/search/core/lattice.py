@@ -37,6 +37,7 @@ def lay_out(search: Search, thinning: int) -> int:
     """Build the lattice. Returns its points, or 0 if they are too many.
 
     A thinned lattice has a chain of sizes for each loop: its primes in rising order, `thinning // 2` to a step.
+    Where tiles may be ragged, they are all 2.
     """
     lattice, points = search.lattice, 1
     lattice.tile_count = lattice.link_count = lattice.bits = 0
@@ -122,7 +123,7 @@ def _next_multiple(search: Search, dim: LoopState, prime: Prime) -> int:
 def _add_chain(search: Search, dim: LoopState, primes_a_step: int) -> bool:
     size, primes = 1, 0
     while size < dim.length:
-        size, primes = size * least_prime(dim.length // size), primes + 1
+        size, primes = size * (2 if dim.extra > 1 else least_prime(dim.length // size)), primes + 1
         if primes % primes_a_step == 0 and size < dim.steps:
             below = search.lattice.tile_count - 1
             _add_tile(search, dim, size, dim.fields | _new_bit(search, dim))

@@ -16,7 +16,7 @@ from tilewright.search.core.objective import ENERGY, WEIGHTED
 from tilewright.search.core.states import hierarchy, stuck
 from tilewright.search.core.symmetry import grouped
 from tilewright.search.records import limits
-from tilewright.search.records.layout import assign, columns, fill, zeros
+from tilewright.search.records.layout import assign, columns, fill, reserved
 from tilewright.search.records.search import Search
 from tilewright.search.request import Objective, Request
 from tilewright.search.space import COARSE, Freedom, freedoms, is_awkward, pinned_order
@@ -45,7 +45,7 @@ class Problem:
         self.order = pinned_order(request)
         self._check_limits()
         self.ways = list(self._ways())
-        self.searches = zeros(Search, 1)
+        self.searches = reserved(Search, 1)
         self.search: Any = self.searches[0]
         self.freedoms = list(freedoms(self.request, hardware.axes).values())
         self._write_loops(self.freedoms)

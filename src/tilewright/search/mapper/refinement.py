@@ -20,7 +20,9 @@ ROUND_SHARE, LEAST_WORK = 0.15, 3e5
 LEAST_GAIN = 0.005  # for less, the plainer mapping stays
 
 
-def refine(workers: Workers, promising: Any, tolerance: float) -> None:
+def refine(workers: Workers, promising: Any, tolerance: float, most: float) -> None:
+    """Takes at most about `most` work."""
+    end = workers.spent + most
     problem, incumbent = workers.problem, workers.problem.search["incumbent"]
     if not _is_allowed(problem):
         return
@@ -28,14 +30,14 @@ def refine(workers: Workers, promising: Any, tolerance: float) -> None:
     work = workers.spent + SLICE / 4 if pays else ROUND_SHARE * workers.spent + LEAST_WORK
     workers.tolerate(tolerance, first=LEAST_GAIN)
     waiting = joined(_incumbent_row(workers), promising)
-    while len(waiting):
+    while len(waiting) and workers.spent < end:
         before = incumbent["value"]
-        waiting = _try(workers, waiting, COARSE, work)
+        waiting = _try(workers, waiting, COARSE, min(work, end - workers.spent))
         if incumbent["value"] >= before / (1 + LEAST_GAIN):
             break
         pays, work = True, max(workers.spent / 2, SLICE / 4)
     for extra in (FINE, FINEST) if pays else ():
-        _try(workers, _incumbent_row(workers), extra, min(SLICE, workers.spent))
+        _try(workers, _incumbent_row(workers), extra, min(SLICE, workers.spent, end - workers.spent))
 
 
 def polish(workers: Workers) -> None:

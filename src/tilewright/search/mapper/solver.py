@@ -18,7 +18,7 @@ from tilewright.search.mapper.slots import write_slots
 from tilewright.search.mapper.workers import SLICE, Workers, best_first, bound_of, joined, workspace
 from tilewright.search.misfit import why_nothing_fits
 from tilewright.search.records.bounds import Rank
-from tilewright.search.records.layout import zeros
+from tilewright.search.records.layout import assign, zeros
 from tilewright.search.records.pools import FACTORS, PRIMARY
 from tilewright.search.records.search import Search
 from tilewright.search.request import Found, Objective, Request
@@ -34,18 +34,27 @@ _NONE = np.zeros((0, FACTORS))
 
 
 class Solver:
-    """Holds a mapping after the first `advance`. The deadline is on the clock of `time.monotonic`."""
+    """Holds a mapping after the first `advance`. The deadline is on the clock of `time.monotonic`.
+
+    `work` is about all that the search will get, so that no slice is longer.
+    """
 
     def __init__(
-        self, request: Request, deadline: float = math.inf, helpers: Executor | None = None, tolerance: float = 0.0
+        self,
+        request: Request,
+        deadline: float = math.inf,
+        helpers: Executor | None = None,
+        tolerance: float = 0.0,
+        work: float = math.inf,
     ) -> None:
         self.problem, self.tolerance = Problem(request), tolerance
+        self.work, self.slice = work, min(SLICE, max(work / 2, FIRST_SURVEY_SLICE))
         self.search, self.workers = self.problem.search, Workers(self.problem, deadline, helpers)
         self.incumbent = self.search["incumbent"]
         self.search["goal"]["tolerance"] = tolerance
         energy, cycles = self.problem.least_cost
         steps = request.layer.iterations / write_slots(self.problem) * self.problem.nest.arithmetic.least_step_cycles
-        self.least_cost = energy, max(cycles, steps)
+        self.least_cost = energy, max(cycles, steps) + float(self.search["candidate"]["startup"])
         self.proven = self.problem.rank(*self.least_cost)[0]  # a bound on all mappings
         self.candidates = self.deferred = self.too_large = self.promising = _NONE
 
@@ -90,13 +99,14 @@ class Solver:
         """The best mapping, after a last look at tiles that the proof does not cover."""
         if not self._is_due():
             self.proven = self.lower_bound
-            refine(self.workers, self.promising, self.tolerance)
+            refine(self.workers, self.promising, self.tolerance, self.work / 2)
         return Found(best_mapping(self.problem), self.gap, int(self.search["budget"]["priced"]))
 
     def least_bound(self, objective: Objective) -> float:
         """The least of all candidates' bounds, for one repeat of the layer."""
         self.problem.aim_at(objective)
-        self.search["survey"]["depth"] = 0
+        assign(self.search["survey"], depth=0, factors=1)
+        self.search["survey"]["slots"]["factor"] = 0
         bounds = self.workers.survey(entry.GREEDY_SURVEY, LONGEST_SURVEY_SLICE)[:, PRIMARY]
         return float(bounds.min(initial=math.inf) if self.surveyed else objective.rank(*self.least_cost)[0])
 
@@ -139,23 +149,23 @@ class Solver:
         work, least = FIRST_SURVEY_SLICE, Rank(math.inf, math.inf)
         while not self.surveyed:
             found = self.workers.survey(entry.SURVEY, work)
-            self.candidates, work = joined(self.candidates, found), min(3 * work, LONGEST_SURVEY_SLICE)
+            self.candidates, work = joined(self.candidates, found), min(3 * work, LONGEST_SURVEY_SLICE, 10 * self.slice)
             if len(found) and not self.surveyed and (beats(bound_of(found[0]), least) or not self.incumbent["found"]):
-                self.workers.solve_alone(found[:1], min(work, SLICE))
+                self.workers.solve_alone(found[:1], min(work, self.slice))
                 least = bound_of(found[0])
             if self.surveyed or len(self.candidates) > MOST_WAITING:
                 self.candidates = found if self.candidates is found else best_first(self.candidates)
                 self.promising = joined(self.promising, self.candidates[:MOST_REFINED].copy())
                 start, count = self.spent, len(self.candidates)
-                for _ in self._solve_batches(SLICE):
+                for _ in self._solve_batches(self.slice):
                     yield
                     if self.surveyed and self._is_hard(self.spent - start, count - len(self.candidates)):
                         return
-            elif self.incumbent["found"] and work > SLICE:
+            elif self.incumbent["found"] and self.spent > self.slice:
                 yield
 
     def _is_hard(self, spent: float, done: int) -> bool:
-        return 2 * len(self.deferred) * SLICE > spent or spent * len(self.candidates) > LONG_PROOF * done
+        return 2 * len(self.deferred) * self.slice > spent or spent * len(self.candidates) > LONG_PROOF * done
 
     def _solve_batches(self, work: float) -> Iterator[None]:
         """Go through the candidates in batches. One that needs more than a slice is deferred.
