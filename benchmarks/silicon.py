@@ -147,13 +147,13 @@ def fitted(text: str, case: Case) -> str:
     def with_value(value: float) -> str:
         return re.sub(pattern, f"{round(value, digits):g}", text, count=1)
 
-    def error(value: float) -> float:
+    def miss(value: float) -> float:
         return case.predicted_us(parse_yaml(with_value(value), case.chip)) / case.measured_us - 1
 
-    tried = {(first := float(re.search(pattern, text)[0])): error(first)}
+    tried = {(first := float(re.search(pattern, text)[0])): miss(first)}
     value = round(first * 0.95, digits)
     while len(tried) < 4 and value not in tried and min(map(abs, tried.values())) > 0.002:
-        tried[value] = error(value)
+        tried[value] = miss(value)
         (a, at_a), (b, at_b) = list(tried.items())[-2:]
         value = round(b - at_b * (b - a) / (at_b - at_a), digits) if at_a != at_b else b
     return with_value(min(tried, key=lambda x: abs(tried[x])))
@@ -162,6 +162,18 @@ def fitted(text: str, case: Case) -> str:
 def stored() -> list[dict[str, str]]:
     with RESULTS.open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def error(row: dict[str, str]) -> float:
+    return float(row["predicted_us"]) / float(row["measured_us"]) - 1
+
+
+def held_out(rows: list[dict[str, str]]) -> dict[tuple[str, str], list[float]]:
+    """The sizes of the errors, by chip and group."""
+    errors: dict[tuple[str, str], list[float]] = {}
+    for row in (row for row in rows if not row["fits"]):
+        errors.setdefault((row["chip"], row["group"]), []).append(abs(error(row)))
+    return errors
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import published
 import published_sparse
+import silicon
 from published import Case, Counts, EyerissLayer
 
 from tilewright.commands.check import check
@@ -255,6 +256,52 @@ arithmetic, and not [the model against silicon](in-memory.md#limits).
 {markdown(("Macro", "Figure", "ZigZag", "Tilewright", ""), rows)}"""
 
 
+def _measured(rows: list[dict[str, str]]) -> str:
+    return markdown(
+        ("Case", "Measured, µs", "Tilewright, µs", "Error", "Sets"),
+        (
+            (
+                x["case"] if x["group"] == "Others" else f"{x['group']}: {x['case']}",
+                *(f"{float(x[key]):,.{0 if float(x[key]) > 100 else 2}f}" for key in ("measured_us", "predicted_us")),
+                f"{silicon.error(x):+.1%}",
+                x["fits"] or "held out",
+            )
+            for x in rows
+        ),
+    )
+
+
+def gpus() -> str:
+    rows = silicon.stored()
+    means = [
+        (chip.upper(), group, len(errors), f"{sum(errors) / len(errors):.1%}", f"{max(errors):.1%}")
+        for (chip, group), errors in silicon.held_out(rows).items()
+    ]
+    return f"""## GPUs
+
+`python benchmarks/silicon.py` predicts these with the built-in `h100` and `a100`. Each chip has a few fitted constants,
+each set by the one case that is marked with it, and none for a model or a shape. The errors of the held-out cases:
+
+{markdown(("Chip", "Cases", "Number", "Mean error", "Largest"), means)}
+
+Held out means that no constant was set by a case. The [rules for a library's kernels](hardware.md#a-library-of-kernels)
+and L2's size and bandwidth were chosen after seeing BERT's errors, which flatters those. GPT-3's was −6.4% while a
+pinned tensor split could still share out the normalisations, which the measured run does not.
+
+The H100's times are our own, in fp16 under CUDA graphs. Products are batch × M × N × K. BERT is its 12 blocks in
+PyTorch, with `--layerwise` for plain attention.
+
+{_measured([x for x in rows if x["chip"] == "h100"])}
+
+The A100's times are published. Llama 2 7B is from the README of pytorch-labs/gpt-fast, at batch 1 and by the number of
+chips. The products and the layer of GPT-3 175B are from PrincetonUniversity/LLMCompass; {silicon.CALL_US} µs for calling
+and waiting are taken off each product. The layer reads 8 × 2,048 tokens, with `--layerwise --split tensor=4` as it was run.
+
+{_measured([x for x in rows if x["chip"] == "a100"])}
+
+Not compared with any measurement: energy, experts, narrow widths, more than 8 chips, the H100's links, `tpu-v5e`."""
+
+
 def page() -> str:
     heading = """# Validation
 
@@ -262,7 +309,18 @@ def page() -> str:
 the published figure, the model's and the [executor's](executor.md) are the same."""
     return (
         "\n\n".join(
-            (heading, zigzag(), timeloop(), systolic(), eyeriss(), gemmini(), sparseloop(), sparse_chips(), macros())
+            (
+                heading,
+                zigzag(),
+                timeloop(),
+                systolic(),
+                eyeriss(),
+                gemmini(),
+                sparseloop(),
+                sparse_chips(),
+                macros(),
+                gpus(),
+            )
         )
         + "\n"
     )

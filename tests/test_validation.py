@@ -71,3 +71,15 @@ def test_sparseloops_cases(name):
 
 def test_the_stated_errors_of_the_estimates_are_today_s():
     assert importlib.import_module("estimates").table() in (validation.PAGE.parent / "estimates.md").read_text()
+
+
+def test_the_gpus_are_as_near_to_silicon_as_is_claimed():
+    silicon = importlib.import_module("silicon")
+    means = {group: sum(errors) / len(errors) for (_, group), errors in silicon.held_out(silicon.stored()).items()}
+    assert means["cuBLAS"] < 0.10 and means["BERT-base"] < 0.15 and max(means["Llama 2 7B"], means["GPT-3"]) < 0.05
+    stored = {(row["group"], row["case"]): float(row["predicted_us"]) for row in silicon.stored()}
+    quick = ("768 × 768 × 768", "16 × 4096 × 4096", "8 × 128, plain attention", "A layer on 4")
+    for case in (case for case in silicon.cases() if case.name in quick):
+        expected = pytest.approx(stored.pop((case.group, case.name)), rel=0.02)
+        assert case.predicted_us(case.chip) == expected, "Run python benchmarks/silicon.py"
+    assert len(stored) == len(silicon.stored()) - len(quick)

@@ -26,7 +26,8 @@ Frontier = tuple[tuple[State, int], ...]
 class Axis(NamedTuple):
     """`chips` that lie `pitch` apart. Inner axes will share each one's work among `pitch` chips.
 
-    A stored bit counts as `thrift` cycles. With a `kind`, layers with weights take that parallelism if they can.
+    A stored bit counts as `thrift` cycles. With a `kind`, layers with weights take that parallelism if they can;
+    plain tensor parallelism all-reduces its terms, and does not go on with a part of them.
     """
 
     chips: int
@@ -137,7 +138,8 @@ class _Search:
             elif need.partial and have != need:
                 return None
             elif have and (collective := collective_for(have, need)):
-                if stored.role is Role.CACHE:
+                scatters = collective is Collective.REDUCE_SCATTER
+                if stored.role is Role.CACHE or (scatters and self.axis.kind == "tensor"):
                     return None
                 before.append((at, self._collective(collective, stored, have, need)))
             elif have:

@@ -47,8 +47,6 @@ def load_network(
         workload, example_inputs = workload
     if model := language_model(workload):
         return model.network(sizes, phase)
-    if phase:
-        raise UserError("--phase is for a language model's config.json, and this workload is none. Leave it out.")
     if isinstance(workload, str | PathLike):
         with collected_notes() as notes:
             network = _named(workload, sizes, exact)
@@ -61,6 +59,8 @@ def load_network(
     else:
         check_sizes(sizes, (), "The workload")
         network = _of_object(workload, example_inputs, exact)
+    if phase:
+        raise UserError(f"--phase is for a language model's config.json, and {network.name} is none. Leave it out.")
     if not network.layers:
         raise UserError(
             f"{workload if isinstance(workload, str | PathLike) else network.name} has no layer to map: "

@@ -12,11 +12,11 @@ bits: {W: 16, I: 16, O: 16, partial: 32}
 number_format: float16
 mac:
   energy: 2.2 pJ  # with its sum's register
-  cycles: 1.08  # fitted: the clock and the share of it that products sustain
+  cycles: 1.054  # fitted: the clock and the share of it that products sustain
   skips: W  # in weights that are pruned 2:4
   pattern: "2:4"
   narrow: [{bits: 8, rate: 2, energy: 1.1 pJ}, {bits: 4, rate: 4, energy: 0.55 pJ}]
-startup: 3.3 us  # fitted: a kernel's launch within a CUDA graph, its first loads and its last stores
+startup: 3.63 us  # fitted: a kernel's launch within a CUDA graph, its first loads and its last stores
 leakage: 60 W  # an estimate of the idle board
 fusion: attention  # libraries have a kernel for it, and one for each other layer
 
@@ -65,7 +65,7 @@ memories:  # from the innermost
     width: 32 B
     energy: 1.4 nJ
     bandwidth: 2039 GB/s
-    efficiency: 85%  # fitted
+    efficiency: 83.7%  # fitted
 
 vector_units:
   - name: cuda_cores
@@ -82,7 +82,7 @@ links:
     chips: 8
     bandwidth: 300 GB/s
     efficiency: 70%  # fitted
-    latency: 1 us  # fitted
+    latency: 0.61 us  # fitted
     energy_per_bit: 10 pJ
   - name: infiniband  # an adapter for each chip; the other figures are estimates
     chips: 4096
