@@ -294,8 +294,9 @@ PyTorch, with `--layerwise` for plain attention.
 {_measured([x for x in rows if x["chip"] == "h100"])}
 
 The A100's times are published. Llama 2 7B is from the README of pytorch-labs/gpt-fast, at batch 1 and by the number of
-chips. The products and the layer of GPT-3 175B are from PrincetonUniversity/LLMCompass; {silicon.CALL_US} µs for calling
-and waiting are taken off each product. The layer reads 8 × 2,048 tokens, with `--layerwise --split tensor=4` as it was run.
+chips. The products and the layer of GPT-3 175B are from PrincetonUniversity/LLMCompass.
+Each product has {silicon.CALL_US} µs for calling and waiting taken off. The layer reads 8 × 2,048 tokens, with
+`--layerwise --split tensor=4` as it was run; its all-reduces, a tenth of its time, set a constant.
 
 {_measured([x for x in rows if x["chip"] == "a100"])}
 

@@ -83,7 +83,7 @@ links:
     chips: 8
     bandwidth: 450 GB/s
     efficiency: 70%  # an estimate: the A100's
-    latency: 1 us  # an estimate: the A100's
+    latency: 0.61 us  # an estimate: the A100's
     energy_per_bit: 10 pJ
   - name: infiniband  # an adapter for each chip; the other figures are estimates
     chips: 4096

@@ -13,11 +13,11 @@ bits: {W: 16, I: 16, O: 16, partial: 32}
 number_format: float16
 mac:
   energy: 1 pJ  # with its sum's register
-  cycles: 1.25  # fitted: the clock and the share of it that products sustain
+  cycles: 1.219  # fitted: the clock and the share of it that products sustain
   skips: W  # in weights that are pruned 2:4
   pattern: "2:4"
   narrow: [{bits: 8, rate: 2, energy: 0.5 pJ}]
-startup: 3.3 us  # fitted: a kernel's launch within a CUDA graph, its first loads and its last stores
+startup: 3.16 us  # fitted: a kernel's launch within a CUDA graph, its first loads and its last stores
 leakage: 80 W  # an estimate of the idle board
 fusion: attention  # libraries have a kernel for it, and one for each other layer
 
@@ -83,7 +83,7 @@ links:
     chips: 8
     bandwidth: 450 GB/s
     efficiency: 70%  # an estimate: the A100's
-    latency: 1 us  # an estimate: the A100's
+    latency: 0.61 us  # an estimate: the A100's
     energy_per_bit: 10 pJ
   - name: infiniband  # an adapter for each chip; the other figures are estimates
     chips: 4096
