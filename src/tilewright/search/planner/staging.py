@@ -91,13 +91,14 @@ class Stager:
 
     def every(self, fusion: Fusion) -> Iterator[Candidate]:
         """For a group under one loop."""
-        (traffic, offers), spare = self._offers(fusion), self.spare(fusion)
+        (traffic, offers), spare = self._offers(fusion, idle=True), self.spare(fusion)
         yield self.best(fusion)[0]
         for count in range(_MOST_OFFERS + 1):
             subsets = itertools.combinations(offers[:_MOST_OFFERS], count)
             yield from (_candidate(fusion, traffic, x) for x in subsets if sum(y.buffer.bits for y in x) <= spare)
 
-    def _offers(self, fusion: Fusion) -> tuple[Traffic, list[Offer]]:
+    def _offers(self, fusion: Fusion, idle: bool = False) -> tuple[Traffic, list[Offer]]:
+        """With `idle`, also for activations that it only spares the rounding to words."""
         traffic: Traffic = {}
         parts, readers, offers = list(fusion.nested()), dict[str, list[tuple[int, str]]](), []
         for part in parts:
@@ -110,15 +111,15 @@ class Stager:
             if all(place in places for place, _ in keys) and (staged := self.bare.staged(tensor, part)):
                 saved = sum([traffic[key] for key in keys]) - staged[2].elements
                 if staged[0].memory == _memory(fusion) and (
-                    saved > 0 or (saved == 0 and self._hides(staged[0], staged[2]))
+                    saved > 0 or (saved == 0 and self._hides(staged[0], staged[2], idle))
                 ):
                     offers.append(Offer(saved, part, keys, *staged))
         return traffic, sorted(offers, key=lambda x: -x.saved / x.buffer.elements)
 
-    def _hides(self, buffer: Buffer, stream: Stream) -> bool:
+    def _hides(self, buffer: Buffer, stream: Stream, idle: bool) -> bool:
         """A buffer that saves no traffic still lets an activation move while the other members work."""
         skips = stream.operand in self.uses.hardware.memory(buffer.memory).bypass
-        return stream.awaited < stream.elements and not skips and not self.uses.is_constant(buffer.tensor)
+        return (idle or (stream.awaited < stream.elements and not skips)) and not self.uses.is_constant(buffer.tensor)
 
     def _direct(self, fusion: Fusion, member: Member) -> Traffic:
         """What a member takes from off the chip, or sends there, if no buffer has it."""
