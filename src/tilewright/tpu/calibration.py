@@ -20,8 +20,9 @@ from tilewright.workload.view import merged
 
 LOW, HIGH = -128, 127
 _SCALE_BITS = 9
-_FEWEST = 16  # values of each channel that the samples must show before it gets a factor
-_QUIET = 2**-6  # a channel counts as at least this share of the loudest, in case the samples missed its peak
+_QUIET = 2**-6  # a channel counts as at least this share of the loudest
+_ENOUGH = 1024  # values of a channel from which its peak begins to tell about other inputs
+_OUTLIER = 4  # times the peak that nine channels in ten stay under
 
 
 class Channels(NamedTuple):
@@ -84,8 +85,14 @@ class Calibration:
         low, high = self._ranges.get(name, (np.zeros(1), np.zeros(1)))
         if origin := self._origin(name):
             return replace(_for_range(low.min() - origin, high.max() - origin), origin=origin)
-        channels, factors = self._channels[name], self._factors(name, np.maximum(high, -low))
-        if channels and by_host and self._takes_rows(name, channels):
+        channels, peaks = self._channels[name], np.maximum(high, -low)
+        has_rows = bool(channels and by_host and self._takes_rows(name, channels))
+        if channels and not has_rows:
+            # A fixed range clips what the samples missed, so from few values only plain outliers are believed.
+            doubt = _ENOUGH / (channels.outer * channels.inner * max(1, self._runs[name]))
+            peaks = np.maximum(peaks, min(min(doubt, 1) * peaks.max(), _OUTLIER * np.quantile(peaks, 0.9)))
+        factors = self._factors(name, peaks)
+        if has_rows:
             is_shares = self._writers[name][0].logits is not None and not self._writers[name][0].epilogue
             return Encoding(1.0, LOW if is_shares else 0, channels, factors, has_rows=True)
         if factors is None:
@@ -125,8 +132,6 @@ class Calibration:
         """Half of each channel's excess goes to the weights. A sum of products of two variables cannot take any
         back, so its channels share a factor."""
         channels = self._channels[name]
-        if channels and channels.outer * channels.inner * self._runs[name] < _FEWEST:
-            return None
         if (
             not channels
             or not peaks.any()
