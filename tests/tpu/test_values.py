@@ -208,3 +208,11 @@ def test_the_summary_ends_with_an_error_that_an_offset_cannot_flatter():
         np.linalg.norm(result.output - expected) / np.linalg.norm(expected) < 0.003 < 0.1 < result.agreements["y"].error
     )
     assert summary(result).endswith(f"of its spread, and keeps its top class in {same} of 8 row(s)")
+
+
+def test_a_channel_that_few_samples_leave_quiet_is_not_clipped():
+    nodes = [node("MatMul", "x same", "h"), node("Relu", "h", "r"), node("MatMul", "r w", "y")]
+    sample = model(nodes, {"x": (32, 16)}, {"same": np.eye(16, dtype=np.float32), "w": (16, 16)})
+    x = normal(32, 16)
+    result = simulate(sample, "tpu-v1", input=x, calibrate=x * np.where(np.arange(16) < 8, 2, 0.02).astype(np.float32))
+    assert result.layers[0].error < 0.04

@@ -119,15 +119,10 @@ def _around_the_host(network: Network, hardware: Hardware) -> set[str]:
         goes_on |= is_host and bool(layer.row) and layer.output.tensor in on_chip
         (on_host if is_host else on_chip).update(touched)
     wide = on_host | set(network.outputs) if goes_on else on_host - on_chip
+    normalises = goes_on or any(layer.row and layer.logits is None for layer in network.layers)
     for layer in reversed(network.layers):
-        is_sum = (
-            not layer.is_product
-            and not layer.opaque
-            and goes_on
-            and layer.output.tensor in wide
-            and layer.output.tensor in free
-        )
-        if is_sum or (layer.row and _is_host(unit_for(layer, hardware), hardware)):
+        is_sum = normalises and not layer.is_product and not layer.opaque and layer.output.tensor in free
+        if (is_sum and layer.output.tensor in wide) or (layer.row and _is_host(unit_for(layer, hardware), hardware)):
             wide.update(view.tensor for view in layer.reads)
     return wide & free
 
