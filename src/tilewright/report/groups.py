@@ -40,7 +40,7 @@ def summary(plan: Plan) -> Iterator[str]:
 
 
 def traffic(plan: Plan) -> str:
-    least = least_offchip_bits(plan)
+    least = least_offchip_bits(plan) if plan.hardware.chips == 1 else 0  # several chips' plan has one chip's network
     against = f", {plan.offchip_bits / least:.3g} times the {format_size(least)} of weights, inputs and results"
     return f"Off chip: {format_size(round(plan.offchip_bits))}{against * bool(least)}."
 
