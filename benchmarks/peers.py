@@ -35,3 +35,8 @@ def python_of(peer: str) -> Path:
 def zigzag_inputs() -> Path:
     """The folder with ZigZag's own networks, accelerators and mapping files."""
     return next(python_of("zigzag").parents[1].glob("lib/python*/site-packages/zigzag/inputs"))
+
+
+def accelforge_examples() -> Path:
+    """The folder with AccelForge's own workloads and accelerators."""
+    return next(python_of("accelforge").parents[1].glob("lib/python*/site-packages/examples"))
