@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterator
 
 from tilewright.mapping import PinnedGroup
 from tilewright.plan.tiling import MAX_STEPS, Sharing
-from tilewright.plan.tree import Group, SharedLoop
+from tilewright.plan.tree import Group, SharedLoop, Split
 from tilewright.search.planner.spans import FEW_LAYERS, sharings
 from tilewright.search.planner.staging import BareFusions, Candidate, Stager, Traffic, bits_of, compulsory
 
 MAX_NESTED_MEMBERS = 8
 MAX_DEPTH = 3
+_MOST_TWICE = 3  # the largest tiles of a loop that is shared twice
 _NEAR = 1.05
 _FREE = PinnedGroup(())
 
@@ -39,6 +40,7 @@ class Candidates:
         lacking = masked or all(self._bits(x.traffic) > _NEAR * self.least for x in found)
         if lacking and (len(self.places) <= MAX_NESTED_MEMBERS or pin.layers):
             found += self._nested(loops, self.places, lambda group: group, 2, pin)
+            found += (x for sharing in loops if not pin.tile for x in self._twice(sharing))
         return list({candidate.group: candidate for candidate in found}.values())
 
     def _flat(self, sharing: Sharing, places: range, wrap: Wrap, pin: PinnedGroup = _FREE) -> list[Candidate]:
@@ -93,6 +95,18 @@ class Candidates:
                         yield from self._flat(other, inner, around)
                     if depth < MAX_DEPTH and len(others) > 1 and (free or any(_is_free(x, inner) for x in others)):
                         yield from self._nested(others, inner, around, depth + 1)
+
+    def _twice(self, sharing: Sharing) -> Iterator[Candidate]:
+        """One loop as two digits: several heads are projected at a time, and then attend one by one."""
+        places, (loop, extent, pitch) = self.places, sharing.split
+        tiles = [tile for tile in tiles_of(sharing, places) if tile > 1 and extent % tile == 0][:_MOST_TWICE]
+        for inner in () if _is_free(sharing, places) else self._inner_spans(sharing, places):
+            for tile in tiles if inner.stop == places.stop and _is_free(sharing, inner) else ():
+                high, low = Split(loop, extent // tile, pitch * tile), Split(loop, tile, pitch)
+                outer = _wrapping(lambda group: group, SharedLoop(high, 1), places, inner)
+                around = _wrapping(outer, SharedLoop(low, 1), inner, inner)
+                for other in (x for x in sharings(self.fuser, inner) if self._nests(x, inner, around)):
+                    yield from self._flat(other, inner, around)
 
     def _reread(self, sharing: Sharing, tile: int) -> float:
         """The bits of weights that cannot be kept under a loop, over all its steps but the first."""
