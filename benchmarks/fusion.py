@@ -114,7 +114,8 @@ def ours() -> None:
     (fused, seconds), (apart, _) = (searched("mobilenetv2", "eyeriss", **{x: True}) for x in ("fuse", "layerwise"))
     print(
         f"\nMobileNetV2 on eyeriss takes {format_energy(fused.energy_pj)} fused, "
-        f"{fused.energy_pj / apart.energy_pj:.3f} of its energy layer by layer ({seconds:.1f} s, gap {fused.gap:.2%}).\n",
+        f"{fused.energy_pj / apart.energy_pj:.3f} of its energy layer by layer "
+        f"({seconds:.1f} s, gap {fused.gap:.2%}).\n",
         flush=True,
     )
 

@@ -1,5 +1,6 @@
 """Fused groups run tile by tile on real values: the results are NumPy's, and every count is the model's."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
@@ -8,6 +9,7 @@ import pytest
 from fusion_cases import cases, chip, random_group, two_convolutions
 
 from tilewright.commands.check_group import check_group
+from tilewright.formats.workloads import load_network
 from tilewright.plan import Group, Kept
 from tilewright.plan.actions import Slide, Transfer, stage_actions
 from tilewright.plan.fusion import Fuser
@@ -57,6 +59,22 @@ def test_random_groups_give_numpys_results_and_the_models_counts():
         assert plan.macs == sum(layer.macs for layer in plan.network.layers)
         covered.update(set(features(fusion)))
     assert len(covered) == 10 and min(covered.values()) >= 2, covered
+
+
+def test_heads_shared_twice_give_numpys_results_and_the_models_counts(tmp_path):
+    sizes = {"m": 4, "p": 4, "h": 4, "e": 2, "d": 3}
+    einsums = {
+        "keys": "K[p,h,e] += X[p,d] * U[h,e,d]",
+        "scores": "S[m,p,h] += Q[m,h,e] * K[p,h,e]",
+        "context": "C[m,h,e] += S[m,p,h] * V[p,h,e]",
+    }
+    layers = [{"name": x, "einsum": y, "loops": {z: sizes[z] for z in sizes if z in y}} for x, y in einsums.items()]
+    (path := tmp_path / "heads.yaml").write_text(json.dumps({"layers": layers}))
+    network, hardware = load_network(path, {}), chip()
+    inner = Group((Group((1, 2), loop=SharedLoop(Split("M", 4), 2)),), loop=SharedLoop(Split("H", 2), 1))
+    group = Group((0, inner), (Kept("X", "buffer"),), SharedLoop(Split("H", 2, 2), 1))
+    checks = check_group(complete(network, hardware, [group], {}), range(3))
+    assert len(checks) == 3 and [text for check in checks for text in check.differences] == []
 
 
 @pytest.mark.parametrize("dropped", [Slide, Transfer])

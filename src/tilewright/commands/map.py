@@ -25,6 +25,7 @@ from tilewright.formats.hardware import Arch
 from tilewright.formats.language.finding import language_model
 from tilewright.formats.workloads import Workload, load_network
 from tilewright.hardware import Hardware, Schedule
+from tilewright.mapping import Rules
 from tilewright.plan import Plan
 from tilewright.plan.mesh import Spread, Wanted
 from tilewright.plan.result import Comparison, Result, Settings, find_layer
@@ -63,6 +64,7 @@ def map(
     chips: int | str | None = None,
     split: Sizes = None,
     input: Any = None,
+    curve: bool = False,
     layer: str | int | None = None,
     all: bool = False,
     example_inputs: object = None,
@@ -72,6 +74,7 @@ def map(
     """Map a workload onto an accelerator, or onto each of a list of them.
 
     A language model without a `phase` gives a comparison of its prefill and its decode.
+    `curve` adds the least off-chip traffic for each size of the shared buffer.
     `layer` chooses the layer that the result describes in full. A PyTorch module needs `example_inputs`.
     `input` is an array, or a file of NumPy's, on which `sparsity="measured"` finds the activations' zeros.
     `progress(done, total)` follows the search, and `on_compile()` is called if it must first be compiled.
@@ -106,6 +109,11 @@ def map(
         for network, hardware, _, _ in designs:
             if wanted_of(hardware).chips == 1:
                 find_layer(network, layer)  # so that a wrong name costs no search
+    if curve:
+        from tilewright.search.planner.curve import traffic_curve
+
+        for _, hardware, rules, _ in designs:
+            _check_curve(hardware, rules, settings, wanted_of(hardware))
     strategy, results = str(settings.search), []
     prepare(on_compile, strategy)
     for number, (network, hardware, rules, tokens) in enumerate(designs):
@@ -124,12 +132,30 @@ def map(
         place = [hardware.name] * (len(accelerators) > 1) + [f"The {tokens.phase}" for _ in phases[1:] if tokens]
         with located(", ".join(place)) if place else nullcontext():
             plan, spread = _planned(network, hardware, schedule, wanted, planner, bool(tokens))
+            traced = traffic_curve(network, hardware, rules, threads) if curve else None
         own = replace(settings, schedule=str(schedule), phase=tokens and tokens.phase)
         own = replace(own, chips=plan.hardware.chips, split=dict(wanted.split))
         own = replace(own, constrained=own.constrained or bool(rules.entries))  # Timeloop's architectures bring some
         chosen = None if layer is None else find_layer(plan.network, layer)
-        results.append(Result.of(plan, settings=own, chosen=chosen, every_row=all, spread=spread, tokens=tokens))
+        results.append(
+            Result.of(plan, settings=own, chosen=chosen, every_row=all, spread=spread, tokens=tokens, curve=traced)
+        )
     return Comparison(tuple(results)) if isinstance(arch, list | tuple) or len(results) > 1 else results[0]
+
+
+def _check_curve(hardware: Hardware, rules: Rules, settings: Settings, wanted: Wanted) -> None:
+    from tilewright.search.planner.curve import shared_buffer
+
+    obstacles = {
+        f"--search {settings.search}": settings.search != "exact",
+        "--even": settings.even,
+        "several chips": wanted.chips != 1,
+        "constraints that pin a group or a whole mapping": rules.groups
+        or any(x.mapping for x in rules.entries.values()),
+    }
+    if obstacle := next((name for name, present in obstacles.items() if present), None):
+        raise UserError(f"--curve searches all plans for one chip, so it cannot go with {obstacle}. Drop one of them.")
+    shared_buffer(hardware)
 
 
 def _planned(

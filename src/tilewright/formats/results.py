@@ -9,6 +9,7 @@ from tilewright.formats.mappings import mapping_to_dict
 from tilewright.hardware import Hardware, Schedule
 from tilewright.mapping import precision_of
 from tilewright.plan import Leaf
+from tilewright.plan.curve import Curve, Traffic
 from tilewright.plan.mesh import Spread
 from tilewright.plan.result import Comparison, Result
 
@@ -39,6 +40,7 @@ def result_to_dict(result: Result) -> dict[str, object]:
             {"language": result.tokens._asdict() | result.service._asdict()} if result.tokens and result.service else {}
         ),
         **({"chips": _spread_to_dict(result.spread)} if result.spread else {}),
+        **({"curve": _curve_to_dict(result.curve)} if result.curve else {}),
         "gap": result.gap,
         "groups": groups_to_dicts(result),
         "fetches_ahead": result.overlaps,
@@ -53,6 +55,17 @@ def result_to_dict(result: Result) -> dict[str, object]:
 
 def comparison_to_dict(comparison: Comparison) -> dict[str, object]:
     return {"format": FORMAT, "results": [result.to_dict() for result in comparison.results]}
+
+
+def _curve_to_dict(curve: Curve) -> dict[str, object]:
+    def figures(traffic: Traffic | None) -> dict[str, float] | None:
+        return traffic and {"offchip_bytes": math.ceil(traffic.bits / 8), "gap": traffic.gap}
+
+    points = [
+        {"size_bytes": point.size_bits // 8, **{str(x): figures(point.traffic.get(x)) for x in Schedule}}
+        for point in curve.points
+    ]
+    return {"memory": curve.memory, "least_bytes": math.ceil(curve.least_bits / 8), "points": points}
 
 
 def _spread_to_dict(spread: Spread) -> dict[str, object]:

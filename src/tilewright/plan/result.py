@@ -10,6 +10,7 @@ from tilewright.errors import UserError, suggestion
 from tilewright.hardware.accelerator import Power
 from tilewright.hardware.estimates import sized_for
 from tilewright.mapping import precision_of
+from tilewright.plan.curve import Curve
 from tilewright.plan.mesh import Spread
 from tilewright.plan.tokens import Service, Tokens
 from tilewright.plan.tree import Leaf, Plan
@@ -44,6 +45,7 @@ class Result(Plan, Viewable):
     every_row: bool = False  # in its report, where the default groups the layers
     spread: Spread | None = None  # on several chips, and for a language model on one too
     tokens: Tokens | None = None  # of a language model
+    curve: Curve | None = None
 
     @property
     def seconds(self) -> float | None:

@@ -9,7 +9,7 @@ from tilewright.mapping import precision_of
 from tilewright.mapping.nest import brief
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import arithmetic, groups, language, layers, limits, loop_info, overview
+from tilewright.report import arithmetic, curve, groups, language, layers, limits, loop_info, overview
 from tilewright.report.tables import Table, plain, table
 from tilewright.units import (
     format_area,
@@ -34,6 +34,11 @@ def report(result: Result | Comparison) -> Iterator[str]:
     if spare > 0 and isinstance(result, Result) and blocks[-1].startswith("--all"):
         blocks[-2] = overview.block_table(result, _FEW_LAYERS + spare)
     yield from blocks
+    results = result.results if isinstance(result, Comparison) else (result,)
+    for label, each in zip(labels_of(results), results, strict=True):
+        if each.curve:
+            yield plain(f"{label}. " * (len(results) > 1) + f"{curve.title(each.curve)}:")
+            yield from (curve.traffic_table(each.curve), curve.legend(each.curve))
 
 
 def _report(result: Result | Comparison, most_rows: int = 0) -> Iterator[str]:

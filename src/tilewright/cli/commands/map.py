@@ -66,6 +66,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="KIND=N,...", help="Pin the tensor, expert, data and pipeline parallelism."),
     ] = None,
+    curve: Annotated[
+        bool, typer.Option("--curve", help="Also find the least off-chip traffic for each size of the shared buffer.")
+    ] = False,
     layer: options.Layer = None,
     all: options.All = False,
     json: options.Json = False,
@@ -99,6 +102,7 @@ def command(
             phase=phase,
             chips=chips,
             split=split,
+            curve=curve,
             layer=layer,
             all=all,
             progress=progress,

@@ -10,7 +10,7 @@ from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
 from tilewright.report import checks, groups, language, layers, overview, plans
 from tilewright.report import loop_info as loop_views
-from tilewright.report.html import plan_charts
+from tilewright.report.html import curve, plan_charts
 from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Renumbered, Section, Tabs
 from tilewright.report.html.hierarchy import diagram
 from tilewright.report.spreadsheet import Record
@@ -39,7 +39,7 @@ def page(result: Result | Comparison) -> Page:
     blocks: list[Block] = [Section("Energy by layer", [energy], _CLICK), Columns([stalls, roofline]), Columns(others)]
     blocks.append(Section("Layers", [_tables(only)], _CLICK))
     blocks[2:2] = [Section("On the chip", kept, _KEPT)] if (kept := _on_chip(only)) else []
-    blocks[:0] = _overview(only)
+    blocks[:0] = [*_overview(only), *([curve.section(only.curve)] if only.curve else [])]
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {language.chips(only)}"
@@ -84,6 +84,8 @@ def _comparison_page(results: tuple[Result, ...]) -> Page:
     ]
     if kept := {label: own for label, x in labelled.items() if (own := _on_chip(x))}:
         blocks.append(Section("On the chip", [Tabs(kept)], _KEPT))
+    if curves := {label: [curve.section(x.curve)] for label, x in labelled.items() if x.curve}:
+        blocks.append(Section("Traffic against buffer size", [Tabs(curves)]))
     blocks.append(Section("Layers", [Tabs(opening(map(_tables, results)))], _CLICK))
     title = f"{results[0].network.name} on {', '.join(labelled)}"
     subtitle = "\n".join(f"{label}: {' '.join(plans.proof(x))}" for label, x in labelled.items())

@@ -42,6 +42,8 @@ class Options:
     deadline: float | None
     threads: int | None
     progress: Progress | None
+    patience: float = 1.0  # the share of the usual work to spend
+    tolerance: float = 0.0  # for each leaf, at least
 
 
 class Planner:
@@ -101,7 +103,7 @@ class Planner:
         shop = Workshop(self.leaves, self.pricer, self.bare, relaxer, self.constraints, self.finder, self.apart_bits)
         graph = Graph(shop, self.footprint, self.choices, spans, pins)
         search = Search(graph, shop, self.options.objective, scale, self.budget, self._report)
-        self.budget.grant(work)
+        self.budget.grant(work * self.options.patience)
         search.run()
         return search
 
@@ -115,7 +117,7 @@ class Planner:
         self.budget.spend(_CALL_WORK * len(requests))
         if options.strategy != "exact":
             return self._solve_classically(requests)
-        work = min(weighting.effort, max(self.budget.left() / len(requests), _LEAST_WORK))
+        work = min(weighting.effort * options.patience, max(self.budget.left() / len(requests), _LEAST_WORK))
         tolerance = self._tolerance(weighting)
         return solve_leaves(
             requests,
@@ -128,7 +130,7 @@ class Planner:
     def _tolerance(self, weighting: Weighting) -> float:
         """None also breaks ties, as energy or time alone needs."""
         if self.options.objective is not Objective.EDP or len(self.uses.layers) <= FEW_LAYERS:
-            return 0.0
+            return self.options.tolerance
         return _BOUND_TOLERANCE if weighting.share in (ENERGY, TIME) else _TOLERANCE
 
     def _solve_classically(self, requests: Sequence[Request]) -> list[Solved | UserError]:
