@@ -40,9 +40,11 @@ def summary(plan: Plan) -> Iterator[str]:
 
 
 def traffic(plan: Plan) -> str:
-    least = least_offchip_bits(plan) if plan.hardware.chips == 1 else 0  # several chips' plan has one chip's network
-    against = f", {plan.offchip_bits / least:.3g} times the {format_size(least)} of weights, inputs and results"
-    return f"Off chip: {format_size(round(plan.offchip_bits))}{against * bool(least)}."
+    """A plan for several chips has the network of one, whose least traffic says nothing about them all."""
+    moved = f"Off chip: {format_size(round(plan.offchip_bits))}"
+    if plan.hardware.chips > 1 or not (least := least_offchip_bits(plan)):
+        return f"{moved}."
+    return f"{moved}, {plan.offchip_bits / least:.3g} times the {format_size(least)} of weights, inputs and results."
 
 
 def loop_nest(plan: Plan, group: Group) -> str:
