@@ -187,7 +187,7 @@ def test_labels_change_no_optimum():
 
 
 def test_the_answer_does_not_depend_on_the_threads():
-    network, hardware = load_network("alexnet"), load_hardware("eyeriss")
+    network, hardware = load_network("alexnet"), load_hardware("npu")
     one, four = (map_network(network, hardware, threads=threads, time_limit=600) for threads in (1, 4))
     assert one.layers == four.layers
     assert {layer.gap for layer in one.layers} == {0}

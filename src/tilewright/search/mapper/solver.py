@@ -88,8 +88,7 @@ class Solver:
     @property
     def gap(self) -> float:
         """How far the best mapping can be from the optimum, as a share of the optimum."""
-        gap = float(self.incumbent["value"]) / max(self.lower_bound, 1e-300) - 1
-        return gap if gap > NO_GAP else 0.0
+        return self._above(self.lower_bound)
 
     @property
     def surveyed(self) -> bool:
@@ -97,10 +96,10 @@ class Solver:
 
     def conclude(self) -> Found:
         """The best mapping, after a last look at tiles that the proof does not cover."""
+        bound = self.lower_bound  # refining moves the cutoff, and proves nothing
         if not self._is_due():
-            self.proven = self.lower_bound
             refine(self.workers, self.promising, self.tolerance, self.work / 2)
-        return Found(best_mapping(self.problem), self.gap, int(self.search["budget"]["priced"]))
+        return Found(best_mapping(self.problem), self._above(bound), int(self.search["budget"]["priced"]))
 
     def least_bound(self, objective: Objective) -> float:
         """The least of all candidates' bounds, for one repeat of the layer."""
@@ -109,6 +108,10 @@ class Solver:
         self.search["survey"]["slots"]["factor"] = 0
         bounds = self.workers.survey(entry.GREEDY_SURVEY, LONGEST_SURVEY_SLICE)[:, PRIMARY]
         return float(bounds.min(initial=math.inf) if self.surveyed else objective.rank(*self.least_cost)[0])
+
+    def _above(self, bound: float) -> float:
+        gap = float(self.incumbent["value"]) / max(bound, 1e-300) - 1
+        return gap if gap > NO_GAP else 0.0
 
     def _is_due(self) -> bool:
         return bool(self.incumbent["found"]) and time.monotonic() >= self.workers.deadline
