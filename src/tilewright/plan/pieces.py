@@ -136,7 +136,9 @@ def least_live_share(softmax: Layer) -> float:
     assert softmax.mask is not None
     (distance, low, high), keys = softmax.mask, softmax.sizes[softmax.row]
     row = next(n for n, index in enumerate(softmax.output.indices) if softmax.row in index.loops)
-    firsts = places(distance._replace(dims=distance.dims[:row] + distance.dims[row + 1 :]))
+    # Sequences and heads only repeat the distances, and there may be thousands.
+    moving = tuple(digit for n, dim in enumerate(distance.dims) if n != row for digit in dim if digit.stride)
+    firsts = places(distance._replace(dims=(moving,)))
     left = np.clip(firsts - low + 1, 0, keys) - np.clip(firsts - high, 0, keys)
     return float(left.mean() / keys)
 
