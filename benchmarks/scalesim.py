@@ -4,7 +4,7 @@
     python benchmarks/scalesim.py --cycles  # cycle counts of small layers in all three dataflows
 
 Times are CPU seconds. "Simulation" leaves out each tool's imports and the loading of our compiled mapper; ours
-includes mapping, calibration, compilation and all values. SCALE-Sim runs without writing its traces.
+includes mapping and compilation. SCALE-Sim runs without writing its traces.
 """
 
 import argparse
@@ -65,18 +65,17 @@ rows = list(csv.DictReader(open("out/bench/COMPUTE_REPORT.csv"), skipinitialspac
 print(json.dumps([seconds, [int(row["Total Cycles"]) - int(row["Stall Cycles"]) for row in rows]]))
 """
 OURS = """
-import json, time
+import json, sys, time
 from tilewright import simulate
 from tilewright.formats import workload_file
 from tilewright.formats.peer_workloads import scalesim, timeloop, zigzag
 from tilewright.search import prepare
 prepare()
 start = time.process_time()
-result = simulate("layers.csv", "array.cfg", threads=1, values=True)
+result = simulate("layers.csv", "array.cfg", threads=1, values="--values" in sys.argv)
 print(json.dumps([time.process_time() - start, [layer.cycles.total for layer in result.layers]]))
 """
 COMMAND = ("-c", "from tilewright.cli import main; main()", "simulate", "layers.csv", "--arch", "array.cfg", "--json")
-COMMAND += ("--values",)
 
 
 class Process(NamedTuple):
@@ -117,14 +116,17 @@ def equal(theirs: list[int], ours: list[int]) -> str:
     return f"{sum(x + 1 == y for x, y in zip(theirs, ours, strict=True))} of {len(ours)}"
 
 
-def speed(folder: str, kilobytes: int, only: str) -> None:
+def speed(folder: str, kilobytes: int, only: str, options: Sequence[str]) -> None:
     measures = ("Simulation, s", "Whole command, s", "Memory, MB")
     print_row(("Work", "Array", "Cycles", "Layers equal", *(f"{x}: SCALE-Sim / ours" for x in measures)), header=True)
     for name, layers in (("1024³", PRODUCTS + "cube, 1024, 1024, 1024,\n"), ("ResNet-18", resnet18())):
         for side in (x for x in (32, 256) if only in f"{name} {x}"):
             write_case(folder, layers, side, side, "ws", kilobytes)
-            measure(folder, sys.executable, *COMMAND)  # so that the kernels are compiled
-            command, ours = measure(folder, sys.executable, *COMMAND), measure(folder, sys.executable, "-c", OURS)
+            measure(folder, sys.executable, *COMMAND, *options)  # so that the kernels are compiled
+            command, ours = (
+                measure(folder, sys.executable, *COMMAND, *options),
+                measure(folder, sys.executable, "-c", OURS, *options),
+            )
             theirs = measure(folder, python_of("scalesim"), "-c", THEIRS)
             (their_seconds, their_cycles), (our_seconds, our_cycles) = theirs.printed, ours.printed
             pairs = (
@@ -156,9 +158,12 @@ if __name__ == "__main__":
     parser.add_argument("--cycles", action="store_true", help="compare the cycles of small layers")
     parser.add_argument("--kilobytes", type=int, default=1024, help="the size of each of the three SRAMs")
     parser.add_argument("--only", default="", help='cases whose name holds this, such as "ResNet-18 256"')
+    parser.add_argument(
+        "--values", action="store_true", help="have ours compute all values, which SCALE-Sim never does"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.cycles:
             cycles(scratch, arguments.kilobytes)
         else:
-            speed(scratch, arguments.kilobytes, arguments.only)
+            speed(scratch, arguments.kilobytes, arguments.only, ["--values"] * arguments.values)

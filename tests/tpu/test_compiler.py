@@ -78,8 +78,9 @@ def residual_network():
 @pytest.mark.parametrize("seed", range(8))
 def test_tiling_and_placement_never_change_a_value(seed):
     sample = residual_network()
-    expected = simulate(sample, "tpu-v1").output
-    np.testing.assert_array_equal(simulate(sample, random_machine(random.Random(seed))).output, expected)
+    expected = simulate(sample, "tpu-v1", layerwise=True).output
+    got = simulate(sample, random_machine(random.Random(seed)), resident=seed > 0).output
+    np.testing.assert_array_equal(got, expected)
 
 
 def test_activations_stay_on_chip():

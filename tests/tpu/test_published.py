@@ -45,7 +45,7 @@ def test_what_speeds_each_kind_of_network_up(kind):
         x = net.dense(f"fc{number}", x, 1118, "Relu") if kind == "mlp" else net.conv(f"conv{number}", x, 236, 3)
     network = net.network(kind, ["x"], [x if kind == "mlp" else net.global_pool("mean", x)])
     machines = tpu(), tpu(("34 GB/s", "136 GB/s")), tpu(("700 MHz", "2800 MHz"))
-    base, *others = (simulate(network, machine) for machine in machines)
+    base, *others = (simulate(network, machine, resident=True) for machine in machines)
     by_bandwidth, by_clock = (base.seconds / other.seconds for other in others)
     if kind == "mlp":
         assert base.shares.weight_stall > 0.5 * base.cycles and by_bandwidth > 2.5 and by_clock < 1.1

@@ -1,7 +1,6 @@
 """SCALE-Sim's schedule, for arrays that fold as its do.
 
-Every product is one of matrices, with a convolution's patches written out. It fills the array as far as it can, and
-the whole stream passes each tile. The mapper chooses the rest.
+Every product fills the array as far as it can, and its whole stream passes each tile. The mapper chooses the rest.
 """
 
 import math
@@ -17,13 +16,18 @@ from tilewright.workload import Index, Layer, Network, Operand
 
 
 def scalesim_plan(network: Network, machine: Machine, threads: int | None) -> Plan:
-    layers = tuple(_flattened(layer) if layer.is_product else layer for layer in network.layers)
-    rules = Rules({x.name: _filling(x, machine) for x in layers if x.is_product})
-    return map_network(replace(network, layers=layers), machine.hardware, rules=rules, threads=threads)
+    """A convolution whose own loops would leave cells idle has its patches written out as a matrix."""
+    layers = tuple(_flattened(x) if x.is_product and not _filling(x, machine) else x for x in network.layers)
+    rules = {x.name: pins for x in layers if x.is_product and (pins := _filling(x, machine))}
+    return map_network(replace(network, layers=layers), machine.hardware, rules=Rules(rules), threads=threads)
+
+
+def _loops(layer: Layer, kind: str) -> dict[str, int]:
+    return {loop: size for loop, size in layer.loops if size > 1 and KINDS[layer.kind(loop)] == kind}
 
 
 def _flattened(layer: Layer) -> Layer:
-    sizes = {kind: math.prod(n for loop, n in layer.loops if KINDS[layer.kind(loop)] == kind) for kind in "GMCK"}
+    sizes = {kind: math.prod(_loops(layer, kind).values()) for kind in "GMCK"}
     weights, inputs, output = (
         Operand(name, tuple(Index.plain(kind, sizes[kind]) for kind in KINDS_OF[name]), operand.tensor)
         for name, operand in layer.operands.items()
@@ -31,10 +35,16 @@ def _flattened(layer: Layer) -> Layer:
     return replace(layer, loops=tuple(sizes.items()), inputs=(weights, inputs), output=output)
 
 
-def _filling(layer: Layer, machine: Machine) -> Constraints:
+def _filling(layer: Layer, machine: Machine) -> Constraints | None:
+    """None unless each side of the array holds all its loops, or has one that fills it in every fold."""
     *sides, stream = machine.dataflow.loops
-    spatial = tuple(
-        (axis.name, (Unroll(loop, min(axis.size, layer.sizes[loop]), True),) if layer.sizes[loop] > 1 else ())
-        for axis, loop in zip((machine.row_axis, machine.column_axis), sides, strict=True)
-    )
-    return Constraints(spatial, (Ordered(stream),) if layer.sizes[stream] > 1 else ())
+    spatial = []
+    for axis, kind in zip((machine.row_axis, machine.column_axis), sides, strict=True):
+        loops = _loops(layer, kind)
+        if math.prod(loops.values()) > axis.size:
+            even = [loop for loop, size in loops.items() if size % axis.size == 0 or len(loops) == 1]
+            if not even:
+                return None
+            loops = {even[0]: axis.size}
+        spatial.append((axis.name, tuple(Unroll(loop, size, True) for loop, size in loops.items())))
+    return Constraints(tuple(spatial), tuple(Ordered(loop) for loop in reversed(_loops(layer, stream))))

@@ -94,6 +94,10 @@ class Machine:
         bits = min(self.bits_per_cycle(memory, "W", flow) for memory, flow in ends)
         return 0.0 if bits >= UNLIMITED_RATE else self.hardware.units / self.hardware.mac_cycles / (bits / 8)
 
+    def drain(self, width: int) -> int:
+        """The cycles from a row's entry until its last sum has left, with so many columns in use."""
+        return self.rows + (self.columns if self.folds else width) - 2
+
     def is_host(self, unit: str) -> bool:
         """Whether a mapping's unit works off the chip."""
         return bool(unit) and self.hardware.vector_unit(unit).memory == self.host.name

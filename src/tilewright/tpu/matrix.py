@@ -131,6 +131,5 @@ class SteppedUnit:
             shift = max(tile_ready, self._swapped if self._hides_shift else free)
             shifted = shift + machine.rows
             start = self._swapped = max(shifted, free, stream_ready)
-        drain = machine.rows + (machine.columns if machine.folds else width) - 2
-        self._last = Fold(shift, shifted, start, start + length, start + length + drain)
+        self._last = Fold(shift, shifted, start, start + length, start + length + machine.drain(width))
         return self._last

@@ -66,6 +66,8 @@ def run_plan(
     return Simulation(network.name, machine, program, layers, chip.timeline, computed, values, plan, notes)
 
 
+# BLAS's threads gain little on products the size of a tile, and on a busy machine they wait for each other.
+@threadpool_limits.wrap(1, user_api="blas")  # type: ignore[untyped-decorator]
 def _compute(
     chip: Chip, program: Program, plan: Plan, network: Network, loaded: Loaded, progress: Progress
 ) -> Computed:
@@ -83,14 +85,12 @@ def _compute(
         if run.place not in tiled:
             errors[run.place] = quantized.error(run.place, reader)
 
-    # BLAS's threads gain little on products the size of a tile, and on a busy machine they wait for each other.
-    with threadpool_limits(1, user_api="blas"):
-        quantized = Quantized(network, chip.machine.number, loaded, on_host)
-        stored = quantized.network
-        leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(plan.layers, stored.layers, strict=True))
-        tasks = list(actions(replace(plan, network=stored, layers=leaves)))
-        datapath = Datapath(chip.machine, stored, tasks, quantized.feed, seen)
-        Sequencer(chip, program, network, datapath).run(progress)
+    quantized = Quantized(network, chip.machine.number, loaded, on_host)
+    stored = quantized.network
+    leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(plan.layers, stored.layers, strict=True))
+    tasks = list(actions(replace(plan, network=stored, layers=leaves)))
+    datapath = Datapath(chip.machine, stored, tasks, quantized.feed, seen)
+    Sequencer(chip, program, network, datapath).run(progress)
     with np.errstate(over="ignore"):
         outputs = {
             x: quantized.decoded(view, datapath.read).astype(loaded.types[x]) for x, view in stored.output_views.items()

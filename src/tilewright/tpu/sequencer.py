@@ -193,7 +193,7 @@ class Sequencer:
         """Sums reach their memory a drain after their row enters, so that is when its room has to be free."""
         machine, shape, cycles = self._machine, operation.shape, operation.cycles
         assert shape
-        drain = machine.rows + min(shape.widths) - 2
+        drain = machine.drain(shape.widths[0])
         floor = max(self._weights_floor, 0 if x.resume else self._drained)
         ready = max(floor, self._floor, self._free[Unit.MATRIX], inputs.fetched.first)
         ready = max(ready, sums.free - drain, sums.fetched.first - drain)
@@ -212,7 +212,7 @@ class Sequencer:
             self._occupy(operation.sum_ports, first.start + drain)[1] - drain,
         )
         late = max(0, fed - last.fed)
-        done = max(sums.made.last, *[fold.done + late for fold in folds[-2:]])
+        done = max(sums.made.last, max([fold.done for fold in folds]) + late)
         self._free[Unit.MATRIX], self._drained = last.fed + late if late else 0, done if machine.folds else 0
         self._timeline.end = max(self._timeline.end, done)
         for slot, dataflow in ((weights, Dataflow.WEIGHT), (inputs, Dataflow.INPUT)):
