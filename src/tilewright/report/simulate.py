@@ -86,7 +86,8 @@ def _summary(result: Simulation) -> Iterator[str]:
     if power := result.power:
         yield f"Power     {format_power(1000 * power.watts)}"
     if result.plan and result.cycles:
-        yield f"Plan      {result.plan.cycles:,} cycles by the cost model ({result.plan.cycles / result.cycles - 1:+.1%})"
+        planned = result.plan.cycles
+        yield f"Plan      {planned:,} cycles by the cost model ({planned / result.cycles - 1:+.1%})"
     if result.cycles:
         parts = zip(("array active", "weight stall", "weight shift", "other"), _cycles(result.shares)[1:], strict=True)
         yield f"Cycles    {', '.join(f'{share} {name}' for name, share in parts)}"

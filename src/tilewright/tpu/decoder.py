@@ -119,7 +119,7 @@ class Decoded:
         return tuple(ports)
 
 
-def _key(x: isa.Move | isa.Work, repeating: list[int]) -> Hashable:
+def _key(x: isa.Move | isa.Work, repeating: list[int]) -> tuple[object, ...]:
     """Along each loop, a box's cost depends on whether it is the first, and on its place within a period."""
     spans = [(first and first % size + 1, length) for (first, length), size in zip(x.box, repeating, strict=True)]
     return type(x), x.tile if isinstance(x, isa.Move) else 0, *spans
