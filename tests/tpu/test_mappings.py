@@ -46,7 +46,7 @@ def random_plan(seed):
 
 def run(machine, plan, program, feed, unit=None):
     chip, network = Chip(machine, unit), plan.network
-    datapath = Datapath(machine, network, list(actions(plan)), feed, lambda run, reader: None)
+    datapath = Datapath(network, list(actions(plan)), feed, lambda run, reader: None)
     Sequencer(chip, program, network, datapath).run()
     return chip, datapath.read(network.whole("O"))
 

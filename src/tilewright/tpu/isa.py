@@ -8,7 +8,7 @@ The instructions of format 2, from `Hold` on, name tiles instead, and wait for t
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias, dataclass_transform
 
 from tilewright.tpu.numbers import Type
 
@@ -97,12 +97,15 @@ class Split(StrEnum):
     STREAM = "stream"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True)
 class Instruction:
-    pass
+    """Each kind is a frozen record of named fields."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Block(Instruction):
     """Takes `rows` × `columns` elements at `source`. A pattern is entered at the corner (`row`, `column`)."""
 
@@ -114,7 +117,6 @@ class Block(Instruction):
     column: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Activation(Block):
     """Multiplies its results by `scale`, applies `function`, clamps them, and stores them as the output's type."""
 
@@ -126,24 +128,20 @@ class Activation(Block):
     high: Real = math.inf
 
 
-@dataclass(frozen=True, kw_only=True)
 class Nop(Instruction):
     """Do nothing."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Halt(Instruction):
     """End the program when every unit has finished."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tag(Instruction):
     """Count what follows towards a layer."""
 
     layer: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class SetConfig(Instruction):
     """Set an operand's type, scale, zero point and address pattern. `zero_at` takes the zero point from the host."""
 
@@ -157,12 +155,10 @@ class SetConfig(Instruction):
     windows: Windows = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sync(Instruction):
     """Hold every unit until all earlier instructions have finished."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Wait(Instruction):
     """Hold one unit until all but the last `behind` earlier instructions of another have finished."""
 
@@ -171,21 +167,18 @@ class Wait(Instruction):
     behind: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadHost(Block):
     """Copy a block from the host to the buffer."""
 
     target: Address = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class LoadWeights(Block):
     """Copy a block from the host to the weight memory."""
 
     target: Address = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class WriteHost(Block):
     """Copy a block from the buffer to the host."""
 
@@ -193,14 +186,12 @@ class WriteHost(Block):
     target_pitch: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadWeights(Block):
     """Queue a block of weights in the FIFO, once it has room. `zeros` holds a zero point for each column."""
 
     zeros: Address = NOWHERE
 
 
-@dataclass(frozen=True, kw_only=True)
 class Matmul(Block):
     """Multiply a block of the buffer, tile by tile, by the FIFO's oldest weights. A pattern makes it a convolution.
 
@@ -219,14 +210,12 @@ class Matmul(Block):
     split: Split = Split.COLUMNS
 
 
-@dataclass(frozen=True, kw_only=True)
 class Activate(Activation):
     """Move sums to the buffer. `parameters`, in the weight memory, holds a float32 scale and bias for each column."""
 
     parameters: Address = NOWHERE
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(Activation):
     """Reduce each row of a block to one value, passing over what the pattern of `mask` says is padding."""
 
@@ -234,7 +223,6 @@ class Pool(Activation):
     mask: Role = Role.INPUT
 
 
-@dataclass(frozen=True, kw_only=True)
 class Combine(Activation):
     """Copy a block, or combine it with a second, element by element."""
 
@@ -242,60 +230,50 @@ class Combine(Activation):
     second: Address = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class CallHost(Instruction):
     """Interrupt the host to run one of the program's routines on its own memory."""
 
     routine: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Order(Instruction):
     """Carries out one of the program's tasks, whose descriptor gives its tensors and their views."""
 
     task: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Hold(Order):
     """Claim room on the chip for a buffer."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Release(Order):
     """Free a buffer's room, once it has been read."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Copy(Order):
     """Copy between a buffer and the outermost memory."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rotate(Order):
     """Rotate the addresses of a line buffer."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Call(Order):
     """Claim room for the tiles of the kernel that starts at instruction `at`, and run it on the task's tensors."""
 
     at: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Return(Instruction):
     """End a kernel, and free the room of its tiles."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Launch(Instruction):
     """Hold every unit until all are done, and then for the start-up time. With `ahead`, weights are not held."""
 
     ahead: Flag = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class Move(Instruction):
     """Moves what a box touches of an operand, between a `tile` and its `parent` in the next memory out."""
 
@@ -304,17 +282,14 @@ class Move(Instruction):
     box: Box = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadTile(Move):
     """Fetch inputs, weights or partial sums."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class WriteTile(Move):
     """Send sums outwards. Finished ones pass through the layer's epilogue."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Work(Instruction):
     """Does the points of a box, on the tiles that hold its operands."""
 
@@ -324,14 +299,12 @@ class Work(Instruction):
     box: Box = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class MatmulTile(Work):
     """On the array, fold by fold. With `resume`, what the cells hold goes on working."""
 
     resume: Flag = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class VectorTile(Work):
     """On the unit that the mapping names."""
 

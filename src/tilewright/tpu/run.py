@@ -89,7 +89,7 @@ def _compute(
     stored = quantized.network
     leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(plan.layers, stored.layers, strict=True))
     tasks = list(actions(replace(plan, network=stored, layers=leaves)))
-    datapath = Datapath(chip.machine, stored, tasks, quantized.feed, seen)
+    datapath = Datapath(stored, tasks, quantized.feed, seen)
     Sequencer(chip, program, network, datapath).run(progress)
     with np.errstate(over="ignore"):
         outputs = {

@@ -24,9 +24,9 @@ class Slot:
 
     __slots__ = ("buffers", "fetched", "free", "made", "written")
 
-    def __init__(self, free: int, buffers: int = 1) -> None:
+    def __init__(self, free: int, buffers: int = 1, ready: int = 0) -> None:
         self.free, self.buffers = free, buffers
-        self.fetched = self.made = Arrival()  # from above, and from below
+        self.fetched, self.made = Arrival(ready, ready), Arrival()  # from above, and from below
         self.written: dict[object, int] = {}  # when the partial sums of each box came up
 
     def end_of_use(self, arrival: Arrival, cycles: int) -> int:

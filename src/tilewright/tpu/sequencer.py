@@ -15,6 +15,7 @@ from tilewright.tpu.isa import Unit
 from tilewright.tpu.kernel import Kernel
 from tilewright.tpu.machine import Dataflow
 from tilewright.tpu.matrix import Task
+from tilewright.tpu.product import Product
 from tilewright.tpu.program import Program
 from tilewright.tpu.scoreboard import Arrival, History, Room, Slot, period_of
 from tilewright.tpu.traffic import Crossing, Load
@@ -106,22 +107,20 @@ class Sequencer:
             self._decoded[at] = Decoded(kernel, [x for x in body if isinstance(x, isa.Move | isa.Work)])
         decoded = self._decoded[at]
         slots = self._open(run, kernel, decoded)
-        if datapath:
-            datapath.open(number, kernel)
+        product = datapath.open(number, kernel) if datapath else None
         for timeline.instruction, x, operation in zip(itertools.count(at), decoded.instructions, decoded.operations):
             if isinstance(x, isa.Move):
-                (self._read if isinstance(x, isa.ReadTile) else self._write)(
-                    x, operation, slots[x.tile], slots[x.parent]
-                )
-                if datapath:
-                    datapath.move(x)
+                move = self._read if isinstance(x, isa.ReadTile) else self._write
+                move(x, operation, slots[x.tile], slots[x.parent])
+                if product:
+                    product.move(x)
             elif isinstance(x, isa.MatmulTile):
-                self._matmul(x, operation, slots[x.weights], slots[x.inputs], slots[x.sums])
+                self._matmul(x, operation, slots, product)
             else:
                 self._vector(operation, [slots[tile] for tile in {x.weights, x.inputs}], slots[x.sums])
         self._close(run, kernel, decoded, slots)
         if datapath:
-            datapath.close()
+            datapath.close(number, product)
 
     def _open(self, run: Run, kernel: Kernel, decoded: Decoded) -> list[Slot]:
         """Parameters, and all that an opaque operator reads, are awaited with the input."""
@@ -133,13 +132,9 @@ class Sequencer:
             elif operand == "O":
                 slots.append(Slot(max([self._history(x).writable(x) for x in layer.writes])))
             else:
-                views = (
-                    layer.reads
-                    if layer.opaque
-                    else (layer.operands[operand].view, *layer.parameters * (operand == "I"))
-                )
-                slots.append(Slot(0))
-                slots[-1].fetched = Arrival(*[max([0, *(self._history(x).readable(x) for x in views)])] * 2)
+                others = (layer.reads if layer.opaque else layer.parameters) * (operand == "I")
+                ready = max([self._history(x).readable(x) for x in (layer.operands[operand].view, *others)])
+                slots.append(Slot(0, ready=ready))
         return slots
 
     def _close(self, run: Run, kernel: Kernel, decoded: Decoded, slots: list[Slot]) -> None:
@@ -189,16 +184,17 @@ class Sequencer:
             source.used(source.fetched, late, cycles)
         sums.made = operation.arrival(start, late)
 
-    def _matmul(self, x: isa.MatmulTile, operation: Operation, weights: Slot, inputs: Slot, sums: Slot) -> None:
+    def _matmul(self, x: isa.MatmulTile, operation: Operation, slots: list[Slot], product: Product | None) -> None:
         """Sums reach their memory a drain after their row enters, so that is when its room has to be free."""
         machine, shape, cycles = self._machine, operation.shape, operation.cycles
+        weights, inputs, sums = slots[x.weights], slots[x.inputs], slots[x.sums]
         assert shape
         drain = machine.drain(shape.widths[0])
         floor = max(self._weights_floor, 0 if x.resume else self._drained)
         ready = max(floor, self._floor, self._free[Unit.MATRIX], inputs.fetched.first)
         ready = max(ready, sums.free - drain, sums.fetched.first - drain)
         task = Task(shape, ready, max(floor, weights.fetched.first), x.resume)
-        folds = self._datapath.multiply(x, task, self._chip.matrix) if self._datapath else self._chip.matrix.run(task)
+        folds = product.multiply(x, task, self._chip.matrix) if product else self._chip.matrix.run(task)
         for fold in folds:
             self._timeline.note_fold(fold, weights.fetched.first)
         first, last = folds[0], folds[-1]
