@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from cli.conftest import run  # noqa: F401
 from onnx_graphs import model, node
 
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(3, 8)
@@ -15,7 +14,7 @@ COMMAND = ("simulate", "model.onnx", "--arch", "tpu-v1", "--input", "x.npy", "--
 
 
 @pytest.fixture
-def command(run):  # noqa: F811
+def command(run):
     nodes = [node("MatMul", "x w", "p", name="[bold]product"), node("Softmax", "p", "y")]
     onnx.save(model(nodes, {"x": ["batch", 8]}, {"w": (8, 5)}), "model.onnx")
     np.save("x.npy", X)
@@ -99,7 +98,7 @@ def test_weights_outside_the_models_folder_are_not_read(command):
     assert done.code == 2 and "leads out of the model's folder" in done.err
 
 
-def test_watching_a_large_array_starts_at_its_first_work(run):  # noqa: F811
+def test_watching_a_large_array_starts_at_its_first_work(run):
     np.savez("given.npz", I=np.array([[3, 4]], np.int8), W=np.array([[5], [6]], np.int8))
     job = ("O[m,k] += I[m,c] * W[c,k]", "--size", "m=1,c=2,k=1", "--input", "given.npz")
     first, second = run("simulate", *job, "--arch", "tpu-v1", "--watch", 2).out.split("\n\n")[:2]

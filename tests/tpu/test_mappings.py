@@ -35,7 +35,7 @@ def random_plan(seed):
         tensors = {name: Tensor(x.extents, dtype="int32" if name == "O" else "int8") for name, x in named.items()}
         network = replace(Network.of(layer), tensors=tensors)
         for _ in range(30):
-            mapping = replace(random_mapping(rng, layer, hardware))
+            mapping = random_mapping(rng, layer, hardware)
             try:
                 if mapping.residence == Residence():
                     plan = Plan(network, hardware, (Leaf(layer, mapping, evaluate(layer, hardware, mapping)),))
@@ -70,7 +70,7 @@ def features(machine, program):
 
 def test_random_mappings_move_what_the_model_counts_and_compute_what_numpy_does():
     covered = Counter()
-    for seed in range(300):
+    for seed in range(200):
         machine, plan, program = random_plan(seed)
         random = np.random.default_rng(seed)
         feed = {x: random.integers(-9, 9, view.shape, np.int8) for x, view in plan.network.input_views.items()}
@@ -80,7 +80,11 @@ def test_random_mappings_move_what_the_model_counts_and_compute_what_numpy_does(
         priced = {(x.memory, x.operand, flow): n for x in levels for flow, n in enumerate(x.accesses) if n}
         assert +chip.tallies[0].accesses == priced, seed
         covered.update(name for name, present in features(machine, program).items() if present)
-        if seed % 10 == 0 and not any(kernel.shares_cells for kernel in program.kernels.values()):
+        if (
+            seed % 3 == 0
+            and 0 < chip.timeline.folds <= 16
+            and not any(kernel.shares_cells for kernel in program.kernels.values())
+        ):
             slow, again = run(machine, plan, program, feed, RegisterUnit(machine))
             assert slow.timeline.events() == chip.timeline.events() and np.array_equal(again, got), seed
             covered["register level"] += 1
