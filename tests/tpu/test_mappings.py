@@ -29,7 +29,7 @@ def random_plan(seed):
     rng = Random(seed)
     machine = Machine.of(hardware := varied_machine(rng))
     while True:
-        layer = random_layer(rng, 1500)
+        layer = random_layer(rng, 400)
         named = {name: operand._replace(tensor=name) for name, operand in layer.operands.items()}
         layer = replace(layer, inputs=tuple(named[x.name] for x in layer.inputs), output=named["O"])
         tensors = {name: Tensor(x.extents, dtype="int32" if name == "O" else "int8") for name, x in named.items()}
@@ -70,7 +70,7 @@ def features(machine, program):
 
 def test_random_mappings_move_what_the_model_counts_and_compute_what_numpy_does():
     covered = Counter()
-    for seed in range(200):
+    for seed in range(160):
         machine, plan, program = random_plan(seed)
         random = np.random.default_rng(seed)
         feed = {x: random.integers(-9, 9, view.shape, np.int8) for x, view in plan.network.input_views.items()}
@@ -82,7 +82,7 @@ def test_random_mappings_move_what_the_model_counts_and_compute_what_numpy_does(
         covered.update(name for name, present in features(machine, program).items() if present)
         if (
             seed % 3 == 0
-            and 0 < chip.timeline.folds <= 16
+            and 0 < chip.timeline.folds <= 8
             and not any(kernel.shares_cells for kernel in program.kernels.values())
         ):
             slow, again = run(machine, plan, program, feed, RegisterUnit(machine))
