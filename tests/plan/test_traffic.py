@@ -79,6 +79,14 @@ def test_a_product_needs_its_smallest_operand_and_a_little_more():
     assert found["fused"][64] > found["fused"][128] == 2 * 64 * 8 + 8 * 8
 
 
+def test_of_the_sizes_that_gain_nothing_only_the_chips_own_is_shown():
+    assert list(columns(tilewright.map(CONVOLUTIONS, small_chip(2**20), curve=True))["fused"])[-3:] == [
+        512,
+        1024,
+        2**20,
+    ]
+
+
 def test_plans_carry_over_to_more_room_and_bounds_to_less():
     apart, _, fused = Schedule
     small, large = _tightened(

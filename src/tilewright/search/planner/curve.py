@@ -1,5 +1,6 @@
 """The planner on a chip whose shared buffer takes each of several sizes, and where only off-chip bits cost energy."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ _STEEP = 2  # smaller buffers are left out once every schedule moves this many t
 _AMPLE = 16  # times all tensors together: room for wide sums and second buffers too
 _TOLERANCE = 1e-8  # any at all spares the mapper from telling equal mappings apart
 _PATIENCE = 1 / 8  # a curve takes dozens of plans
-_LEAF_WORK = 1e8
+_LEAF_WORK = 1.5e7
 _FREE_RATE = 2.0**40
 
 
@@ -54,7 +55,10 @@ def traffic_curve(network: Network, hardware: Hardware, rules: Rules, threads: i
         points.insert(0, point(smaller, {}))
     while points[-1].size_bits < ample and len(settled := _settled(points[-1], floors)) < len(floors):
         points.append(point(_power_above(points[-1].size_bits + 1), settled))
-    return Curve(buffer.name, buffer.size_bits, least, _tightened([x for x in points if x.traffic]))
+    fitting = _tightened([x for x in points if x.traffic])
+    flat = [x for x in fitting if len(_settled(x, floors)) == len(floors)][1:]
+    shown = (x for x in fitting if x not in flat or x.size_bits == buffer.size_bits)
+    return Curve(buffer.name, buffer.size_bits, least, tuple(shown))
 
 
 def _traffic(uses: Uses, options: Options, least: int, known: dict[Schedule, Traffic]) -> dict[Schedule, Traffic]:
@@ -78,11 +82,11 @@ def _traffic(uses: Uses, options: Options, least: int, known: dict[Schedule, Tra
 
 def _layerwise(planner: Planner) -> Plan | None:
     """Its gap is that of the whole network's energy."""
-    uses, weighting = planner.uses, Weighting(ENERGY, 1.0, _LEAF_WORK)
+    uses, weighting = planner.uses, Weighting(ENERGY, 1.0, math.inf)  # so that no later search repeats these
     if any(planner.footprint.overflow(range(place, place + 1), ()) for place in range(len(uses.layers))):
         return None
-    planner.budget.grant(_LEAF_WORK * len(uses.layers))
     families = [planner.leaves.family(*pair, ()) for pair in zip(uses.layers, planner.constraints, strict=True)]
+    planner.budget.grant(_LEAF_WORK * len(set(families)))
     planner.leaves.learn((Ask(family, ()) for family in families), weighting)
     best = (family.best((), weighting) for family in families)
     leaves = tuple(leaf._replace(layer=layer) for leaf, layer in zip(best, uses.layers, strict=True) if leaf)
