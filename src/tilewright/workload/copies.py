@@ -28,7 +28,7 @@ def without_copies(
             continue
         source, target = layer.inputs[0].view, layer.output.view
         old, new = tensors[source.tensor], tensors[target.tensor]
-        is_past = source.tensor in feeds and (new.role is Role.CACHE or (target.tensor in needed and not target.offset))
+        is_past = source.tensor in feeds and not target.offset and (new.role is Role.CACHE or target.tensor in needed)
         is_made = source.tensor in uses.writers and source.tensor not in needed and old.role is Role.ACTIVATION
         if not (is_past or is_made) or (old.dtype, old.quantization) != (new.dtype, new.quantization):
             continue
