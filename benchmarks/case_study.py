@@ -25,4 +25,4 @@ def rows(name: str) -> Iterator[tuple[str, ...]]:
 
 
 if __name__ == "__main__":
-    print(markdown(HEADER, [row for name in sys.argv[1:] or ("darknet19", "mobilenetv2") for row in rows(name)]))
+    print(markdown(HEADER, [row for name in sys.argv[1:] or ["mobilenetv2"] for row in rows(name)]))

@@ -53,7 +53,7 @@ def page(result: Exploration) -> Page:
         plots = Tabs({name: [_plot(name, result, designs, *figures)] for name, figures in _VIEWS.items()})
         marked = next((row for row, point in enumerate(result.pareto) if point is result.chosen), None)
         blocks += [Section("Pareto front", [plots], _CLICK), Section("Designs", [Picker(front, marked)], _CLICK)]
-    chosen = [*views.about_chosen(result), Columns(_design("chosen", result.chosen))]
+    chosen: list[Block] = [*views.about_chosen(result), Columns(_design("chosen", result.chosen))]
     blocks.append(Section("The chosen design", chosen))
     titles = ("Chosen area", *views.figure_titles(result)[1:])
     headlines = dict(zip(titles, views.figures(result.chosen, result), strict=True))
