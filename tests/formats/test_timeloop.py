@@ -4,12 +4,14 @@ import json
 
 import pytest
 import yaml
+from jinja2 import Template
 from samples import CHIP, PRODUCT, written
 
 import tilewright
 from tilewright.errors import UserError, collected_notes
 from tilewright.formats.design import load_design
 from tilewright.formats.hardware import hardware_to_dict, load_hardware
+from tilewright.formats.timeloop import templates
 from tilewright.formats.timeloop.expressions import worked_out
 from tilewright.formats.workloads import load_network
 from tilewright.hardware import Schedule, Unroll
@@ -315,6 +317,29 @@ variables: { {% for n in range(2) %}v{{n}}: {{n}}, {% endfor %} }
 """
     path = written(tmp_path, top, "top.yaml.jinja2")
     assert [load_hardware(f"{path}{x}").memory("buffer").size_bits for x in ("", ",depth=100")] == [32 * 8, 200 * 8]
+    with pytest.warns(UserWarning, match=r"No template uses dept, .* Did you mean depth\?"):
+        load_hardware(f"{path},dept=100")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{# a remark #}a: 1",
+        "a: {{ 1 if chip.banks is defined else 2 }}",
+        "a: {{ chip.banks | default(4) + chip['depth'] | default(1) }}",
+        "a: {{ 0 | default(5, true) + 0 | default(7) }}",
+        "{% for key in chip %}{{ key }}: {{ chip[key] }}\n{% endfor %}",
+    ],
+)
+def test_a_template_is_filled_in_as_by_jinja(tmp_path, text):
+    values = {"chip": {"depth": 64, "width": 8}}
+    filled = templates.load(written(tmp_path, text), templates.Variables(values))
+    assert filled == yaml.safe_load(Template(text).render(values))
+
+
+def test_a_filters_keywords_are_not_dropped():
+    with pytest.raises(UserError, match="more than arithmetic"):
+        worked_out("2.567 | round(precision=1)", {})
 
 
 def test_layers_take_their_shape_from_an_included_file_and_a_folder_is_a_network(tmp_path):
@@ -328,7 +353,11 @@ def test_layers_take_their_shape_from_an_included_file_and_a_folder_is_a_network
 
 
 @pytest.mark.parametrize(
-    "formula", ["max(1, ceil(log2(n))) if n >= 1 else 1", "n // 5 + n % 5 * 2", "n ** 2 / 8 - -1", "pow(2, n) > n > 3"]
+    "formula",
+    [
+        *("max(1, ceil(log2(n))) if n >= 1 else 1", "n // 5 + n % 5 * 2", "n ** 2 / 8 - -1", "pow(2, n) > n > 3"),
+        *("2 ** 3 ** 2", "-n ** 2", "2 ** -n ** 0 * 3", "-n // 5", "n * .5 + 1.5"),
+    ],
 )
 def test_formulas_have_pythons_values(formula):
     import math

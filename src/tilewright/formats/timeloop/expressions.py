@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from tilewright.errors import UserError
 
 MAX_LENGTH = 4096  # of a text or a list that an expression makes
 _MAX_NUMBER = 2.0**128
+_BARE_POINT = re.compile(r"""(?<![\w.)\]'"])\.(?=\d)""")  # as in .5, which Jinja does not read
 
 Names = Mapping[str, Any]
 
@@ -62,10 +64,20 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+class _PythonParser(Parser):
+    """A formula is Python, whose powers bind from the right and before a sign. Jinja's do neither."""
+
+    def parse_pow(self) -> nodes.Expr:
+        if self.stream.skip_if("sub"):
+            return nodes.Neg(self.parse_pow())
+        base = self.parse_unary()
+        return nodes.Pow(base, self.parse_pow()) if self.stream.skip_if("pow") else base
+
+
 def worked_out(text: str, names: Names) -> Any:
     """The value of an expression such as `max(1, ceil(log2(depth)))`."""
     try:
-        parser = Parser(Environment(), text, state="variable")
+        parser = _PythonParser(Environment(), _BARE_POINT.sub("0.", text), state="variable")
         expression = parser.parse_expression()
         if not parser.stream.eos:
             parser.fail("more follows")
@@ -129,9 +141,11 @@ class _Formula:
                 return all(_COMPARISONS[step.op](*values[n : n + 2]) for n, step in enumerate(node.ops))
             case nodes.Test(name="defined" | "undefined"):
                 return self._defined(node.node) == (node.name == "defined")
-            case nodes.Filter(name="default" | "d", node=nodes.Node() as given):
-                return self.value(given if self._defined(given) else node.args[0])
-            case nodes.Filter(node=nodes.Node() as given):
+            case nodes.Filter(name="default" | "d", node=nodes.Node() as given, kwargs=[]):
+                unless_false = len(node.args) > 1 and self.holds(node.args[1])
+                stands = self.holds(given) if unless_false else self._defined(given)
+                return self.value(given if stands else node.args[0])
+            case nodes.Filter(node=nodes.Node() as given, kwargs=[], dyn_args=None, dyn_kwargs=None):
                 return self._call(node.name, [given, *node.args])
             case nodes.Call(node=nodes.Name(name=name), kwargs=[], dyn_args=None, dyn_kwargs=None):
                 return self._call(name, list(node.args))
@@ -143,6 +157,11 @@ class _Formula:
         return self._defined(node) and bool(self.value(node))
 
     def _defined(self, node: nodes.Node) -> bool:
+        if isinstance(node, nodes.Getattr | nodes.Getitem):
+            try:
+                self.value(node)
+            except LookupError:
+                return False
         return not isinstance(node, nodes.Name) or node.name in self.names
 
     def _named(self, name: str) -> Any:

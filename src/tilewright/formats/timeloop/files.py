@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.errors import UserError, listing, note
+from tilewright.errors import UserError, listing, note, suggestion
 from tilewright.formats.documents import Source, joined_parts, parse_yaml, read_text
 from tilewright.formats.foreign import refuse_foreign
 from tilewright.formats.timeloop import templates
 from tilewright.formats.timeloop.nests import read_nest
+from tilewright.formats.timeloop.templates import Variables
 
 _MAX_FILES = 10_000
 _KINDS = ("architecture", "problem", "mapping", "ERT", "ART", "variables", "sparse_optimizations")
@@ -55,12 +56,14 @@ def read(source: Source) -> Specification:
     """A file, a folder, or several of them joined by commas. A part like `name=value` fills in templates."""
     parts = joined_parts(source)
     given = [part.partition("=") for part in parts if re.match(r"\w+=", part) and not Path(part).exists()]
-    variables = {name: parse_yaml(value or '""', name) for name, _, value in given}
+    variables = Variables({name: parse_yaml(value or '""', name) for name, _, value in given})
     paths = [Path(part) for part in parts if part.partition("=") not in given]
     sections: dict[str, list[Section]] = {}
     for path in paths:
         for kind, section in _of_folder(path, variables) if path.is_dir() else _of_file(path, variables):
             sections.setdefault(kind, []).append(section)
+    for name in (name for name in variables.values if name not in variables.named):
+        note(f"No template uses {name}, so its value has no effect. {suggestion(name, sorted(variables.named))}")
     for kind, rank in _REPEATED.items():
         best = min((rank(section.source.name) for section in sections.get(kind, ())), default=0)
         sections[kind] = [section for section in sections.get(kind, ()) if rank(section.source.name) == best]
@@ -82,7 +85,7 @@ def tables_beside(architecture: Path, kind: str) -> Section | None:
     """The ERT or the ART that a run wrote beside its architecture."""
     for path in sorted(architecture.parent.glob(f"*{kind}.yaml")) if _is_output(architecture) else ():
         note(f"{path} lies beside the architecture, and its figures are used.")
-        return next((section for found, section in _of_file(path, {}) if found == kind), None)
+        return next((section for found, section in _of_file(path, Variables()) if found == kind), None)
     return None
 
 
@@ -90,7 +93,7 @@ def _is_output(path: Path) -> bool:
     return path.name == _RUN or "flattened_architecture" in path.name
 
 
-def _of_file(path: Path, variables: dict[str, Any]) -> list[tuple[str, Section]]:
+def _of_file(path: Path, variables: Variables) -> list[tuple[str, Section]]:
     text = read_text(path)
     if path.name.lower().endswith(".map.txt"):
         return [("mapping", Section(read_nest(text, path), path))]
@@ -110,7 +113,7 @@ def _sections(data: object, path: Path) -> Iterable[tuple[str, Section]]:
             yield kind, Section(content, path)
 
 
-def _of_folder(folder: Path, variables: dict[str, Any]) -> list[tuple[str, Section]]:
+def _of_folder(folder: Path, variables: Variables) -> list[tuple[str, Section]]:
     """A folder's files and, unless it is a run's, those of its folders that are no runs."""
 
     def is_run(place: Path) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,22 @@ _STEPS_A_FILE = 20
 _BASE, _STAND_IN = "problem_base.yaml", "base_ignore: &problem_base {shape: problem-base}\n"
 
 
-def load(path: Path, variables: Names, text: str | None = None) -> Any:
+@dataclass
+class Variables:
+    """The `values` that a user gives to templates, and all that the templates read so far have `named`."""
+
+    values: Names = field(default_factory=dict)
+    named: set[str] = field(default_factory=set)
+
+
+def load(path: Path, variables: Variables, text: str | None = None) -> Any:
     return _Reading(variables).data(path, 0, text)
 
 
 class _Reading:
     """The work on one file and on those that it includes, within limits."""
 
-    def __init__(self, variables: Names) -> None:
+    def __init__(self, variables: Variables) -> None:
         self.variables = variables
         self.folders: list[Path] = []
         self.steps = self.characters = 0
@@ -40,16 +49,18 @@ class _Reading:
             raise UserError(f"its files include each other more than {_MAX_NESTING} deep. Does one include itself?")
         text = read_text(path) if text is None else text
         self._spend(_STEPS_A_FILE, len(text))
-        if not re.search(r"\{[{%]", text):
+        if not re.search(r"\{[{%#]", text):
             return text
         try:
             template = Environment(keep_trailing_newline=True).parse(text)
+            self.variables.named |= {node.name for node in template.find_all(nodes.Name)}
         except (TemplateSyntaxError, RecursionError, ValueError) as error:
             line = getattr(error, "lineno", 1)
             raise UserError(f"{path}, line {line}: this is no Jinja template ({error}). Check its braces.") from error
         with located(path):
             try:
-                return "".join(self._filled(template.body, dict(self.variables), self._functions(path, depth)))
+                names = dict(self.variables.values)
+                return "".join(self._filled(template.body, names, self._functions(path, depth)))
             except Unknown as error:
                 raise UserError(
                     f"this template needs a value for {error.name}. Give it after a comma: {path},{error.name}=VALUE."
@@ -73,7 +84,7 @@ class _Reading:
                     yield from self._filled(next((case.body for case in cases), node.else_), names, functions)
                 case nodes.For(target=nodes.Name(name=name), test=None, else_=[]):
                     items = value_of(node.iter, names, functions)
-                    for item in items if isinstance(items, list) else [items]:
+                    for item in items if isinstance(items, list | dict | str) else [items]:
                         self._spend(1, 0)
                         yield from self._filled(node.body, names | {name: item}, functions)
                 case _:
