@@ -90,6 +90,15 @@ def test_configurations_of_scalesim_1_and_srams_that_grow(run, tmp_path):
     assert "grow to two tiles: filter_sram 128 KiB" in err
 
 
+def test_a_readers_notes_are_in_every_result_and_told_once(run, tmp_path):
+    arch = ("--arch", written(tmp_path, CONFIG, "a.cfg"), "--json")
+    saved = ("--mapping", written(tmp_path, run("map", *SMALL, *arch).out, "result.json"))
+    program = written(tmp_path, "halt\n", "program.tpu")
+    for command in (("evaluate", *SMALL, *saved), ("simulate", *SMALL, *saved), ("simulate", program)):
+        _, out, err = run(*command, *arch)
+        assert str(json.loads(out)["notes"]).count("give no energies") == err.count("give no energies") == 1, command
+
+
 def test_zigzags_files_of_2024_mean_the_same(run, tmp_path):
     def ports(text):
         hardware = load_hardware(written(tmp_path, text))
@@ -257,6 +266,13 @@ def test_a_window_that_the_next_cut_splits_is_named(run, tmp_path):
 def test_sizes_beyond_the_machine_end_in_a_short_message(run, arguments):
     code, _, err = run(*arguments)
     assert (code, err.count("\n")) == (2, 1), err
+
+
+def test_a_lack_of_memory_ends_in_a_short_message(run, monkeypatch):
+    monkeypatch.setattr("tilewright.commands.show.presets", lambda: bytearray(2**60))
+    code, out, err = run("show", "eyeriss")
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert "more memory than the machine has" in err
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a full device")

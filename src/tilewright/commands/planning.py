@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.commands.arguments import Bits, Sizes, parse_bits, parse_sizes
 from tilewright.commands.sparsity import Densities, checked_for, parse_sparsity, restored
-from tilewright.errors import UserError, listing, located
+from tilewright.errors import UserError, collected_notes, listing, located
 from tilewright.formats import saved, timeloop
 from tilewright.formats.constraints import load_pins, load_rules
 from tilewright.formats.design import load_design
@@ -52,8 +52,7 @@ def given_plan(
     source, (remembered, widths) = _source(mapping), made_with(workload, arch, mapping)
     settings = Settings(remembered | parse_sizes(size), parse_bits(bits).over(widths))
     sizes = ",".join(f"{name}={value}" for name, value in remembered.items())
-    content = _content(mapping)
-    result = saved.read_result(content, source, load_hardware(arch)) if saved.is_result(content) else None
+    result = _saved(mapping, arch)
     phase = result.settings.phase if result and language_model(workload) else None
     with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
         network = with_widths(load_network(workload, settings.size, example_inputs, phase=phase), settings.bits)
@@ -89,10 +88,17 @@ def given_plan(
 
 def made_with(workload: Workload, arch: Arch, mapping: Given) -> tuple[dict[str, int], Widths]:
     """The sizes and the bit widths of a result. Other mappings have none."""
-    if not saved.is_result(data := _content(mapping)):
+    if not (result := _saved(mapping, arch)):
         return {}, Widths()
-    before = saved.read_result(data, _source(mapping), load_hardware(arch)).settings
+    before = result.settings
     return {} if isinstance(workload, Network | Layer) else before.size, parse_bits(before.bits)
+
+
+def _saved(mapping: Given, arch: Arch) -> saved.SavedResult | None:
+    if not saved.is_result(content := _content(mapping)):
+        return None
+    with collected_notes():  # `load_design` gives them to the network
+        return saved.read_result(content, _source(mapping), load_hardware(arch))
 
 
 def _source(mapping: Given) -> Source:

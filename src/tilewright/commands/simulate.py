@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def simulate(
     needs_values = registers or any(x is not None for x in (input, output, calibrate))
     if values is False and needs_values:
         raise UserError("--input, --output, --calibrate and --registers need values. Leave out --no-values.")
-    with collected_notes():  # the plan's network will have them
+    with collected_notes() as notes:
         machine, sizes = Machine.of(load_hardware(arch)), parse_sizes(size)
     given, samples = (None if x is None else load_arrays(x) for x in (input, calibrate))
     if _suffix(workload) in (ASSEMBLY, BINARY):
@@ -102,6 +103,7 @@ def simulate(
         refuse_in_simulation(network or plan.network, machine.hardware)
         values = needs_values or (loaded.has_weights if values is None else values)
         result = run_plan(plan, machine, network or plan.network, loaded, values, registers, progress)
+    result = replace(result, notes=tuple(dict.fromkeys((*notes, *result.notes))))
     for path, write in _writers(output, program, trace):
         with replacing(path) as draft:
             write(draft, result)
