@@ -17,6 +17,7 @@ from tilewright.formats.hardware import hardware_to_dict, load_hardware
 from tilewright.formats.workload_file import network_yaml
 from tilewright.formats.workloads import load_network
 from tilewright.hardware.macro import Draw, drawn_pj
+from tilewright.units import format_energy
 
 PRODUCT = "O[m,k] += I[m,c] * W[c,k]"
 MACRO = yaml.safe_load("""
@@ -96,6 +97,22 @@ def test_a_macro_takes_its_inputs_in_turns_and_pays_for_what_is_in_use():
     conversions, each_pj = 5 * 4 * 8 * 8, (100 * 6 + 0.001 * 4**6) * 0.9**2 / 1000
     assert full.macro_energy_pj["ADCs"] == half.macro_energy_pj["ADCs"] == pytest.approx(conversions * each_pj)
     assert half.macro_energy_pj["DACs"] == pytest.approx(full.macro_energy_pj["DACs"] / 2)
+
+
+@pytest.mark.parametrize("arch", [MACRO, [DIGITAL, MACRO]])
+def test_the_page_splits_the_macros_energy(arch):
+    page = tilewright.map(PRODUCT, arch, size="m=5,c=16,k=8", objective="energy").to_html()
+    conversions, each_pj = 5 * 4 * 8 * 8, (100 * 6 + 0.001 * 4**6) * 0.9**2 / 1000
+    assert "ADCs" in page and format_energy(conversions * each_pj) in page
+
+
+def test_a_macros_peak_names_the_widths_that_it_holds_for():
+    assert "TOP/s/W at 8 × 8 bit" in tilewright.map(PRODUCT, MACRO, size="m=5,c=16,k=8", bits="I=4").to_html()
+
+
+def test_the_simulator_refuses_a_macro_by_name():
+    with pytest.raises(UserError, match="cannot be simulated: it is an in-memory macro"):
+        tilewright.simulate(PRODUCT, MACRO, size="m=5,c=16,k=8")
 
 
 def test_an_adder_tree_switches_only_the_branches_in_use():
@@ -180,6 +197,18 @@ def test_sparseloops_densities_formats_and_actions(tmp_path):
     path.write_text(SPARSELOOP.replace("0.25", "25"))
     with pytest.raises(UserError, match=r"densities > A: the density 25(.0)? is outside 0 to 1"):
         tilewright.map(path, path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("hypergeometric", "actual-data", "the actual data of B are not read"),
+        ("action_optimization", "action_optimisation", "have action_optimisation, which is not used"),
+    ],
+)
+def test_what_is_not_read_of_sparseloops_files_gets_a_note(tmp_path, old, new, note):
+    (path := tmp_path / "design.yaml").write_text(SPARSELOOP.replace(old, new))
+    assert any(note in each for each in tilewright.map(path, path).network.notes)
 
 
 def test_scale_sims_ratios_save_cycles_only_with_its_switch(tmp_path):

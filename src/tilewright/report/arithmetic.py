@@ -19,7 +19,8 @@ def summary(result: Result) -> Iterator[str]:
         rate = 2 * hardware.units * hardware.clock_hz / hardware.mac_cycles / 1e12
         yield (
             f"The {hardware.macro.kind} in-memory array peaks at {rate:.3g} TOP/s "
-            f"and {2 / hardware.mac_pj:.3g} TOP/s/W. Noise and accuracy are not modelled."
+            f"and {2 / hardware.mac_pj:.3g} TOP/s/W at {hardware.bits.W} × {hardware.bits.I} bit. "
+            "Noise and accuracy are not modelled."
         )
 
 

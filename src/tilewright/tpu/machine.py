@@ -132,6 +132,11 @@ def _read(hardware: Hardware) -> Machine:
         raise UserError("it computes in its memory, and the simulator's arrays are systolic. Use `map`.")
     if hardware.chips > 1:
         raise UserError(f"it has {hardware.chips} chips, and the simulator runs one. Set chips to 1, or use `map`.")
+    if hardware.macro:
+        raise UserError(
+            "it is an in-memory macro, and the simulator runs systolic arrays. "
+            "Price it with `map`, and run its values with `evaluate --execute`."
+        )
     systolic = [axis for axis in hardware.axes if axis.systolic]
     others = [axis for axis in hardware.axes if not axis.systolic]
     if len(systolic) != 2 or len(others) > 1:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, RootModel
 
-from tilewright.errors import UserError, located, note, suggestion
+from tilewright.errors import UserError, listing, located, note, suggestion
+from tilewright.formats.documents import TAG
 from tilewright.formats.fields import Listed
 from tilewright.formats.shorthands import Shorthand
 from tilewright.formats.timeloop.architecture import Stage
@@ -60,6 +61,8 @@ class _Action(_Option):
 
 
 class _Target(_Loose):
+    model_config = ConfigDict(extra="allow")
+
     name: str = ""
     target: str = ""
     representation_format: _Representation | None = None
@@ -87,6 +90,8 @@ def read_densities(given: Mapping[str, object], operands: Sequence[str], operand
         with located(f"{place} > densities > {name}"):
             if entry.distribution not in _EVEN or entry.density is None:
                 raise UserError(f"give a density, with the distribution {' or '.join(list(_EVEN)[:3:2])}.")
+            if entry.distribution == "actual_data":
+                note(f"{place}: the actual data of {name} are not read, and its zeros are taken to lie at random.")
             found[operand(name)] = parse_density(entry.density)._replace(even=_EVEN[entry.distribution])
     return Sparsity(**found).over(Sparsity())
 
@@ -99,6 +104,8 @@ def with_optimizations(
     leaders: dict[str, set[str]] = {"gating": set(), "skipping": set(), "position_skipping": set()}
     memories, inherited = [], dict[str, Sparing]()
     for stage, target in targets:
+        if unused := [key for key in target.model_extra or () if key != TAG]:
+            note(f"{stage.name}: its sparse_optimizations have {listing(unused)}, which is not used.")
         for action in (*target.action_optimization, *target.compute_optimization):
             kind = action.type.replace("spatial", "position").replace("skipping_position", "position_skipping")
             if kind not in leaders:

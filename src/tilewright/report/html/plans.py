@@ -8,7 +8,7 @@ from tilewright.cost.loop_info import loop_info
 from tilewright.hardware import Hardware
 from tilewright.plan import Leaf
 from tilewright.plan.result import Comparison, Result, case_of
-from tilewright.report import checks, groups, language, layers, overview, plans
+from tilewright.report import arithmetic, checks, groups, language, layers, overview, plans
 from tilewright.report import loop_info as loop_views
 from tilewright.report.html import curve, plan_charts
 from tilewright.report.html.blocks import Block, Code, Columns, Page, Panel, Picker, Renumbered, Section, Tabs
@@ -21,6 +21,7 @@ _MOST_ROWS = 24
 _CLICK = "Click a layer for its loop nest, its loop information and its memory fill."
 _KEPT = "A fused group's loops are in the details of each of its layers."
 _STALLS = "Compute is what the layer would take with every unit busy."
+_MACRO, _NOISE = "Energy by circuit", "Noise and accuracy are not modelled."
 _TOPICS: dict[str, tuple[Callable[[Result], Block], str]] = {
     "Roofline": (plan_charts.rooflines, "One for each port of a shared memory, from the busiest."),
     "Energy by level and operand": (plan_charts.energy_by_level, "Over the whole network."),
@@ -82,6 +83,8 @@ def _comparison_page(results: tuple[Result, ...]) -> Page:
         Section("Time and stalls", [beside(plan_charts.time_by_layer(results))], f"On one scale. {_STALLS}"),
         *(Section(title, [beside(map(view, results))], hint) for title, (view, hint) in _TOPICS.items()),
     ]
+    if macros := [Section(x, [arithmetic.macro_table(y)]) for x, y in labelled.items() if arithmetic.macro_energies(y)]:
+        blocks.append(Section(_MACRO, [Columns(macros)], _NOISE))
     if kept := {label: own for label, x in labelled.items() if (own := _on_chip(x))}:
         blocks.append(Section("On the chip", [Tabs(kept)], _KEPT))
     if curves := {label: [curve.section(x.curve)] for label, x in labelled.items() if x.curve}:
@@ -120,6 +123,8 @@ def _answers(results: Sequence[Result]) -> list[Block]:
 def _overview(result: Result) -> list[Block]:
     """What the terminal shows."""
     blocks: list[Block] = [Section("Totals and limits", [*_answers([result]), *map(plain, plans.totals(result))])]
+    if arithmetic.macro_energies(result):
+        blocks.append(Section(_MACRO, [arithmetic.macro_table(result)], _NOISE))
     if len(result.layers) > _MOST_ROWS / 2:
         tables = (overview.kind_table(result), overview.block_table(result, _MOST_ROWS))
         blocks.append(Section("Where the time goes", list(filter(None, tables))))
