@@ -128,3 +128,15 @@ def test_scores_that_fit_nowhere_whole_never_leave_the_chip_and_masked_tiles_are
 def test_a_layer_stands_for_its_name():
     result = tilewright.map(chain(), chip(400))
     assert result.loop_info(result.layer(1)) == result.loop_info("a")
+
+
+def test_a_group_pays_one_start_up_and_hides_no_more_than_its_work():
+    net = Sketch()
+    q, k, v = (net.input(name, (1, 1, 16, 4)) for name in "qkv")
+    network = net.network("attention", net.inputs, [net.attend("attend", q, k, v)])
+    pin = {"fuse": [{"layers": [x.name for x in network.layers], "loop": "C", "tile": 4}]}
+    quick, slow = (
+        tilewright.map(network, chip(vector=True, startup=f"{cycles} cycles"), objective="latency", constraints=pin)
+        for cycles in (0, 10_000)
+    )
+    assert slow.cycles == quick.cycles + 10_000 and min(leaf.cost.cycles for leaf in slow.layers) >= 0

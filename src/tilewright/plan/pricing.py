@@ -164,7 +164,8 @@ def _beside_the_array(members: list[Member], pairs: list[list[tuple[Job, _Tile]]
     last = max(number for number, own in enumerate(tiles) if own)
     vector = [sum([job.times * (x.cycles - x.startup_cycles) for job, (x, *_) in own if x.unit]) for own in pairs]
     # A running softmax sums its rows after it has handed them on, beside the last product.
-    trailing = [job.times * x.cycles for own in pairs for job, (x, *_) in own if x.unit and job.part == "mass"]
+    masses = [(job.times, x) for own in pairs for job, (x, *_) in own if x.unit and job.part == "mass"]
+    trailing = [times * (x.cycles - x.startup_cycles) for times, x in masses]
     beside = sum(vector) - sum(trailing) + drains[last]
     room, own_drains = sum(steady[x] for x in early), sum(drains[x] for x in early if x != last)
     steps, sums = sum([n for n, _ in tiles[early[0]]]), sum([job.times for job, _ in pairs[last] if job.part == FINISH])
@@ -174,7 +175,8 @@ def _beside_the_array(members: list[Member], pairs: list[list[tuple[Job, _Tile]]
     hidden += min(room + own_drains, drains[last]) * max(0, loops - 1) / steps
     # No vector work waits for the first of a loop's sums, since there is nothing to add it to.
     hidden += max(0, min(drains[last], beside - room, beside - drains[last])) * min(sums, steps - sums) / steps
-    return _shared_out(int(hidden), [x + drains[n] * (n in (*early, last)) for n, x in enumerate(vector)])
+    most = [x + drains[n] * (n in (*early, last)) for n, x in enumerate(vector)]
+    return _shared_out(min(int(hidden), sum(most)), most)
 
 
 def _stalled(cost: Cost, cycles: int, memory: str) -> Cost:

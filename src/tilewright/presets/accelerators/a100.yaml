@@ -5,6 +5,7 @@
 # No energies are published. These are estimates from the 7 nm figures of Jouppi et al., ISCA 2021, with the MAC's
 # set so that large products draw about the board's limit of 400 W.
 # `benchmarks/silicon.py --fit` sets the constants that are marked as fitted; docs/validation.md gives the errors.
+# Figures from these sources are recalled, and were not checked against them.
 format: 2
 name: a100
 clock: 1.41 GHz

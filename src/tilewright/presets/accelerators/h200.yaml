@@ -6,6 +6,7 @@
 # No energies are published. These are estimates from the 7 nm figures of Jouppi et al., ISCA 2021, with the MAC's
 # set so that large products draw about the board's limit of 700 W.
 # The constants that are marked as fitted are the H100's.
+# Figures from these sources are recalled, and were not checked against them.
 format: 2
 name: h200
 clock: 1.83 GHz

@@ -4,6 +4,7 @@
 # documentation. The vector memory, the vector unit and a hop's latency are from Austin et al., "How to Scale Your
 # Model", 2025. The accumulators and the FIFO are not published, and are as deep as tpu-v2's.
 # No energies are published. These are estimates from the 7 nm figures of Jouppi et al., ISCA 2021.
+# Figures from these sources are recalled, and were not checked against them.
 format: 2
 name: tpu-v5e
 clock: 1.5 GHz
