@@ -43,8 +43,10 @@ class Candidates:
             found += (x for sharing in loops if not pin.tile for x in self._twice(sharing))
         return list({candidate.group: candidate for candidate in found}.values())
 
-    def _flat(self, sharing: Sharing, places: range, wrap: Wrap, pin: PinnedGroup = _FREE) -> list[Candidate]:
-        """Doing without second buffers is tried where they might take the room of something else."""
+    def _flat(
+        self, sharing: Sharing, places: range, wrap: Wrap, pin: PinnedGroup = _FREE, tight: bool = False
+    ) -> list[Candidate]:
+        """Doing without second buffers is tried where they might take something else's room, or it is `tight`."""
         found: list[Candidate] = []
         tiles = [pin.tile] if pin.tile else tiles_of(sharing, places)
         for recomputed in _overlap_choices(sharing, places, pin):
@@ -52,7 +54,7 @@ class Candidates:
                 loops = [SharedLoop(sharing.split, tile, recomputed, overlapped) for tile in tiles]
                 own = list(self._largest([wrap(Group(tuple(places), loop=loop)) for loop in loops]))
                 found += own
-                if own and not self.thorough and self._bits(own[-1].traffic) <= self.least:
+                if own and not (self.thorough or tight) and self._bits(own[-1].traffic) <= self.least:
                     break
         return found
 
@@ -106,7 +108,7 @@ class Candidates:
                 outer = _wrapping(lambda group: group, SharedLoop(high, 1), places, inner)
                 around = _wrapping(outer, SharedLoop(low, 1), inner, inner)
                 for other in (x for x in sharings(self.fuser, inner) if self._nests(x, inner, around)):
-                    yield from self._flat(other, inner, around)
+                    yield from self._flat(other, inner, around, tight=True)
 
     def _reread(self, sharing: Sharing, tile: int) -> float:
         """The bits of weights that cannot be kept under a loop, over all its steps but the first."""
