@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q src
 .PHONY: demo test test-extras lint
 
 demo: .venv/base.stamp
-	$(BIN)/tilewright map resnet18 --arch eyeriss
+	$(BIN)/tilewright map mobilenetv2 --arch npu
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -q -n auto --maxprocesses 4
