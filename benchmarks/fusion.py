@@ -2,12 +2,14 @@
 
     python benchmarks/fusion.py [--without-search] [ours|chain|gpt3 ...]
 
-AccelForge needs python3.12 on the PATH. Its model prices both its plan and ours. Its two searches take over five
-minutes; --without-search leaves them out. Times are CPU seconds of the search alone, on one thread.
+AccelForge needs python3.12 and Graphviz on the PATH. Its model prices both its plan and ours. Its two searches take
+over five minutes; --without-search leaves them out. Times are CPU seconds of the search alone, on one thread.
 """
 
 import argparse
 import json
+import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -151,10 +153,13 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["ours", *examples])
     parser.add_argument("--without-search", action="store_true")
     options = parser.parse_args()
+    chosen = [name for name in options.cases if name != "ours"]
+    if chosen and not options.without_search and not shutil.which("dot"):
+        sys.exit("AccelForge draws its plan when its search ends, and fails without Graphviz. Install that.")
     searched(*OURS[0])  # loads the kernels
     if "ours" in options.cases:
         ours()
-    if chosen := [name for name in options.cases if name != "ours"]:
+    if chosen:
         print("| Example | Plan | Model | Energy | Off chip | Search |\n" + "|---" * 6 + "|")
     for name in chosen:
         with tempfile.TemporaryDirectory() as scratch:
