@@ -167,8 +167,11 @@ class Fused:
         except UserError as error:
             attempt.failed, self.error = True, error
             return []
-        gaps = [max(leaf.gap or 0.0 for leaf in own.values()) for own in chosen]
-        outcome = Outcome.of([leaf._replace(gap=gap) for leaf, gap in zip(leaves, gaps, strict=True)], fusion.group)
+        proven = [
+            leaf._replace(gap=max(x.gap or 0.0 for x in own.values()), priced=sum(x.priced for x in own.values()))
+            for leaf, own in zip(leaves, chosen, strict=True)
+        ]
+        outcome = Outcome.of(proven, fusion.group)
         self.outcomes.append(outcome)
         costs = (weighting.value(x.cost.energy_pj, x.cost.cycles) / (1 + (x.gap or 0.0)) for x in outcome.leaves)
         attempt.mapped[share] = sum(costs)
