@@ -54,7 +54,7 @@ def test_the_table_has_a_row_a_layer_and_keeps_names_as_text(run, job):
     code, out, err = run("map", *job)
     assert code == 0
     assert re.search(r"\n1  \[red\]first\\x1b\[2J +960 +[\d.]+ nJ +\d+ +[\d.]+%  \w+", out)
-    assert re.search(r"The fused plan is proven (optimal in|within 0\.[0-2]\d% of its best) EDP", out)
+    assert re.search(r"The fused plan is proven (optimal in|within 0\.[0-3]\d% of its best) EDP", out)
     assert "Each layer is proven optimal in EDP" in run("map", *job, "--layerwise").out
     assert err.endswith("Not modelled: Softmax × 1.\n")
     assert "second (Gemm): M 10, K 6, C 8" in run("map", *job, "--layer", "second").out

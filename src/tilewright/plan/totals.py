@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from tilewright.cost import Accesses, Cost, LevelCost, PortLoad
+from tilewright.cost.records import Phases
 
 Row = TypeVar("Row", LevelCost, PortLoad)
 _NAMES = [field.name for field in fields(Cost)]
@@ -20,7 +21,7 @@ def summed(counted: Sequence[tuple[int, Cost]]) -> Cost:
         elif isinstance(sample, dict):
             keys = {key: None for _, cost in counted for key in getattr(cost, name)}
             totals[name] = {x: sum([times * getattr(cost, name).get(x, 0) for times, cost in counted]) for x in keys}
-    totals["phases"] = longest.phases._make(_added([(times, cost.phases) for times, cost in counted]))
+    totals["phases"] = Phases(*_added([(times, cost.phases) for times, cost in counted]))
     totals["utilisation"] = sum([times * cost.utilisation * cost.cycles for times, cost in counted]) / totals["cycles"]
     totals["levels"] = merged_levels((times, level) for times, cost in counted for level in cost.levels)
     totals["ports"] = merged_ports((times, port) for times, cost in counted for port in cost.ports)

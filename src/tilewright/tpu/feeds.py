@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import UserError, located
+from tilewright.formats.listed import network_of_layers
 from tilewright.formats.workloads import Workload, is_onnx, load_network
 from tilewright.tpu.arrays import UNNAMED
 from tilewright.tpu.numbers import Values, ceil_div
@@ -62,7 +63,9 @@ def load(workload: Workload, sizes: dict[str, int], given: Feed | None, calibrat
             loaded = _from_onnx(workload, Path(workload) if is_file else None, sizes, given, seed)
         needed = list(loaded.network.input_views)
     else:
-        loaded, needed = _from_shapes(load_network(workload, sizes, exact=True), given, seed)
+        network = load_network(workload, sizes, exact=True)
+        network = network if network.tensors else network_of_layers(network.name, network.layers)
+        loaded, needed = _from_shapes(network, given, seed)
     network = runnable(loaded.network)
     return replace(
         loaded,

@@ -128,8 +128,6 @@ def port_of(memory: Memory, operand: str, flow: Flow) -> Port:
 
 
 def _read(hardware: Hardware) -> Machine:
-    if hardware.macro:
-        raise UserError("it computes in its memory, and the simulator's arrays are systolic. Use `map`.")
     if hardware.chips > 1:
         raise UserError(f"it has {hardware.chips} chips, and the simulator runs one. Set chips to 1, or use `map`.")
     if hardware.macro:

@@ -117,9 +117,9 @@ class Search:
         tried: set[float] = set()
         while not tried or (self.best and not self.is_within(goal.gap) and self.budget.left(goal.allowance) > 0):
             corner = lowest_corner(self.bounds)
-            if end := self._loose_end(corner, tried):
-                tried.add(end[0])
-                self._descend(end[0], goal._replace(gap=0.05, effort=goal.effort / 2), enough=end[1])
+            if loose := self._loose_end(corner, tried):
+                tried.add(loose[0])
+                self._descend(loose[0], goal._replace(gap=0.05, effort=goal.effort / 2), enough=loose[1])
                 continue
             radius = max(0.1 * (not tried), min(0.1, 2 * goal.gap))
             near = (x for x in self.bounds if abs(x - corner.tangent) < radius and 0 < x < 1 and x not in tried)
