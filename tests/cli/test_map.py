@@ -58,10 +58,8 @@ def test_the_table_has_a_row_a_layer_and_keeps_names_as_text(run, job):
     assert "Each layer is proven optimal in EDP" in run("map", *job, "--layerwise").out
     assert err.endswith("Not modelled: Softmax × 1.\n")
     assert "second (Gemm): M 10, K 6, C 8" in run("map", *job, "--layer", "second").out
-    assert (
-        run("map", *job, "--layer", "2").out.splitlines()[:9]
-        == run("map", *job, "--layer", "second").out.splitlines()[:9]
-    )
+    by_number, by_name = (run("map", *job, "--layer", layer).out.split("\n\n", 2)[2] for layer in ("2", "second"))
+    assert by_number == by_name
 
 
 def test_several_accelerators_stand_side_by_side(run, job, tmp_path):
