@@ -7,8 +7,11 @@ from itertools import islice
 
 import pytest
 from fusion_cases import cases, chip, random_group, two_convolutions
+from onnx_graphs import model, node
 
+import tilewright
 from tilewright.commands.check_group import check_group
+from tilewright.errors import UserError
 from tilewright.formats.workloads import load_network
 from tilewright.plan import Group, Kept
 from tilewright.plan.actions import Slide, Transfer, stage_actions
@@ -75,6 +78,37 @@ def test_heads_shared_twice_give_numpys_results_and_the_models_counts(tmp_path):
     group = Group((0, inner), (Kept("X", "buffer"),), SharedLoop(Split("H", 2, 2), 1))
     checks = check_group(complete(network, hardware, [group], {}), range(3))
     assert len(checks) == 3 and [text for check in checks for text in check.differences] == []
+
+
+def pinned(nodes, constants, first, last):
+    """The checks of a group of an ONNX model, in tiles of two rows."""
+    sample = model(nodes, {"x": (1, 2, 8, 4)}, constants)
+    pins = {"fuse": [{"layers": [first, last], "loop": "OY", "tile": 2}]}
+    result = tilewright.map(sample, chip(), objective="energy", constraints=pins)
+    return tilewright.evaluate(sample, chip(), result, execute=True, layer=first).checks
+
+
+def test_a_group_may_read_a_skip_connection_from_the_concatenation_that_it_writes():
+    nodes = [
+        node("Conv", "x w", "skip"),
+        node("MaxPool", "skip", "down", kernel_shape=[2, 2], strides=[2, 2]),
+        node("ConvTranspose", "down t", "up", strides=[2, 2]),
+        node("Concat", "skip up", "both", axis=1),
+        node("Conv", "both v", "y"),
+    ]
+    checks = pinned(nodes, {"w": (2, 2, 1, 1), "t": (2, 2, 2, 2), "v": (2, 4, 1, 1)}, "down", "up")
+    assert [check.agrees for check in checks] == [True, True]
+
+
+def test_a_root_within_a_group_is_checked_on_numbers():
+    def checks(*ops):
+        steps = [node(op, f"a{n}", f"a{n + 1}") for n, op in enumerate(ops)]
+        nodes = [node("Conv", "x w", "a0"), *steps, node("Conv", f"a{len(ops)} v", "y")]
+        return pinned(nodes, {"w": (2, 2, 3, 3), "v": (2, 2, 3, 1)}, "a0", "y")
+
+    assert [check.agrees for check in checks("Sqrt")] == [True, True]
+    with pytest.raises(UserError, match="gives only NaN on random values"):
+        checks("Exp", "Neg", "Sqrt")
 
 
 @pytest.mark.parametrize("dropped", [Slide, Transfer])

@@ -1,7 +1,7 @@
 """The model against the executor for a fused group: every tile runs on real values, from and into its buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import add
 from typing import Any
@@ -83,14 +83,18 @@ class _Machine:
                 f"The group of {self.layers[0].name} has {elements:,} elements, and NumPy's reference is limited to "
                 f"{MAX_ELEMENTS:,}. Give smaller sizes with --size."
             )
-        self.made = {layer.output.tensor for layer in self.layers}
-        self.expected = {x: rng.uniform(0.1, 1.0, uses.elements[x]) * self._signs(x, rng) for x in tensors}
-        for layer in self.layers:
-            (result,) = values.compute(layer, lambda view: values.read(view, self.expected[view.tensor]))
-            values.store(layer.output.view, self.expected[layer.output.tensor], result)
-        self.outside = {
-            x: np.full_like(given, np.nan) if x in self.made else given for x, given in self.expected.items()
-        }
+        self.expected = self._reference(tensors, rng, [-1.0, 1.0])
+        if any(np.isnan(x).any() for x in self.expected.values()):  # a root or a logarithm met a negative number
+            self.expected = self._reference(tensors, rng, [1.0])
+        if np.isnan(values.read(last := self.layers[-1].output.view, self.expected[last.tensor])).all():
+            raise UserError(
+                f"The group of {self.layers[0].name} gives only NaN on random values, so a run would check nothing. "
+                "Leave out --execute, or choose another layer with --layer."
+            )
+        made = {layer.output.tensor for layer in self.layers}
+        self.outside = {x: given.copy() if x in made else given for x, given in self.expected.items()}
+        for layer in self.layers:  # the rest of a concatenation, such as a skip connection, was there before
+            values.store(layer.output.view, self.outside[layer.output.tensor], np.nan)
         buffers = {x.name for part in fusion.nested() for x in part.buffers}
         self.chip = {x: self.outside.pop(x) for x in next(fusion.flat()).homes if x in tensors and x not in buffers}
         self.executor = Executor()
@@ -120,12 +124,20 @@ class _Machine:
             execution = account.execution(correct, partial(self.pricer.channel, place))
             yield compare(self.uses.layers[place], self.plan.layers[place].cost, execution)
 
-    def _signs(self, tensor: str, rng: np.random.Generator) -> Values | float:
+    def _reference(self, tensors: Iterable[str], rng: np.random.Generator, signs: list[float]) -> dict[str, Values]:
+        """Every tensor after the layers have run one by one."""
+        flat = {x: rng.uniform(0.1, 1.0, self.uses.elements[x]) * self._factors(x, rng, signs) for x in tensors}
+        for layer in self.layers:
+            (result,) = values.compute(layer, lambda view: values.read(view, flat[view.tensor]))
+            values.store(layer.output.view, flat[layer.output.tensor], result)
+        return flat
+
+    def _factors(self, tensor: str, rng: np.random.Generator, signs: list[float]) -> Values | float:
         """Parameters stay positive, since they may be variances or scales. Weights shrink, so that sums stay near 1."""
         uses = self.uses
         readers = [x for x in self.layers if any(operand.tensor == tensor for operand in x.inputs)]
         depth = max((x.iterations / x.elements("O") for x in readers), default=1) if uses.is_constant(tensor) else 1
-        return rng.choice([-1.0, 1.0], uses.elements[tensor]) * 2 / depth**0.5 if readers else 1.0
+        return rng.choice(signs, uses.elements[tensor]) * 2 / depth**0.5 if readers else 1.0
 
     def _transfer(self, transfer: Transfer) -> None:
         place, operand, source, target = transfer
@@ -149,4 +161,5 @@ class _Machine:
 
 
 def _close(got: Values, expected: Values) -> bool:
-    return bool(np.allclose(got, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max()))
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(got, expected, rtol=_TOLERANCE, atol=_TOLERANCE * largest, equal_nan=True))
