@@ -11,6 +11,10 @@ from fusion_cases import CHIP, chip, two_convolutions
 import tilewright
 from tilewright.errors import DoesNotFit, UserError
 from tilewright.formats.builtin.sketch import Sketch
+from tilewright.plan import Group, Kept
+from tilewright.plan.footprint import peak_occupancy
+from tilewright.plan.tree import SharedLoop, Split
+from tilewright.search import complete
 from tilewright.workload.attention import Band
 
 
@@ -89,6 +93,72 @@ def test_a_pinned_group_is_used_and_a_forbidden_one_is_not():
 def test_a_group_that_cannot_run_is_refused_with_what_is_in_its_way(network, group, message):
     with pytest.raises(UserError, match=message):
         tilewright.map(network, chip(200), constraints={"fuse": [group]})
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [
+        ({"fuse": [{"layers": ["a", "b"]}, {"layers": ["a", "c"]}]}, "Two pinned groups have the layer a"),
+        ({"fuse": [{"layers": ["a", "c"]}], "apart": [["b", "c"]]}, "has b and c, which the constraints keep apart"),
+        ({"fuse": [{"layers": ["a", "c"]}], "apart": ["b"]}, "has b, which the constraints keep apart"),
+        ({"apart": [["", "a"]]}, "at apart: chain has no layer"),
+    ],
+)
+def test_pins_that_contradict_each_other_are_refused(constraints, message):
+    with pytest.raises(UserError, match=message):
+        tilewright.map(chain(), chip(520), constraints=constraints)
+
+
+@pytest.fixture
+def stored():
+    pins = {"fuse": [{"layers": ["a", "c"], "loop": "OY", "tile": 2}]}
+    return json.loads(json.dumps(tilewright.map(chain(), chip(), objective="energy", constraints=pins).to_dict()))
+
+
+@pytest.mark.parametrize(
+    ("group", "loop", "message"),
+    [
+        ({}, {"tile": 3}, "Layer a: the mapping covers 2 of the 3 steps of OY"),
+        ({}, {"extent": 13}, "cannot share 13 steps of a loop OY. .* OY 12"),
+        ({}, {"loop": "Q"}, "cannot share 12 steps of a loop Q"),
+        ({"layers": ["c"]}, {}, "c has no other layer to share OY with"),
+        ({"layers": ["a", ""]}, {}, "which chain lacks"),
+    ],
+)
+def test_an_edited_group_that_no_longer_fits_its_layers_is_refused(stored, group, loop, message):
+    stored["groups"][0] |= group
+    stored["groups"][0]["loops"][0] |= loop
+    stored["layers"] = stored["layers"][-len(stored["groups"][0]["layers"]) :]
+    with pytest.raises(UserError, match=message):
+        tilewright.map(chain(), chip(), constraints=stored)
+
+
+def test_groups_that_only_wrap_another_change_nothing(stored):
+    for _ in range(40):
+        stored["groups"] = [{"layers": ["a", "c"], "groups": stored["groups"]}]
+    assert tilewright.evaluate(chain(), chip(), stored).cycles == stored["total"]["cycles"]
+
+
+def test_a_stored_plan_is_proven_only_if_it_leaves_nothing_open(stored):
+    assert tilewright.map(chain(), chip(), constraints=stored).gap == 0
+    with pytest.raises(UserError, match="a fused plan, and the schedule is resident"):
+        tilewright.map(chain(), chip(), constraints=stored, resident=True)
+    del stored["layers"][1]
+    assert tilewright.map(chain(), chip(), constraints=stored).gap is None
+
+
+def test_a_groups_input_and_result_take_room_together_and_its_buffers_free_none():
+    network = two_convolutions(64, 8)  # A and C have 544 and 512 B
+    (peak,) = peak_occupancy(tilewright.map(network, with_dram("1 MiB")))
+    assert peak.activations == {"A": 8 * 544, "C": 8 * 512}
+    # While a's result stays whole, b's goes through the DRAM and comes back into a group's buffer.
+    net = Sketch()
+    first = net.conv("a", net.input("x", (1, 1, 8, 4)), 1, 1)
+    last = net.conv("d", net.conv("c", net.conv("b", first, 8, 1), 1, 1), 1, 1)
+    network = net.network("branch", net.inputs, [net.combine("e", last, first)])
+    inner = Group((2, 3), (Kept("b/Relu", "buffer"),), SharedLoop(Split("OY", 8), 2))
+    plan = complete(network, chip(), [Group((0, 1, inner, 4), (Kept("a/Relu", "buffer"),))], {})
+    assert peak_occupancy(plan)[0].activations == {"b/Relu": 8 * 256, "d/Relu": 8 * 32}
 
 
 def with_dram(size):

@@ -113,7 +113,7 @@ def _pinned(entry: _PinnedGroup, network: Network) -> PinnedGroup:
 
 
 def _named(names: list[str], network: Network) -> tuple[str, ...]:
-    if unknown := next((name for name in names if name not in network.places), None):
+    for unknown in (name for name in names if name not in network.places):
         raise UserError(f"{network.name} has no layer {unknown}. {suggestion(unknown, network.places)}")
     return tuple(names)
 

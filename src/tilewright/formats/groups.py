@@ -47,7 +47,7 @@ def groups_from(entries: Sequence[GroupEntry], network: Network, within: range |
     groups: list[Group] = []
     within = within or range(len(network.layers))
     for entry in (x for x in entries if x.loops or x.kept or x.groups):
-        if unknown := next((name for name in entry.layers if name not in network.places), None):
+        for unknown in (name for name in entry.layers if name not in network.places):
             raise UserError(
                 f"a group has a layer {unknown}, which {network.name} lacks. {suggestion(unknown, network.places)}"
             )

@@ -128,9 +128,10 @@ class Footprint:
 def peak_occupancy(plan: Plan) -> list[Occupancy]:
     """Each outermost memory at its fullest."""
     footprint = Footprint(uses := Uses(plan.network, plan.hardware))
-    kept = ((x.tensor, group.places) for group in plan.groups for inner in group.nested() for x in inner.kept)
+    kept = ((x.tensor, inner.places) for group in plan.groups for inner in group.nested() for x in inner.kept)
     made = {x for x, places in kept if uses.writers[x] and uses.writers[x][0] in places and uses.last(x) in places}
     on_chip = made - {*plan.network.outputs} - uses.bound
     homes = dict.fromkeys(plan.hardware.levels(operand)[-1].name for operand in "WIO")
-    layers = [range(place, place + 1) for place in range(len(plan.layers))]
-    return [max((footprint.demand(home, x, on_chip) for x in layers), key=lambda x: x.bits) for home in homes]
+    stages = [range(place, place + 1) for place in range(len(plan.layers))]
+    stages += [inner.places for group in plan.groups for inner in group.fused()]
+    return [max((footprint.demand(home, x, on_chip) for x in stages), key=lambda x: x.bits) for home in homes]

@@ -214,6 +214,15 @@ class Fuser:
             raise UserError(
                 f"{self._names(places)} are a group within a shared loop, so they need a loop too. Add one."
             )
+        (name, extent, inner), last = loop.split, self.layers[places[-1]]
+        if len(places) < 2:
+            raise UserError(f"{last.name} has no other layer to share {name} with. Take one in, or drop the loop.")
+        if name not in last.sizes or last.sizes[name] % (extent * inner):
+            sizes = ", ".join(f"{own} {size:,}" for own, size in last.loops)
+            raise UserError(
+                f"{self._names(places)} cannot share {extent * inner:,} steps of a loop {name}. "
+                f"Give a loop of {last.name} and a number that divides it: {sizes}."
+            )
         sharing = self.sharing(places[-1], loop.split)
         if sharing.first > places.start:
             raise UserError(f"{self._names(places)} cannot share a loop: {sharing.obstacle}. End the group there.")

@@ -77,10 +77,11 @@ class Group(NamedTuple):
     @property
     def places(self) -> range:
         first, last = self.members[0], self.members[-1]
-        return range(
-            first if isinstance(first, int) else first.places.start,
-            last + 1 if isinstance(last, int) else last.places.stop,
-        )
+        while isinstance(first, Group):
+            first = first.members[0]
+        while isinstance(last, Group):
+            last = last.members[-1]
+        return range(first, last + 1)
 
     def nested(self) -> Iterator[Group]:
         """This group and all within it, each before its members."""

@@ -8,7 +8,7 @@ from functools import partial
 
 from tilewright.errors import UserError
 from tilewright.hardware import Hardware, Schedule
-from tilewright.mapping import Constraints, Residence, Rules
+from tilewright.mapping import Constraints, Residence, Rules, check_structure
 from tilewright.plan import Group, Leaf, Plan
 from tilewright.plan.footprint import Footprint
 from tilewright.plan.fusion import Fuser, Fusion
@@ -28,7 +28,7 @@ _MARGIN = 1.02  # tiles that do not divide their loops may gain that much on a p
 
 def default_schedule(network: Network, hardware: Hardware, rules: Rules, strategy: str, even: bool) -> Schedule:
     """The best that the chip can run. The classic strategies, even mappings and pinned ones are about single layers."""
-    if rules.groups or (isinstance(rules, Replay) and any(True for group in rules.tree for _ in group.fused())):
+    if _fuses(rules):
         return Schedule.FUSED
     if _brings_plan(rules):
         return Schedule.RESIDENT
@@ -56,9 +56,13 @@ def plan_network(
     if rules.groups and schedule is not Schedule.FUSED:
         raise UserError(f"The constraints pin a fused group, and the schedule is {schedule}. Add --fuse.")
     if _brings_plan(rules):
-        if schedule is Schedule.LAYERWISE:
-            raise UserError("The constraints are a plan across layers, and the schedule is layerwise. Drop one.")
-        return replace(replayed(network, hardware, rules, objective), gap=0.0, search_seconds=time.monotonic() - start)
+        if schedule is Schedule.LAYERWISE or (schedule is Schedule.RESIDENT and _fuses(rules)):
+            kind = "fused plan" if _fuses(rules) else "plan across layers"
+            raise UserError(f"The constraints are a {kind}, and the schedule is {schedule}. Drop one.")
+        plan = replayed(network, hardware, rules, objective)
+        # What they leave open is searched for its own objective, which proves nothing about the network's.
+        gap = 0.0 if all(_is_pinned(leaf, rules) for leaf in plan.layers) else None
+        return replace(plan, gap=gap, search_seconds=time.monotonic() - start)
     uses = Uses(network, hardware)
     footprint, alone = Footprint(uses), schedule is Schedule.LAYERWISE or len(network.layers) < 2
     footprint.check_static()
@@ -138,14 +142,17 @@ def complete(
         (x, [pricer.jobs.of(y) for y in x.flat()]) for x in stages(Fuser(uses), groups or grouped(uses, (), resident))
     ]
     Footprint(uses).check((stage.places, stage.on_chip) for stage, _ in every)
+    for fusion in (stage for stage, _ in every if isinstance(stage, Fusion)):
+        pricer.check_room(fusion)
     requests: dict[tuple[int, str], Request] = {}
     for place, jobs in (pair for stage, own in every for pair in zip(stage.places, own, strict=True)):
-        for _, part, layer, residence, _ in reversed(jobs):
+        for _, part, layer, residence, _ in {job.part: job for job in reversed(jobs)}.values():  # the full tiles
             if part not in known[place]:
                 constraints = Constraints() if part else rules.for_layer(network.layers[place])
                 requests[place, part] = Request(layer, hardware, objective, constraints, False, residence, exchange)
             elif groups:
                 known[place][part] = replace(known[place][part], residence=residence)
+                check_structure(layer, hardware, known[place][part])
     for (place, part), answer in zip(
         requests, solve_all(list(requests.values()), work=work) if requests else (), strict=True
     ):
@@ -185,6 +192,16 @@ def replan(
         rules=rules,
         work=work,
     )
+
+
+def _fuses(rules: Rules) -> bool:
+    stored = rules.tree if isinstance(rules, Replay) else ()
+    return bool(rules.groups) or any(inner.loop for group in stored for inner in group.nested())
+
+
+def _is_pinned(leaf: Leaf, rules: Rules) -> bool:
+    parts = rules.parts.get(leaf.layer.name, {}) if isinstance(rules, Replay) else {}
+    return bool(rules.for_layer(leaf.layer).mapping) and all(part in parts for part, _ in leaf.parts)
 
 
 def _brings_plan(rules: Rules) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tilewright.errors import UserError
+from tilewright.errors import UserError, listing
 from tilewright.hardware import Schedule
 from tilewright.mapping import PinnedGroup, Rules
 from tilewright.plan import Group
@@ -12,6 +12,7 @@ from tilewright.search.planner.candidates import tiles_of
 from tilewright.search.planner.edges import Alone, Fused
 from tilewright.search.planner.graph import Graph
 from tilewright.search.planner.spans import Span, Spans
+from tilewright.workload import Network
 
 Pins = dict[range, PinnedGroup]
 
@@ -22,8 +23,10 @@ def pinned_spans(fuser: Fuser, rules: Rules) -> Pins:
     for pin in rules.groups:
         named = [fuser.uses.network.places[name] for name in pin.layers]
         places = range(min(named), max(named) + 1)
-        if shared := next((x for x in places for other in pins if x in other), None):
-            raise UserError(f"Two pinned groups have the layer {fuser.layers[shared].name}. Leave it to one.")
+        if shared := [x for x in places for other in pins if x in other]:
+            raise UserError(f"Two pinned groups have the layer {fuser.layers[shared[0]].name}. Leave it to one.")
+        if names := _forbidding(fuser.uses.network, rules, places):
+            raise UserError(f"A pinned group has {listing(names)}, which the constraints keep apart. Drop one rule.")
         _smallest(fuser, places, pin)
         pins[places] = pin
     return pins
@@ -32,15 +35,22 @@ def pinned_spans(fuser: Fuser, rules: Rules) -> Pins:
 def allowed_spans(finder: Spans, rules: Rules, pins: Pins) -> list[Span]:
     uses = finder.uses
     taken = {place for places in pins for place in places}
-    apart = [[uses.network.places[name] for name in names] for names in rules.apart]
 
     def is_allowed(places: range) -> bool:
-        forbidden = any(sum(place in places for place in named) >= min(2, len(named)) for named in apart)
+        forbidden = _forbidding(uses.network, rules, places)
         attention = len(places) == 3 and uses.layers[places[1]].logits is not None
         only_attention = uses.hardware.fusion == "attention" or any(uses.layers[place].mask for place in places)
         return not forbidden and taken.isdisjoint(places) and (attention or not only_attention)
 
     return [*(span for span in finder.worth_fusing() if is_allowed(span.places)), *map(finder.span, pins)]
+
+
+def _forbidding(network: Network, rules: Rules, places: range) -> list[str]:
+    """The layers among these that a rule keeps apart."""
+    for names in map(dict.fromkeys, rules.apart):
+        if len(within := [name for name in names if network.places[name] in places]) >= min(2, len(names)):
+            return within
+    return []
 
 
 def refusal(graph: Graph, pins: Pins, schedule: Schedule) -> UserError:
