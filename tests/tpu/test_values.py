@@ -116,6 +116,20 @@ def test_a_product_that_a_quantized_model_leaves_in_float_stays_exact(tmp_path):
     assert result.macs == 9 * 16 * 8 and "leaves in float" in result.notes[0]
 
 
+@pytest.mark.parametrize("form", ["MatMulNBits", "QDQ"])
+def test_weights_in_blocks_are_rounded_again_with_a_note(form):
+    if form == "QDQ":
+        nodes = [node("DequantizeLinear", "codes s", "w", axis=0, block_size=16), node("MatMul", "x w", "y")]
+        constants = {"codes": RNG.integers(-127, 128, (32, 8), np.int8), "s": abs(normal(2, 8))}
+    else:
+        nodes = [node(form, "x codes s", "y", K=32, N=8, bits=4, block_size=16, **MICROSOFT)]
+        constants = {"codes": RNG.integers(0, 256, (8, 2, 8), "B"), "s": abs(normal(16))}
+    sample, x = model(nodes, {"x": (9, 32)}, constants, ["y"], opset=21), normal(9, 32)
+    result = simulate(sample, "tpu-v1", input=x)
+    assert spread_error(result.output, run_model(sample, None, {"x": x})[0]) < 0.02
+    assert "no scales for blocks, so 1 weight tensor(s) are narrowed" in " ".join(result.notes)
+
+
 def test_a_sum_that_overflows_is_refused():
     operands = {"I": np.full((1, 140_000), -128, np.int8), "W": np.full((140_000, 1), -128, np.int8)}
     with pytest.raises(UserError, match="a sum reaches 2,293,760,000, and the accumulators have 32 bits"):

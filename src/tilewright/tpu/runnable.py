@@ -27,7 +27,7 @@ def runnable(network: Network) -> Network:
     notes = [f"The file does not say what {ops} compute, so they pass their input on."] if ops else []
     feeds, results = network.input_views, network.output_views
     network = replace(network, layers=tuple(layers), tensors=tensors, not_modelled=(), feeds=feeds, results=results)
-    network = replace(network, notes=(*network.notes, *notes))
+    network = replace(network, notes=(*network.notes, *notes, *_of_blocks(network)))
     network = _narrowed(_with_exact_floats(network) if is_quantized(network) else network)
     return widened(network, left_in_float(network), Precision(I=8))
 
@@ -48,6 +48,17 @@ def _unknown(layers: list[Layer]) -> list[str]:
         x.op for layer in layers for x in layer.epilogue if any(y.function == "unknown" for y in steps_of([x.value]))
     ]
     return list(dict.fromkeys(ops))
+
+
+def _of_blocks(network: Network) -> list[str]:
+    """Weights that are stored in few bits and arrive as real numbers have scales that change within a sum."""
+    operands = {x.tensor for layer in network.layers if layer.is_product and not layer.opaque for x in layer.inputs}
+    tensors = (network.tensors[name] for name in operands)
+    count = sum(bool(x.constant and x.quantization and not x.dtype) for x in tensors)
+    note = (
+        f"The array takes no scales for blocks, so {count} weight tensor(s) are narrowed again to the chip's own type."
+    )
+    return [note] * bool(count)
 
 
 def _with_exact_floats(network: Network) -> Network:
