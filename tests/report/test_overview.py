@@ -37,12 +37,20 @@ def test_the_rows_have_each_layer_once(name):
 
 def test_repeated_blocks_are_found_with_their_counts():
     def blocks(name):
-        return [(x.label, x.count) for x in rows_of(leaves_of(load_network(name, {})), 1000) if x.members]
+        return [(x.label, x.repeats) for x in rows_of(leaves_of(load_network(name, {})), 1000) if x.members]
 
     assert blocks("llama-8b-decode") == [("layer*.norm1 … layer*.add2", 32)]
     assert blocks("resnet50") == [
         (f"layer{n}.*.conv1 … layer{n}.*.add", count) for n, count in enumerate((2, 3, 5, 2), 1)
     ]
+
+
+def test_blocks_stay_among_very_many_different_layers():
+    sizes = [*range(10, 110), *[1, 2, 3] * 30, *range(110, 210), *[4, 5] * 20]
+    layers = [SimpleNamespace(name=f"n{at}", op="", loops=size, repeats=1) for at, size in enumerate(sizes)]
+    rows = rows_of([SimpleNamespace(layer=x, cost=SimpleNamespace(cycles=99 if x.loops < 9 else 1)) for x in layers], 9)
+    assert [(len(x.places), x.repeats) for x in rows] == [(100, 1), (90, 30), (100, 1), (40, 20)]
+    assert [place for row in rows for place in row.places] == list(range(len(sizes)))
 
 
 def test_a_transformers_products_are_attention_or_feed_forward():

@@ -1,5 +1,7 @@
 """A network in few rows: repeated blocks once with their count, and layers of little weight together."""
 
+import heapq
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,14 +12,14 @@ LONGEST_BLOCK = 128
 
 
 class Row(NamedTuple):
-    """Some layers, of which `places` has `count` times as many as the row describes.
+    """Some layers, of which `places` has `repeats` times as many as the row describes.
 
     The row of a repeated block has a row for each of its `members`.
     """
 
     label: str
     places: Sequence[int]
-    count: int = 1
+    repeats: int = 1
     members: tuple["Row", ...] = ()
 
 
@@ -31,9 +33,9 @@ def rows_of(leaves: Sequence[Leaf], most: int) -> list[Row]:
     def joined(first: Row, second: Row) -> Row:
         places = sorted([*first.places, *second.places])
         start, stop = first.label.partition(" … ")[0], second.label.rpartition(" … ")[2]
-        return Row(f"{start} … {stop}", places, first.count if first.count == second.count else 1)
+        return Row(f"{start} … {stop}", places, first.repeats if first.repeats == second.repeats else 1)
 
-    rows = rows if len(rows) <= 8 * most else _coarse(leaves, 8 * most)
+    rows = rows if len(rows) <= 8 * most else _coarse(leaves, rows, most)
     weights = [[cycles(x) for x in row.members or (row,)] for row in rows]
     while sum(1 + len(row.members) for row in rows) > most:
         within = ((own[n] + own[n + 1], at, n) for at, own in enumerate(weights) for n in range(len(own) - 1))
@@ -41,7 +43,7 @@ def rows_of(leaves: Sequence[Leaf], most: int) -> list[Row]:
         weight, at, n = min([*within, *((weights[at][0] + weights[at + 1][0], at, -1) for at in plain)])
         if n < 0:
             both = joined(*(_named(leaves, x) for x in rows[at : at + 2]))
-            rows[at : at + 2], weights[at : at + 2] = [both._replace(count=1)], [[weight]]
+            rows[at : at + 2], weights[at : at + 2] = [both._replace(repeats=1)], [[weight]]
         else:
             members = (*rows[at].members[:n], joined(*rows[at].members[n : n + 2]), *rows[at].members[n + 2 :])
             rows[at] = rows[at]._replace(members=members if len(members) > 1 else ())
@@ -99,7 +101,12 @@ def _named(leaves: Sequence[Leaf], row: Row) -> Row:
     return row._replace(label=" … ".join(leaves[row.places[end]].layer.name for end in (0, -1)))
 
 
-def _coarse(leaves: Sequence[Leaf], count: int) -> list[Row]:
-    """Runs of equal length, for a network with very many different layers."""
-    length = -(-len(leaves) // count)
-    return [_named(leaves, Row("", range(len(leaves))[x : x + length])) for x in range(0, len(leaves), length)]
+def _coarse(leaves: Sequence[Leaf], rows: list[Row], most: int) -> list[Row]:
+    """Of very many rows, the `most` longest blocks stay, and the others are joined in runs of equal length."""
+    blocks = (at for at, row in enumerate(rows) if row.repeats > 1)
+    kept = set(heapq.nlargest(most, blocks, key=lambda at: len(rows[at].places)))
+    length, coarse = -(-len(rows) // (6 * most)), []
+    for _, run in itertools.groupby(range(len(rows)), lambda at: ~at if at in kept else at // length):
+        first, *others = (rows[at] for at in run)
+        coarse.append(_named(leaves, Row("", range(first.places[0], others[-1].places[-1] + 1))) if others else first)
+    return coarse

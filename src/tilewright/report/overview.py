@@ -41,7 +41,7 @@ def block_table(plan: Plan, most: int) -> Table:
         numbers = f"{row.places[0] + 1}" + f"-{row.places[-1] + 1}" * (len(row.places) > 1)
         return (
             "" if indent else numbers,
-            indent + row.label + f" × {row.count}" * (row.count > 1 and not indent),
+            indent + row.label + f" × {row.repeats}" * (row.repeats > 1 and not indent),
             format_count(sum(cost.macs for cost in costs)),
             format_energy(sum(cost.energy_pj for cost in costs)),
             f"{cycles:,}",
