@@ -157,9 +157,26 @@ def test_widths_go_by_role():
     )
 
 
-def test_a_quantized_models_widths_are_read():
-    gptq = FAMILIES["llama"] | {"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 32}}
-    assert {(x.bits.W, x.scale_bits) for x in step(gptq, "decode").layers if x.name.endswith(".up")} == {(4, 0.5)}
+def gptq(**more):
+    keys = {"quant_method": "gptq", "bits": 4, "group_size": 32} | more
+    return step(FAMILIES["llama"] | {"quantization_config": keys}, "decode")
+
+
+def widths_of(network, ending):
+    return {(x.bits.W, x.scale_bits) for x in network.layers if x.name.endswith(ending)}
+
+
+def test_a_quantized_models_widths_are_those_of_its_blocks():
+    assert widths_of(gptq(), ".up") == widths_of(gptq(lm_head=True), "head") == {(4, 0.5)}
+    assert widths_of(gptq(), ("head", "embeddings")) == {(0, 0)}
+    assert not any(gptq().layers[0].bits)
+
+
+def test_each_given_width_counts_or_has_a_note():
+    assert widths_of(with_widths(gptq(), Widths(group=16)), ".up") == {(4, 1)}
+    assert widths_of(with_widths(gptq(), Widths(KV=8)), ".up") == {(4, 0.5)}
+    notes = with_widths(step(FAMILIES["bert"], "prefill"), Widths(KV=8, group=16)).notes
+    assert [x.partition(" changes nothing")[0] for x in notes] == ["--bits KV", "--bits group"]
 
 
 def test_a_file_under_any_name_a_folder_and_a_shown_built_in(tmp_path):
@@ -193,6 +210,12 @@ def test_a_file_under_any_name_a_folder_and_a_shown_built_in(tmp_path):
 def test_a_bad_field_is_named(family, change, message):
     with pytest.raises(UserError, match=message):
         step(FAMILIES[family] | change, "decode")
+
+
+def test_a_folder_without_its_configuration_is_told_so(tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(UserError, match=r"folder needs its config\.json"):
+        load_network(tmp_path, {"sequence": 9})
 
 
 def test_a_phase_is_for_language_models():

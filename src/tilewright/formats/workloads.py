@@ -119,8 +119,9 @@ def _from_file(path: Path, sizes: dict[str, int], exact: bool) -> Network:
     if not is_onnx(path) and (specification := timeloop.specification(path)):
         from tilewright.formats.timeloop.problems import read_problems
 
+        network = read_problems(specification)
         check_sizes(sizes, (), str(path))
-        return read_problems(specification)
+        return network
     if is_onnx(path):
         from tilewright.formats.onnx.file import read_structure
         from tilewright.formats.onnx.reader import read_model

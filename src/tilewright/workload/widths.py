@@ -31,7 +31,8 @@ def with_widths(network: Network, widths: Widths) -> Network:
 
     def changed(layer: Layer) -> Layer:
         own = Precision(**{name: width(layer, x) for name, x in layer.operands.items()}, partial=widths.partial)
-        stored = own.W if layer.is_product and _is_stored(layer, roles, made) else 0
+        given = own.W or (layer.bits.W if widths.group else 0)  # a group also goes with the model's own widths
+        stored = given if layer.is_product and _is_stored(layer, roles, made) else 0
         if "W" not in layer.operands:
             own = own._replace(W=widths.I)
         group = widths.group or GROUP * (generates and stored < 8)
@@ -42,8 +43,16 @@ def with_widths(network: Network, widths: Widths) -> Network:
     assumed = not widths.group and any(
         x.scale_bits != y.scale_bits and x.scale_bits for x, y in zip(layers, network.layers, strict=True)
     )
-    note = f"Assumed a {SCALE_BITS}-bit scale for every {GROUP} elements of under 8 bits; --bits group=N changes that."
-    return replace(network, layers=layers, notes=(*network.notes, *[note] * assumed))
+    notes = {
+        f"Assumed a {SCALE_BITS}-bit scale for every {GROUP} elements of under 8 bits; --bits group=N changes that.": (
+            assumed
+        ),
+        f"--bits KV changes nothing: {network.name} has no cache.": widths.KV and not generates,
+        f"--bits group changes nothing without a W or KV of under {SCALE_BITS} bits.": (
+            widths.group and not any(layer.scale_bits for layer in layers)
+        ),
+    }
+    return replace(network, layers=layers, notes=(*network.notes, *(note for note, holds in notes.items() if holds)))
 
 
 def _is_stored(layer: Layer, roles: dict[str, Role], made: set[str]) -> bool:

@@ -52,5 +52,6 @@ class Architecture:
     encoder: bool = False  # normalises after each sum, sees all tokens, and has no head
     token_types: int = 0
     pooler: bool = False
-    widths: Widths = Widths()  # of a quantized model
+    widths: Widths = Widths()  # of a quantized model's blocks
+    quantized_head: bool = False
     notes: tuple[str, ...] = ()

@@ -87,8 +87,9 @@ def read_config(data: Mapping[str, Any]) -> Architecture:
         key = "qk_rope_head_dim" if model.latent else "head_dim"
         raise UserError(f"{key} is {model.head_width}, and a rotary embedding turns pairs. Give an even number.")
     with located("quantization_config"):
-        widths = _widths(whole.section("quantization_config"), notes)
-    return replace(model, widths=widths, notes=(*model.notes, *notes))
+        quantization = whole.section("quantization_config")
+        widths, head = _widths(quantization, notes), quantization.flag("lm_head") and not model.tied
+    return replace(model, widths=widths, quantized_head=head, notes=(*model.notes, *notes))
 
 
 def _widths(keys: _Keys, notes: list[str]) -> Widths:

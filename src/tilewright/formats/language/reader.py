@@ -1,6 +1,7 @@
 """A `config.json` as the network of one step."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilewright.errors import UserError
@@ -58,7 +59,14 @@ class LanguageModel(NamedTuple):
             inputs[number], outputs[number] = x, (x := net.block(number, x))
         results = net.results(x)
         short = net.network(self.name, net.inputs, [*results, *net.caches])
-        return repeated(with_widths(short, model.widths), samples, inputs, outputs)
+        return repeated(_quantized(short, model), samples, inputs, outputs)
+
+
+def _quantized(network: Network, model: Architecture) -> Network:
+    """Quantizers leave the embeddings as they are, and the head unless they are asked."""
+    pairs = zip(with_widths(network, model.widths).layers, network.layers, strict=True)
+    prefixes = ("layer", *["head"] * model.quantized_head)
+    return replace(network, layers=tuple(narrow if wide.name.startswith(prefixes) else wide for narrow, wide in pairs))
 
 
 def read_language_model(data: Mapping[str, Any], name: str) -> LanguageModel:

@@ -71,7 +71,7 @@ def read_problems(specification: Specification) -> Network:
     if not (sections := specification.all("problem")):
         raise UserError(
             f"{specification.name} has no `problem`. If it is an architecture or a mapping of Timeloop's, "
-            "give it to --arch or --mapping."
+            "give it to --arch or --mapping. A language model's folder needs its config.json."
         )
     names, layers = Names(), []
     for content, source in sections:
