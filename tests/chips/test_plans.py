@@ -77,6 +77,17 @@ def test_a_pinned_split_and_the_files_own_chips():
     assert decode(arch=chip(chips=2)).hardware.chips == 2 and decode(arch=chip(chips=2), chips=1).hardware.chips == 1
 
 
+def test_one_chips_mappings_do_not_serve_several():
+    one = decode().to_dict()
+    with pytest.raises(UserError, match=r"Several chips .* pin a whole mapping"):
+        decode(chips=2, constraints=one)
+
+
+def test_a_pinned_split_that_divides_nothing_has_a_note():
+    notes = [x for x in decode(split="expert=2,tensor=2").network.notes if "divides no layer" in x]
+    assert [x.split()[1] for x in notes] == ["expert=2"]
+
+
 @pytest.mark.parametrize("chips", [1, 2])
 def test_a_model_that_does_not_fit_is_told_the_chips_that_hold_it(chips):
     small = chip("1.5 GiB")  # the model has 7.1 GiB

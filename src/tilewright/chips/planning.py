@@ -44,6 +44,7 @@ def plan_chips(
         above = 0 if wanted.split else split.spread.mesh.chips
         raise DoesNotFit(f"{_lack(network, split)} {_advice(splitter, above)}")
     mesh, macs = split.spread.mesh, {layer.name: layer.macs for layer in network.layers}
+    network = replace(network, notes=(*network.notes, *_unused(network, wanted, split)))
     own = plan(_local_network(network, split), _with_room_of(hardware, mesh.stages))
     leaves = tuple(leaf._replace(cost=_of_all(leaf, mesh, macs.get(leaf.layer.name, 0))) for leaf in own.layers)
     return replace(own, hardware=replace(hardware, chips=mesh.chips), layers=leaves), split.spread
@@ -75,6 +76,15 @@ def _chosen(splitter: Splitter, wanted: Wanted) -> Split:
             raise UserError(f"--split: {len(splitter.whole.calls):,} layers cannot fill {stages:,} stages. Use fewer.")
         return splitter.fitted(Mesh(stages, tuple(pinned[kind] for kind in kinds)), kinds)
     return splitter.best(wanted.chips) if wanted.chips else splitter.fewest() or splitter.whole
+
+
+def _unused(network: Network, wanted: Wanted, split: Split) -> list[str]:
+    used = {"pipeline", *(kind for kinds in split.spread.kinds for kind in kinds)}
+    return [
+        f"--split {kind}={size} divides no layer of {network.name}, so the search shared out the work in its own way."
+        for kind, size in wanted.split
+        if size > 1 and kind not in used
+    ]
 
 
 def _lack(network: Network, split: Split) -> str:

@@ -105,6 +105,12 @@ def map(
         for each in accelerators:
             network, hardware, rules = load_design(given, each, constraints, schedule=unfused or asked)
             designs.append((checked_for(network, hardware), hardware, rules, tokens))
+    for _, hardware, rules, _ in designs:
+        if wanted_of(hardware).chips != 1 and any(x.mapping for x in rules.entries.values()):
+            raise UserError(
+                "Several chips each get a part of a layer, so they cannot go with constraints that pin a whole "
+                "mapping. Drop one of them."
+            )
     if layer is not None:
         for network, hardware, _, _ in designs:
             if wanted_of(hardware).chips == 1:
