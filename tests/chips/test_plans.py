@@ -83,6 +83,15 @@ def test_one_chips_mappings_do_not_serve_several():
         decode(chips=2, constraints=one)
 
 
+def test_a_result_of_several_chips_or_both_phases_is_named():
+    two = decode(chips=2).to_dict()
+    with pytest.raises(UserError, match="is for 2 chips, so only `evaluate` takes it"):
+        decode(chips=2, constraints=two)
+    both = {"format": 2, "results": [two | {"settings": two["settings"] | {"phase": "prefill"}}, two]}
+    with pytest.raises(UserError, match="both the prefill and the decode"):
+        tilewright.evaluate(TWO_BLOCKS, chip(), both)
+
+
 def test_a_pinned_split_that_divides_nothing_has_a_note():
     notes = [x for x in decode(split="expert=2,tensor=2").network.notes if "divides no layer" in x]
     assert [x.split()[1] for x in notes] == ["expert=2"]

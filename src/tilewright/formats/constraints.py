@@ -72,7 +72,8 @@ def rules_from(data: object, source: Source, network: Network, hardware: Hardwar
         return zigzag_mapping.read(data, source, network, hardware)
     if saved.is_result(data):
         result = saved.read_result(data, source, hardware)
-        with located(source):
+        chips = result.settings.chips
+        with located(source if chips == 1 else f"{source} is for {chips:,} chips, so only `evaluate` takes it"):
             return saved.replay_of(result, network, hardware)
     covered: dict[str, list[Layer]] = {"default": list(network.layers)}
     for layer in network.layers:

@@ -74,6 +74,8 @@ def read_result(data: object, source: Source, hardware: Hardware) -> SavedResult
     if not (isinstance(data, dict) and "results" in data):
         return validate(SavedResult, data, source)
     results = validate(_SavedComparison, data, source).results
+    if len({result.settings.phase for result in results}) > 1:
+        raise UserError(f"{source} has both the prefill and the decode. Give a result that was made with --phase.")
     names = [str(result.arch.get("name")) for result in results]
     same = [result for result in results if result.arch == hardware_to_dict(hardware)]
     if not same and names.count(hardware.name) != 1:
