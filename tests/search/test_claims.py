@@ -7,7 +7,9 @@ from random import Random
 
 import pytest
 from search.brute_force import proven
+from tpu.machines import configuration
 
+import tilewright
 from tilewright.cost import evaluate
 from tilewright.errors import UserError
 from tilewright.formats.hardware import load_hardware
@@ -69,7 +71,17 @@ def test_no_borrowed_or_pinned_mapping_beats_the_optimum_of_an_awkward_size_by_t
 
 def test_a_convolutions_whole_patch_goes_on_the_rows():
     request = Request(load_network("vgg16").layers[0], load_hardware("tpu-v2"))
-    assert set(exact(request, 60).mapping.spatial["rows"]) == {Loop("C", 3), Loop("FY", 3), Loop("FX", 3)}
+    best = exact(request, 60).mapping
+    assert set(best.spatial["rows"]) == {Loop("C", 3), Loop("FY", 3), Loop("FX", 3)}
+    assert evaluate(request.layer, request.hardware, best).cycles <= 25_357
+
+
+def test_a_patch_of_144_takes_one_fold_of_a_large_array(tmp_path):
+    """3,902 cycles are the simulator's."""
+    header = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,\n"
+    (layers := tmp_path / "layer.csv").write_text(header + "k3, 58, 58, 3, 3, 16, 32, 1,\n")
+    (array := tmp_path / "array.cfg").write_text(configuration(256, 256, "ws", kilobytes=4096))
+    assert tilewright.map(layers, array, objective="latency").cycles == 3902
 
 
 def with_dataflows(*dataflows):
