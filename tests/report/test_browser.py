@@ -233,11 +233,10 @@ def test_printing_clips_no_table(show):
         width=700,
     )
     page.emulate_media(media="print")
-    table, box = (
-        page.locator("table:visible").first.bounding_box(),
-        page.locator(".scroll:visible").first.bounding_box(),
-    )
-    assert (table["height"] <= box["height"], table["width"] <= box["width"], table["height"] > 600) == (True,) * 3
+    boxes = page.locator(".scroll:visible").all()
+    sizes = [(box.locator("table").bounding_box(), box.bounding_box()) for box in boxes]
+    assert all(table[side] <= box[side] for table, box in sizes for side in ("height", "width"))
+    assert max(table["height"] for table, _ in sizes) > 600
 
 
 def test_a_click_in_the_ring_opens_the_chosen_design_under_a_name_of_its_own(show):

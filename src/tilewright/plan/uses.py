@@ -26,6 +26,7 @@ class Uses:
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.bound = {"", *(name for name, tensor in network.tensors.items() if tensor.role is Role.CACHE)}
         self.bound.update(tensor for skipped in network.not_modelled for tensor in (*skipped.inputs, *skipped.outputs))
+        self._lasts: dict[str, int] = {}
         self.widths: dict[str, int] = {}
         self.scale_bits: dict[str, float] = defaultdict(float)
         self._weights_home = hardware.levels("W")[-1].name
@@ -73,7 +74,7 @@ class Uses:
         return int(room_for(storage_in(layer, self.hardware, operand, memory), elements)) + scales
 
     def last(self, tensor: str) -> int:
-        return max([*self.readers[tensor][-1:], *self.writers[tensor][-1:]])
+        return self._lasts[tensor]
 
     def is_constant(self, tensor: str) -> bool:
         return tensor not in self.network.tensors or self.network.tensors[tensor].constant
@@ -123,6 +124,7 @@ class Uses:
         for users, views in ((self.readers, reads), (self.writers, writes)):
             for tensor in dict.fromkeys(view.tensor for view in views):
                 users[tensor].append(place)
+                self._lasts[tensor] = place
         for name, operand in layer.operands.items():
             if layer.sparsity.of(name).sparse and (name == "O" or operand.tensor not in self.widths):
                 self._sparse[operand.tensor] = layer, name

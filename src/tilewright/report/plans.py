@@ -168,7 +168,8 @@ def totals(result: Result) -> Iterator[str]:
     each = f", {format_energy(result.energy_pj / result.macs)} a MAC" if result.macs else ""
     yield f"In all: {format_energy(result.energy_pj)} and {result.cycles:,} cycles{time}{each}."
     if power := result.power:
-        yield f"{power.rate:,.4g} inferences a second at {format_power(1e3 * power.watts)}."
+        rate = f"{power.rate:,.0f}" if power.rate >= 1000 else f"{power.rate:.4g}"
+        yield f"{rate} inferences a second at {format_power(1e3 * power.watts)}."
     if len(result.layers) > 1:
         yield from () if result.spread else overview.memory_lines(result)
         yield groups.traffic(result)
