@@ -40,7 +40,8 @@ def page(result: Result | Comparison) -> Page:
     blocks: list[Block] = [Section("Energy by layer", [energy], _CLICK), Columns([stalls, roofline]), Columns(others)]
     blocks.append(Section("Layers", [_tables(only)], _CLICK))
     blocks[2:2] = [Section("On the chip", kept, _KEPT)] if (kept := _on_chip(only)) else []
-    blocks[:0] = [*_overview(only), *([curve.section(only.curve)] if only.curve else [])]
+    totals, *shares = _overview(only)
+    blocks[:1] = [totals, blocks[0], *shares, *([curve.section(only.curve)] if only.curve else [])]
     if isinstance(only, Evaluation) and only.checks:
         blocks.append(Section("Model against executor", [*checks.report(only), *checks.differences(only)]))
     title = f"{only.network.name} on {language.chips(only)}"
