@@ -9,6 +9,7 @@ import tilewright
 from tilewright.errors import UserError
 from tilewright.formats.documents import dump_yaml
 from tilewright.formats.hardware import load_hardware
+from tilewright.report.explore import heading, notes
 from tilewright.report.html.explore import page
 
 PRODUCT = "O[m,k] += I[m,c] * W[c,k]"
@@ -64,6 +65,34 @@ def test_a_built_in_or_a_value_can_be_swept_and_given_costs_are_said_to_stay():
         assert "buffer keeps its energy per access" in result.notes[0]
 
 
+def test_a_dram_that_speeds_up_with_the_clock_is_said_to():
+    per_cycle = chip(bandwidth="16 bit/cycle")
+    assert "bandwidth of dram is per cycle" in sweep("clock=100MHz,1GHz", per_cycle).notes[0]
+    held = sweep(["clock=100MHz,1GHz", "dram.bandwidth=0.2GB/s"], per_cycle)
+    assert [x.hardware.memory("dram").ports[0].rate for x in held.sweep] == pytest.approx([0.5, 0.05])
+    assert not held.notes
+
+
+def test_what_is_said_of_a_sweep_covers_the_rows_that_were_not_chosen():
+    result = sweep(["node=45nm,5nm", "schedule=fused,layerwise"], pick=1)
+    assert heading(result).endswith("4 variants. Each is planned for the least EDP, by its own schedule.")
+    assert any("Below 22 nm" in text for text in notes(result))
+
+
+@pytest.mark.parametrize(
+    ("vary", "options", "message"),
+    [
+        ("schedule=layerwise,fused", {"layerwise": True}, "takes the place of --vary schedule"),
+        ("bits=4,8", {"bits": 16}, "--bits takes the place of --vary bits"),
+        ("bits.W=4,8", {"bits": "W=4"}, "--bits takes the place of --vary bits.W"),
+        ("rows=2,4", {"space": "parts.yaml"}, "--space lists designs to search"),
+    ],
+)
+def test_an_option_that_a_sweep_contradicts_is_refused(vary, options, message):
+    with pytest.raises(UserError, match=message):
+        sweep(vary, **options)
+
+
 def test_the_table_the_csv_and_the_plot_have_every_row(run, tmp_path):
     (tmp_path / "chip.yaml").write_text(dump_yaml(chip(width="8 bit")))
     command = ["explore", PRODUCT, "--size", "m=16,k=16,c=16", "--arch", str(tmp_path / "chip.yaml"), "--rate", "2e4"]
@@ -95,6 +124,9 @@ def test_the_plot_has_a_line_for_each_value_of_the_other_keys():
         ("sram.size", "cannot read the values of sram.size"),
         ("sram.size=1KiB,rows=4", "Write one key each time"),
         (["rows=2", "rows=4"], "rows is given twice"),
+        (["sram.size=1KiB", "sram=2KiB"], "--vary sram: it takes the place of sram.size"),
+        (["sram.read_energy=1pJ", "sram.energy=2pJ"], "takes the place of sram.read_energy"),
+        (["dram.rate=1", "dram.bandwidth=1GB/s"], "takes the place of dram.rate"),
         ({"rows": range(1, 200), "columns": range(1, 200)}, "39,601 accelerators and the limit is 10,000"),
     ],
 )

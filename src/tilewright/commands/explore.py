@@ -87,12 +87,14 @@ def explore(
     options.check_combination(
         area=area, power=power, rate=rate, node=node, clock=clock, best=best, pick=pick, arch=arch,
         vary=varied or None, baseline=baseline, workers=workers, scheduler=scheduler,
+        space=None if space == DEFAULT_SPACE else space,
     )  # fmt: skip
     options.check_numbers(pick, time_limit)
     options.check_files(save, store, space, arch, baseline, *listed(workloads))
     budget_mm2 = None if area is None else options.parse_budget(area)
     with collected_notes() as notes:
         work = Workloads(listed(workloads), weights, size, bits, sparsity, phase)
+        options.check_varied(varied, schedule, work.widths._asdict())
         given, shape = (None if x is None else _accelerator(x) for x in (arch, baseline))
         sweep = variants(arch, given, varied) if arch and given and varied else []
         sweep = [variant._replace(hardware=work.fitted(variant.hardware, schedule)) for variant in sweep]

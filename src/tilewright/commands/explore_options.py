@@ -9,6 +9,7 @@ from tilewright.explore.analysis.sweep import Varied
 from tilewright.explore.search.requirement import Requirement
 from tilewright.formats.documents import Source
 from tilewright.formats.output import check_writable
+from tilewright.hardware import Schedule
 from tilewright.units import parse_area, parse_power, parse_rate
 
 Vary = Mapping[str, Iterable[object]] | Sequence[str] | str | None
@@ -17,6 +18,7 @@ _EXCLUSIONS = (
     ("pick", "best", "--pick chooses a row of the front, and --best finds no front."),
     ("workers", "scheduler", "--workers counts local processes, and --scheduler uses the cluster's."),
     ("vary", "best", "--best searches a space, and --vary prices every value of one accelerator."),
+    ("vary", "space", "--space lists designs to search, and --vary prices every value of one accelerator."),
     ("vary", "baseline", "--baseline is rebuilt from a space's pool, and --vary uses no space."),
 )
 
@@ -39,6 +41,17 @@ def check_combination(**options: object) -> None:
         raise UserError('--best searches a space. Give an area budget, like --area "2 mm2".')
     if unused := sorted(given & {"node", "clock"}) * ("vary" in given or (not searches and "baseline" not in given)):
         raise UserError(f"--{unused[0]} changes a space, and none is searched. For --arch, write --vary {unused[0]}=…")
+
+
+def check_varied(varied: Varied, schedule: Schedule | None, widths: Mapping[str, object]) -> None:
+    """An option that holds for every row would leave a column of the sweep without effect."""
+    if schedule and "schedule" in varied:
+        raise UserError("--layerwise, --resident or --fuse takes the place of --vary schedule. Keep one.")
+    fixed = {f"bits.{name}" for name, width in widths.items() if width}
+    if fixed >= {"bits.W", "bits.I", "bits.O"}:
+        fixed.add("bits")
+    if hidden := sorted(fixed.intersection(varied)):
+        raise UserError(f"--bits takes the place of --vary {hidden[0]}. Keep one.")
 
 
 def check_numbers(pick: int | None, time_limit: float | None) -> None:

@@ -89,7 +89,7 @@ def notes(result: Exploration) -> Iterator[str]:
             operators = ", ".join(dict.fromkeys(skipped.op for skipped in network.not_modelled))
             yield f"Not modelled in {network.name}: {operators}."
     yield from result.notes
-    if (result.chosen.hardware.node_nm or LEAST_CACTI_NM) < LEAST_CACTI_NM:
+    if any((x.hardware.node_nm or LEAST_CACTI_NM) < LEAST_CACTI_NM for x in result.sweep or [result.chosen]):
         yield f"Below {LEAST_CACTI_NM} nm, estimated energies may be several times too low. Give those that you know."
     if result.gap >= _NOTED_GAP:
         what = "layers" if result.chosen.hardware.schedule is Schedule.LAYERWISE else "designs' plans"
@@ -145,8 +145,11 @@ def heading(result: Exploration) -> str:
     limits += [f"{format_rate(rate)} inferences a second"] if rate else []
     limits += [f"within {format_power(power_mw)}"] if power_mw else []
     method = _METHODS[hardware.schedule].format(_OBJECTIVES[result.objective])
+    if len({variant.hardware.schedule for variant in result.sweep}) > 1:
+        method = f"Each is planned for the least {_OBJECTIVES[result.objective]}, by its own schedule."
     if result.sweep:
-        return f"{plain(', '.join([f'{names} on {hardware.name}', *limits]))}: {len(result.sweep):,} variants. {method}"
+        count = f"{len(result.sweep):,} variant{'s' * (len(result.sweep) > 1)}"
+        return f"{plain(', '.join([f'{names} on {hardware.name}', *limits]))}: {count}. {method}"
     found = "only the best sought" if result.best_only else f"{len(result.pareto):,} on the front"
     left = result.remainder.designs
     counts = [f"{result.considered:,} designs", f"{result.considered - result.mapped - left:,} ruled out by a bound"]
@@ -198,7 +201,9 @@ def _robustness(result: Exploration, outcomes: tuple[Trial, ...]) -> Iterator[st
     yield table(
         (*header, "Still the best?"), ((*row, x) for row, x in zip(rows, verdicts, strict=True)), align="lrrrrl"
     )
-    yield f"It is the best in {sum(bool(outcome.survives) for outcome in outcomes)} of {len(outcomes)} cases."
+    survived = [outcome for outcome in outcomes if outcome.survives]
+    which = " of those planned" * any(outcome.open for outcome in survived)
+    yield f"It is the best{which} in {len(survived)} of {len(outcomes)} cases."
 
 
 def _verdict(outcome: Trial, objective: Objective) -> str:

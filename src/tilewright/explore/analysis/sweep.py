@@ -39,12 +39,11 @@ def variants(arch: Arch, hardware: Hardware, varied: Varied) -> list[Variant]:
     original, found = json.dumps(_content(arch, hardware), default=str), []
     for values in itertools.product(*varied.values()):
         content, texts = json.loads(original), dict(zip(varied, map(str, values), strict=True))
-        for key, text in texts.items():
-            with located(f"--vary {key}"):
-                _set(content, key, parse_yaml(text, "the value"))
+        _set_all(content, texts)
         place = "--vary " + " ".join(f"{key}={text}" for key, text in texts.items())
         found.append(Variant(texts, hardware_from_dict(content, place, hardware.name)))
-    for text in _frozen_costs([variant.hardware for variant in found]):
+    accelerators = [variant.hardware for variant in found]
+    for text in (*_frozen_costs(accelerators), *_clocked_bandwidths(accelerators)):
         note(text)
     return found
 
@@ -58,13 +57,24 @@ def _content(arch: Arch, hardware: Hardware) -> object:
     return content if isinstance(content, dict) and "array" in content else hardware_to_dict(hardware)
 
 
-def _set(content: Entry, key: str, value: object) -> None:
-    entry, field = _place(content, key)
-    # What the file says more closely would hide the new value.
-    for hidden in _REPLACED.get(field, (field,)):
+def _set_all(content: Entry, texts: Mapping[str, str]) -> None:
+    places: dict[str, tuple[Entry, str]] = {}
+    for key, text in texts.items():
+        with located(f"--vary {key}"):
+            entry, field = _place(content, key)
+            value, replaced = parse_yaml(text, "the value"), entry.get(field)
+            _clear(entry, field)
+            for earlier, (part, name) in places.items():
+                if name not in part or part is replaced:
+                    raise UserError(f"it takes the place of {earlier}, which is varied too. Keep one.")
+            entry[field], places[key] = value, (entry, field)
+
+
+def _clear(entry: Entry, field: str) -> None:
+    """What the file says more closely would hide the new value."""
+    for hidden in (field, *_REPLACED.get(field, ())):
         for part in (entry, *(entry["ports"] if isinstance(entry.get("ports"), list) and field != "name" else ())):
             part.pop(hidden, None)
-    entry[field] = value
 
 
 def _place(entry: Entry, key: str, whole: bool = True) -> tuple[Entry, str]:
@@ -84,6 +94,20 @@ def _place(entry: Entry, key: str, whole: bool = True) -> tuple[Entry, str]:
         known = [*parts, *_WHOLE_CHIP * whole]
         raise UserError(f"the file has no part {key.split('.')[0]}. {suggestion(key.split('.')[0], known)}")
     return entry, key
+
+
+def _clocked_bandwidths(accelerators: Sequence[Hardware]) -> Iterator[str]:
+    """A DRAM does not get faster with the chip's clock, but one that the file gives per cycle does."""
+    for memories in zip(*(hardware.memories for hardware in accelerators), strict=True):
+        clocks: dict[object, set[float | None]] = {}
+        for hardware, memory in zip(accelerators, memories, strict=True):
+            clocks.setdefault(tuple(port.rate for port in memory.ports), set()).add(hardware.clock_hz)
+        every = {hardware.clock_hz for hardware in accelerators}
+        if memories[0].size_bits is None and len(every) > 1 and all(x == every for x in clocks.values()):
+            yield (
+                f"The bandwidth of {memories[0].name} is per cycle, so it grows with the clock. To hold it, "
+                f"give it per second, like --vary {memories[0].name}.bandwidth=6.4GB/s."
+            )
 
 
 def _frozen_costs(accelerators: Sequence[Hardware]) -> Iterator[str]:
