@@ -37,7 +37,15 @@ def choices_of(uses: Uses) -> dict[str, list[str]]:
     fitting = {
         tensor: [x for x in uses.homes(tensor) if uses.room(tensor, x) <= sizes[x]] for tensor in list(uses.writers)
     }
-    return {tensor: memories for tensor, memories in fitting.items() if memories}
+    # Memories further in are small, and with every tensor in each of them the states would multiply.
+    passing = {
+        tensor
+        for tensor, memories in fitting.items()
+        if memories and uses.writers[tensor][:1] == [uses.last(tensor) - 1]
+    }
+    return {
+        tensor: memories if tensor in passing else memories[-1:] for tensor, memories in fitting.items() if memories
+    }
 
 
 class Graph:
