@@ -49,10 +49,10 @@ def given_plan(
 
     A result brings the sizes and bit widths that it was made with; `size` and `bits` override them.
     """
-    source, (remembered, widths) = _source(mapping), made_with(workload, arch, mapping)
+    source, result = _source(mapping), _saved(mapping, arch)
+    remembered, widths = _sizes_and_widths(workload, result)
     settings = Settings(remembered | parse_sizes(size), parse_bits(bits).over(widths))
     sizes = ",".join(f"{name}={value}" for name, value in remembered.items())
-    result = _saved(mapping, arch)
     phase = result.settings.phase if result and language_model(workload) else None
     with located(f"{source} was made with --size {sizes}") if remembered else nullcontext():
         network = with_widths(load_network(workload, settings.size, example_inputs, phase=phase), settings.bits)
@@ -88,7 +88,11 @@ def given_plan(
 
 def made_with(workload: Workload, arch: Arch, mapping: Given) -> tuple[dict[str, int], Widths]:
     """The sizes and the bit widths of a result. Other mappings have none."""
-    if not (result := _saved(mapping, arch)):
+    return _sizes_and_widths(workload, _saved(mapping, arch))
+
+
+def _sizes_and_widths(workload: Workload, result: saved.SavedResult | None) -> tuple[dict[str, int], Widths]:
+    if not result:
         return {}, Widths()
     before = result.settings
     return {} if isinstance(workload, Network | Layer) else before.size, parse_bits(before.bits)

@@ -1,7 +1,7 @@
 """A plan's groups as stages that run one after another: single layers, and groups under shared loops."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.errors import UserError
 from tilewright.plan.fusion import Fuser, Fusion, Member
@@ -28,10 +28,16 @@ def stages(fuser: Fuser, groups: Sequence[Group]) -> Iterator[Stage]:
 
 def stage_of(fuser: Fuser, member: int | Group, resident: dict[str, str]) -> Stage:
     """`resident` has the memory of each tensor that is on the chip whole."""
-    held = Counter[str]()
-    for tensor, memory in resident.items():
-        held[memory] += fuser.uses.room(tensor, memory)
+    held = held_by(fuser.uses, resident.items())
     return fuser.fusion(member, resident, held) if isinstance(member, Group) else Member(member, resident, held)
+
+
+def held_by(uses: Uses, resident: Iterable[tuple[str, str]]) -> Counter[str]:
+    """The bits that whole tensors, each given with its memory, take in each memory."""
+    held = Counter[str]()
+    for tensor, memory in resident:
+        held[memory] += uses.room(tensor, memory)
+    return held
 
 
 def grouped(uses: Uses, fused: Sequence[Group], resident: dict[str, str]) -> tuple[Group, ...]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tilewright.mapping import PinnedGroup
 from tilewright.plan.footprint import Footprint
 from tilewright.plan.fusion import Member
+from tilewright.plan.stages import held_by
 from tilewright.plan.uses import Uses
 from tilewright.search.planner.edges import Alone, Edge, Fused, Workshop
 from tilewright.search.planner.path import shortest
@@ -114,9 +115,8 @@ class Graph:
         passing = [x for x in inner if not self.shop.bare.fuser.outlives(x, places)]
         for state, source in self._nodes[places.start].items():
             for addition in additions:
-                resident, held = state + addition, Counter[str]()
-                for name, memory in resident:
-                    held[memory] += uses.room(name, memory)
+                resident = state + addition
+                held = held_by(uses, resident)
                 if any(bits > self.sizes[memory] for memory, bits in held.items()):
                     continue
                 if self.footprint.overflow(places, [*passing, *(name for name, _ in resident)]):
